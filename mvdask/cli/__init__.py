@@ -1,0 +1,43 @@
+"""The `mvdask` command. Each subcommand is a module with `add_arguments(parser)` and `run(args)`."""
+
+import argparse
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+
+from mvdask import __version__
+from mvdask.errors import MvdaskError
+
+COMMANDS = {
+    "demo": "simulate a study and analyse it",
+    "check": "list every problem in a study's files",
+    "ingest": "turn a study's files into a cohort store",
+    "info": "describe a cohort store or a saved model",
+    "plan": "show what a job would need, without reading the data",
+    "fit": "fit a model to a cohort",
+    "evaluate": "measure a model by repeated nested cross-validation",
+    "predict": "apply a saved model to a cohort",
+    "report": "write the HTML report of an evaluation",
+}
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    argv = list(sys.argv[1:] if argv is None else argv)
+    parser = argparse.ArgumentParser(prog="mvdask", description="Which data sources predict a disease, and how well.")
+    parser.add_argument("--version", action="version", version=f"mvdask {__version__}")
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    for name, summary in COMMANDS.items():
+        subparser = commands.add_parser(name, help=summary, description=summary)
+        if argv[:1] == [name]:
+            module = import_module(f"mvdask.cli.{name}")
+            module.add_arguments(subparser)
+            subparser.set_defaults(run=module.run)
+    args = parser.parse_args(argv)
+    try:
+        return args.run(args) or 0
+    except (MvdaskError, OSError) as error:
+        print(f"mvdask: error: {error}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        print("mvdask: interrupted. Run the same command again to resume.", file=sys.stderr)
+        return 130

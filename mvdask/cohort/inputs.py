@@ -1,0 +1,158 @@
+"""Turn what users pass as X into `Data`, matching subjects by id wherever there are ids."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from dask import is_dask_collection
+from xarray.core.indexing import LazilyIndexedArray
+
+from mvdask.cohort.hierarchy import check_paths
+from mvdask.cohort.store import LazyMatrix
+from mvdask.cohort.views import ABSENT, Data, Reader, View
+from mvdask.errors import InputError, some
+
+
+def as_text(ids: pd.Index) -> pd.Index:
+    """Ids as text. Whole floats lose their ".0", which pandas adds to numeric ids beside a gap."""
+    if ids.dtype.kind == "f" and (ids == ids.to_numpy().round()).all():
+        ids = ids.astype(np.int64)
+    return ids.to_flat_index().astype(str)
+
+
+def check_ids(ids: pd.Index, owner: str) -> pd.Index:
+    """Return the ids as text, if each names one subject."""
+    if ids.to_flat_index().hasnans:
+        raise InputError(f"{owner} has rows without a subject id. Fill in or drop those rows.")
+    text = as_text(ids)
+    if text.has_duplicates:
+        raise InputError(
+            f"{owner} has duplicate subject ids: {some(text[text.duplicated()].unique())}. Keep one row for each, "
+            "or give each visit its own id and pass the person as `groups`."
+        )
+    return text
+
+
+def from_cohort(tree: xr.DataTree) -> Data:
+    if "views" not in tree.children or "subject" not in tree.indexes:
+        raise InputError("X is a DataTree, but not a cohort. Pass the root that open_cohort returns.")
+    subjects = tree.indexes["subject"]
+    check_ids(subjects, "The cohort")
+    leaves = {leaf.path.removeprefix(tree["views"].path + "/"): leaf for leaf in tree["views"].leaves}
+    paths = [path for path in dict.fromkeys([*tree.attrs.get("views", []), *leaves]) if path in leaves]
+    check_paths(paths)
+    views = {}
+    for path in paths:
+        leaf = leaves[path].to_dataset(inherit=False)
+        view = as_view(path, leaf["X"])[0]
+        rows = np.where(leaf["present"].to_numpy(), view.reader.rows, ABSENT)
+        views[path] = replace(view, reader=replace(view.reader, rows=rows), space=leaf.attrs.get("space"))
+    columns = {name: item.to_numpy() for name, item in tree.data_vars.items() if item.dims == ("subject",)}
+    return Data(subjects, views, pd.DataFrame(columns, index=subjects).replace("", np.nan))
+
+
+def from_mapping(arrays: Mapping[str, Any], table: pd.DataFrame | None = None) -> Data:
+    """Align views on the table's subjects, or on the first view's, with unseen ids appended."""
+    check_paths(list(arrays))
+    parsed = {path: as_view(path, array) for path, array in arrays.items()}
+    labels = {f"View {path!r}": ids for path, (_, ids) in parsed.items() if ids is not None}
+    if table is not None:
+        labels = {"The subject table": table.index, **labels}
+    subjects, places = _union(labels)
+    one_order = all(place is None for place in places.values())
+    if subjects is None:
+        subjects = pd.RangeIndex(len(next(iter(parsed.values()))[0].reader.rows))
+    views = {}
+    for path, (view, ids) in parsed.items():
+        rows = view.reader.rows
+        if ids is None and not (one_order and len(rows) == len(subjects)):
+            raise InputError(
+                f"View {path!r} has {len(rows)} rows and no subject ids, so it cannot be matched to the "
+                f"{len(subjects)} subjects of the other inputs. Give it ids, or give all inputs the same rows."
+            )
+        if (place := places.get(f"View {path!r}")) is not None:
+            rows = np.where(place < 0, ABSENT, rows[place])
+        views[path] = replace(view, reader=replace(view.reader, rows=rows))
+    variables = pd.DataFrame() if table is None else table.set_axis(as_text(table.index)).reindex(as_text(subjects))
+    return Data(subjects, views, variables, bool(labels), one_order)
+
+
+def _union(labels: dict[str, pd.Index]) -> tuple[pd.Index | None, dict[str, np.ndarray | None]]:
+    """All subjects, and each input's row for each of them; None where that is simply its own order."""
+    if not labels:
+        return None, {}
+    first_owner, subjects = next(iter(labels.items()))
+    known = check_ids(subjects, first_owner)
+    texts = {owner: known if ids.equals(subjects) else check_ids(ids, owner) for owner, ids in labels.items()}
+    for owner, text in texts.items():
+        if text is not known and (unseen := known.get_indexer(text) < 0).any():
+            subjects, known = subjects.append(labels[owner][unseen]), known.append(text[unseen])
+    places = {owner: None if text.equals(known) else text.get_indexer(known) for owner, text in texts.items()}
+    holders = np.sum([np.ones(len(known), bool) if place is None else place >= 0 for place in places.values()], 0)
+    for owner, place in reversed(places.items()):
+        if place is not None and holders[place >= 0].max(initial=0) < 2:
+            other = next(text for name, text in texts.items() if name != owner)
+            raise InputError(
+                f"{owner} shares no subject id with the other inputs: it has {some(texts[owner], 2)} where they "
+                f"have {some(other, 2)}. Index every table by the same ids."
+            )
+    return subjects, places
+
+
+def as_view(path: str, array: Any) -> tuple[View, pd.Index | None]:
+    """A view in its own row order, and its subject ids if it has any."""
+    ids = features = None
+    if isinstance(array, pd.Series):
+        array = array.to_frame()
+    if isinstance(array, xr.DataArray) and array.ndim == 2:
+        array = array.transpose("subject", ...) if array.dims[1] == "subject" else array
+        ids, features = (array.indexes.get(dim) for dim in array.dims)
+        if stored := _stored_reader(path, array.variable):
+            return View(stored, features), ids
+        array = array.data
+    elif isinstance(array, pd.DataFrame):
+        ids, features = array.index, array.columns
+        if text := [name for name, dtype in array.infer_objects().dtypes.items() if dtype.kind not in "biuf"]:
+            raise InputError(
+                f"View {path!r} has columns that are not numbers: {some(text)}. "
+                "Make the subject id the index, and drop or encode the others."
+            )
+        array = array.to_numpy(np.float32 if (array.dtypes == np.float32).all() else float, na_value=np.nan)
+    matrix = _numeric_matrix(path, array)
+    if features is not None:
+        features = features if features.dtype.kind in "iu" else features.to_flat_index().astype(str)
+        if features.has_duplicates:
+            twice = some(features[features.duplicated()].unique())
+            raise InputError(f"View {path!r} has duplicate feature names: {twice}. Rename or drop them.")
+    rows = np.arange(matrix.shape[0])
+    if isinstance(matrix, np.ndarray) and matrix.dtype.kind == "f":
+        for row in np.flatnonzero(np.isnan(matrix[:, 0])):
+            if np.isnan(matrix[row]).all():
+                rows[row] = ABSENT
+    return View(Reader(path, matrix, rows), features), ids
+
+
+def _stored_reader(path: str, variable: xr.Variable) -> Reader | None:
+    """See through xarray's lazy selection to the store, so that workers read the chunks themselves."""
+    lazy = variable._data  # the public `.data` would load it
+    if not (isinstance(lazy, LazilyIndexedArray) and isinstance(lazy.array, LazyMatrix)):
+        return None
+    matrix = lazy.array.matrix
+    rows, columns = (np.arange(size)[key] for size, key in zip(matrix.shape, lazy.key.tuple))
+    return Reader(path, matrix, rows, None if np.array_equal(columns, np.arange(matrix.shape[1])) else columns)
+
+
+def _numeric_matrix(path: str, array: Any) -> Any:
+    if isinstance(array, np.ma.MaskedArray):
+        array = array.astype(float).filled(np.nan)
+    matrix: Any = array if is_dask_collection(array) and hasattr(array, "chunks") else np.asarray(array)
+    if is_dask_collection(matrix) and np.isnan(matrix.shape).any():
+        matrix = matrix.compute_chunk_sizes()
+    if matrix.ndim != 2 or 0 in matrix.shape:
+        raise InputError(f"View {path!r} has shape {matrix.shape}. Give a dense array of subjects by features.")
+    if matrix.dtype.kind not in "biuf":
+        raise InputError(f"View {path!r} holds {matrix.dtype} values. Convert it to numbers, with NaN for gaps.")
+    return matrix

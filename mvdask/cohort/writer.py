@@ -1,0 +1,140 @@
+"""Write arrays to a cohort store, out of core."""
+
+import contextlib
+import os
+import uuid
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from dask import is_dask_collection
+
+from mvdask.cohort import store
+from mvdask.cohort.chunks import StoredMatrix
+from mvdask.cohort.inputs import as_text, from_mapping
+from mvdask.cohort.views import ABSENT, Data, Reader, feature_blocks
+from mvdask.errors import StoreError
+from mvdask.runtime import files
+from mvdask.runtime.cluster import on_worker
+from mvdask.runtime.graph import Graph, Ref
+
+CELLS_PER_TASK = 2**23
+
+
+def write_cohort(
+    path: str | os.PathLike[str],
+    views: Mapping[str, Any],
+    subjects: pd.DataFrame | None = None,
+    *,
+    overwrite: bool = False,
+) -> xr.DataTree:
+    """Write views to a new cohort store, and open it.
+
+    Parameters
+    ----------
+    path
+        A folder or an fsspec URL.
+    views
+        View path -> subjects by features: a NumPy or Dask array, a DataFrame or a DataArray. Labelled views
+        are matched by subject id; the others follow the order of `subjects`. NaN marks an empty cell.
+    subjects
+        Subject variables, such as the outcome, with the ids as the index or in a column `subject`.
+    overwrite
+        Replace a store that is already there, once the new one is whole.
+    """
+    url = files.locate(path)
+    if subjects is not None and "subject" in subjects.columns:
+        subjects = subjects.set_index("subject")
+    data = from_mapping(views, subjects)
+    replacing = on_worker(check_target, url, overwrite)
+    draft = f"{url}.{uuid.uuid4().hex[:8]}.partial" if replacing else url
+    try:
+        write_data(draft, data)
+    except BaseException:
+        with contextlib.suppress(Exception):
+            on_worker(files.remove, draft)
+        raise
+    if replacing:
+        on_worker(store.replace_store, draft, url)
+    return store.open_cohort(url)
+
+
+def check_target(url: str, overwrite: bool) -> bool:
+    """Return whether there is a store to replace. Nothing else is ever written over."""
+    if not files.names_in(url):
+        return False
+    if store.root_attrs(url) is None:
+        raise StoreError(f"{url} exists and is not a cohort store, so it is left alone. Choose another path.")
+    if not overwrite:
+        raise StoreError(f"{url} already exists. Choose another path, or ask to overwrite it.")
+    return True
+
+
+def write_data(url: str, data: Data) -> None:
+    ids = as_text(data.subjects)
+    on_worker(
+        store.begin_store,
+        url,
+        data.variables.set_axis(ids) if data.variables.size else pd.DataFrame(index=ids),
+    )
+    graph = Graph()
+    finished = []
+    for path, view in data.views.items():
+        shape = (len(ids), view.reader.n_features)
+        matrix = on_worker(store.begin_view, url, path, shape, view.reader.dtype)
+        corners, counts = zip(*_block_writes(graph, view.reader, matrix))
+        attrs = {} if view.space is None else {"space": view.space}
+        finished.append(graph.add(_finish, url, matrix, list(corners), list(counts), view.features, attrs))
+    graph.compute(finished, "Writing views")
+    on_worker(store.commit_store, url, list(data.views))
+
+
+def _block_writes(graph: Graph, reader: Reader, matrix: StoredMatrix) -> list[tuple[int, Ref]]:
+    """Tasks that fill the matrix, each with the row at which it starts."""
+    height, width = matrix.chunks
+    if is_dask_collection(reader.matrix):
+        array = reader.matrix.astype(matrix.dtype)
+        if not np.array_equal(reader.rows, np.arange(array.shape[0])):
+            array = np.where((reader.rows == ABSENT)[:, None], np.nan, array[np.maximum(reader.rows, 0)])
+        if reader.columns is not None:
+            array = array[:, reader.columns]
+        # The nearest whole number of chunks keeps the rechunk local, whatever the input's chunks.
+        rows = height * max(1, array.chunksize[0] // height)
+        columns = width * max(1, min(array.chunksize[1] // width, 4 * CELLS_PER_TASK // (rows * width)))
+        blocks = graph.blocks(array.rechunk((rows, columns)))
+        return [(i * rows, graph.add(matrix.write, i * rows, j * columns, ref)) for (i, j), ref in blocks.items()]
+    writes = []
+    for band in feature_blocks(0, matrix.shape[0], height):
+        for span in feature_blocks(0, matrix.shape[1], width * max(1, CELLS_PER_TASK // (height * width))):
+            writes.append((band.start, graph.add(_copy_block, *_cut(reader, band, span), matrix, band, span)))
+    return writes
+
+
+def _cut(reader: Reader, band: slice, span: slice) -> tuple[Reader, slice]:
+    """A reader for one block, which carries no more of an in-memory array than that block."""
+    matrix, rows = reader.matrix, reader.rows[band]
+    if isinstance(matrix, StoredMatrix) or reader.columns is not None:
+        return Reader(reader.path, matrix, rows, reader.columns), span
+    there = rows != ABSENT
+    low, high = (rows[there].min(), rows[there].max() + 1) if there.any() else (0, 0)
+    return Reader(reader.path, matrix[low:high, span], np.where(there, rows - low, ABSENT)), slice(None)
+
+
+def _copy_block(reader: Reader, features: slice, matrix: StoredMatrix, band: slice, span: slice) -> np.ndarray:
+    return matrix.write(band.start, span.start, reader.read(np.arange(len(reader.rows)), features))
+
+
+def _finish(
+    url: str,
+    matrix: StoredMatrix,
+    corners: list[int],
+    counts: list[np.ndarray],
+    features: pd.Index | None,
+    attrs: dict[str, Any],
+) -> None:
+    observed = np.zeros(matrix.shape[0], np.int64)
+    for row, count in zip(corners, counts):
+        observed[row : row + len(count)] += count
+    store.finish_view(url, matrix.view, observed, features, attrs)

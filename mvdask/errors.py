@@ -1,0 +1,26 @@
+"""Errors whose message is meant for the user. The CLI prints them without a traceback."""
+
+from collections.abc import Iterable
+from itertools import islice
+
+
+class MvdaskError(Exception):
+    """Base of every error that names its cause and the way out."""
+
+
+class InputError(MvdaskError, ValueError):
+    """The data or the settings cannot be used as given."""
+
+
+class StoreError(MvdaskError, OSError):
+    """Something stored is missing or damaged, or cannot be written."""
+
+
+class ConvergenceError(MvdaskError, RuntimeError):
+    """A solver did not reach the optimum."""
+
+
+def some(items: Iterable[object], limit: int = 5) -> str:
+    """Quote the first few items for a message."""
+    head = list(islice(items, limit + 1))
+    return ", ".join(repr(str(item)) for item in head[:limit]) + (", ..." if len(head) > limit else "")

@@ -1,0 +1,1 @@
+"""Where tasks run and where files live. Knows nothing of cohorts or models."""

@@ -1,0 +1,168 @@
+"""A Dask graph that runs the same way on local threads and on a cluster, and resumes from checkpoints."""
+
+import contextlib
+import functools
+import uuid
+import warnings
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from typing import Any
+
+import dask.threaded
+from dask.core import get_dependencies
+from dask.system import CPU_COUNT
+from dask.task_spec import DataNode, List, Task, TaskRef
+from threadpoolctl import ThreadpoolController
+
+from mvdask.errors import MvdaskError
+from mvdask.runtime import checkpoint, files
+from mvdask.runtime.cluster import current_client, on_worker
+from mvdask.runtime.progress import progress_bar
+from mvdask.runtime.settings import current
+
+Ref = Any  # a task's result to come, or one that `Graph.persist` holds
+
+
+class Graph:
+    """Collects tasks; `compute` and `persist` then run those that the wanted results need."""
+
+    def __init__(self) -> None:
+        self._name = uuid.uuid4().hex
+        self._tasks: dict[Any, Any] = {}
+        self._known: dict[Hashable, Ref] = {}
+        self._saved: dict[Any, str] = {}
+        self._shared: dict[int, tuple[Any, Ref]] = {}
+        self.folder = current().checkpoint
+
+    def __len__(self) -> int:
+        return len(self._tasks)
+
+    def add(self, function: Callable[..., Any], *args: Any, key: str | None = None, save: bool = False) -> Ref:
+        """Add a call. Arguments may be refs or lists of refs.
+
+        Calls with the same `key` are one task. With `save`, its result is checkpointed under that key, which
+        must then be a digest of all that the result depends on.
+        """
+        label = function.__name__.lstrip("_")
+        if key is not None and (label, key) in self._known:
+            return self._known[label, key]
+        name = (f"{label}-{self._name}", len(self._tasks))
+        inputs = [_as_input(arg) for arg in args]
+        if save and self.folder:
+            self._saved[name] = f"{self.folder}/{label}-{key}.npz"
+            function, inputs = _call_and_save, [self._saved[name], function, *inputs]
+        self._tasks[name] = Task(name, function, *inputs)
+        ref = TaskRef(name)
+        if key is not None:
+            self._known[label, key] = ref
+        return ref
+
+    def share(self, value: Any) -> Ref:
+        """Put a value in the graph once, however many tasks use it."""
+        if id(value) not in self._shared:
+            name = (f"input-{self._name}", len(self._tasks))
+            self._tasks[name] = DataNode(name, value)
+            self._shared[id(value)] = value, TaskRef(name)
+        return self._shared[id(value)][1]
+
+    def blocks(self, array: Any) -> dict[tuple[int, ...], Ref]:
+        """Take in a Dask array, and return a ref to each of its blocks."""
+        self._tasks.update(array.__dask_optimize__(array.__dask_graph__(), array.__dask_keys__()))
+        return {key[1:]: TaskRef(key) for row in array.__dask_keys__() for key in row}
+
+    def compute(self, refs: Sequence[Ref], title: str | None = None) -> list[Any]:
+        """Run the graph, and bring the results here."""
+        held, client = self.persist(refs, title), current_client()
+        return held if client is None else client.gather(held)
+
+    def persist(self, refs: Sequence[Ref], title: str | None = None) -> list[Ref]:
+        """Run the graph, and leave the results where they are, as inputs for later tasks."""
+        pending = [ref.key for ref in refs if type(ref) is TaskRef]
+        keys = list(dict.fromkeys(pending))
+        if not keys:
+            return list(refs)
+        tasks, client = self._needed(keys), current_client()
+        with progress_bar(title, len(tasks)) as bar:
+            results = _run_here(tasks, keys, bar) if client is None else _run_there(client, tasks, keys, bar)
+        held = dict(zip(keys, results))
+        return [held[ref.key] if type(ref) is TaskRef else ref for ref in refs]
+
+    def _needed(self, keys: list[Any]) -> dict[Any, Any]:
+        """The tasks behind `keys`, cut off wherever a whole checkpoint can stand in."""
+        listed = set(on_worker(files.names_in, self.folder)) if self._saved and self.folder else set()
+        needed: dict[Any, Any] = {}
+        while keys:
+            found = [k for k in keys if k in self._saved and self._saved[k].rsplit("/", 1)[1] in listed]
+            for key, whole in zip(found, map_tasks(checkpoint.is_whole, (self._saved[k] for k in found))):
+                if whole:
+                    needed[key] = Task(key, checkpoint.load, self._saved[key])
+            for key in keys:
+                needed.setdefault(key, self._tasks[key])
+            inputs = dict.fromkeys(dep for key in keys for dep in self._inputs(needed[key]))
+            keys = [key for key in inputs if key in self._tasks and key not in needed]
+        return needed
+
+    def _inputs(self, task: Any) -> Iterable[Any]:
+        return task.dependencies if hasattr(task, "dependencies") else get_dependencies(self._tasks, task=task)
+
+
+def map_tasks(function: Callable[[Any], Any], items: Iterable[Any], title: str | None = None) -> list[Any]:
+    """Call a function on each item, in parallel, on the workers."""
+    graph = Graph()
+    return graph.compute([graph.add(function, item) for item in items], title)
+
+
+def _as_input(arg: Any) -> Any:
+    if isinstance(arg, list) and any(isinstance(item, TaskRef | list) for item in arg):
+        return List(*map(_as_input, arg)) if len(arg) > 1 else List([_as_input(arg[0])])
+    return arg
+
+
+def _call_and_save(url: str, function: Callable[..., Any], *args: Any) -> Any:
+    return checkpoint.save(url, function(*args))
+
+
+@functools.cache
+def _blas() -> ThreadpoolController:
+    import scipy.linalg  # noqa: F401  (its own BLAS must be loaded to be limited)
+
+    return ThreadpoolController()
+
+
+@contextlib.contextmanager
+def one_blas_thread() -> Iterator[None]:
+    """Tasks already fill the cores; threads within them would only compete."""
+    with _blas().limit(limits=1, user_api="blas"):
+        yield
+
+
+def _run_here(tasks: dict[Any, Any], keys: list[Any], bar: Any) -> Sequence[Any]:
+    callbacks = [(None, None, None, lambda *_: bar.update(), None)]
+    with one_blas_thread():
+        return dask.threaded.get(tasks, keys, num_workers=current().workers or CPU_COUNT, callbacks=callbacks)
+
+
+def _run_there(client: Any, tasks: dict[Any, Any], keys: list[Any], bar: Any) -> list[Any]:
+    from distributed import KilledWorker, as_completed
+
+    watched = keys if bar.disable else list(dict.fromkeys([*keys, *tasks]))
+    with warnings.catch_warnings():
+        # Arrays ride in the graph because scattered data would be lost with its worker.
+        warnings.filterwarnings("ignore", "Sending large graph")
+        futures = client.get(tasks, watched, sync=False)
+    results, finished = futures[: len(keys)], as_completed(futures)
+    del futures  # each other result is freed once it has been counted and used
+    try:
+        for future in finished:
+            if future.status in ("error", "cancelled"):
+                future.result()
+            bar.update()
+    except BaseException as error:
+        with contextlib.suppress(Exception):  # the scheduler may be what failed
+            client.cancel([*results, *finished.futures])
+        if isinstance(error, KilledWorker):
+            raise MvdaskError(
+                f"Workers died repeatedly while running {error.task}, most often for lack of memory. "
+                "Give them more, or set a lower memory limit so that tasks are planned smaller."
+            ) from None
+        raise
+    return results
