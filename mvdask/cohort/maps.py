@@ -1,0 +1,154 @@
+"""Spaces, which say what a view's feature numbers index, and the way back from features to an image.
+
+A space is a small JSON dict. Volumes are numbered in C order on their grid turned to RAS, so that a voxel has the
+same number however its file orders the axes.
+"""
+
+import itertools
+import os
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from mvdask.cohort.tables import write_table
+from mvdask.errors import InputError
+from mvdask.runtime import files
+
+Space = dict[str, Any]
+EXTENSIONS = {"nifti": ".nii.gz", "mgh": ".mgz", "gifti": ".shape.gii", "cifti": ".dscalar.nii"}
+NIFTI1_MAX_SIDE = 2**15 - 1
+
+
+def to_image(values: Any, features: Any, space: Space | None) -> Any:
+    """One value for each feature, as a float32 nibabel image that is zero elsewhere.
+
+    Returns None for a view with no image form: a table, a vector, or the means of an atlas's regions.
+    """
+    if space is None or features is None or space.get("format") not in EXTENSIONS:
+        return None
+    import nibabel as nib
+
+    numbers = np.asarray(features)
+    data = np.zeros(_length(space), np.float32)
+    data[numbers] = _one_each(values, numbers)
+    if space["format"] == "cifti":
+        image = nib.Cifti2Image(data[None], (nib.cifti2.ScalarAxis(["mvdask"]), _brain_models(space)))
+        image.nifti_header.set_intent("ConnDenseScalar", name="ConnDenseScalar")
+        return image
+    if space["format"] == "gifti":
+        meta = {"AnatomicalStructurePrimary": space["structure"]} if space.get("structure") else {}
+        array = nib.gifti.GiftiDataArray(data, "NIFTI_INTENT_SHAPE")
+        return nib.GiftiImage(darrays=[array], meta=nib.gifti.GiftiMetaData(meta))
+    if "affine" in space:
+        turn = _own_orientation(numbers, space["shape"])
+        data = nib.apply_orientation(data.reshape(space["shape"]), turn)
+        affine = np.array(space["affine"]) @ nib.orientations.inv_ornt_aff(turn, space["shape"])
+    else:  # a surface, kept as a column of voxels
+        data, affine = data[:, None, None], np.eye(4)
+    if space["format"] == "mgh":
+        return nib.MGHImage(data, affine)
+    volume = (nib.Nifti1Image if max(data.shape) <= NIFTI1_MAX_SIDE else nib.Nifti2Image)(data, affine)
+    volume.header.set_xyzt_units("mm")
+    return volume
+
+
+def write_map(values: Any, features: Any, space: Space | None, stem: str | os.PathLike[str]) -> str:
+    """Write a view's values as an image, or else as a CSV table, to `stem` plus an extension. Returns the path."""
+    image, stem = to_image(values, features, space), files.locate(stem)
+    if image is None or space is None:
+        names = pd.RangeIndex(np.size(values)) if features is None else pd.Index(features)
+        write_table(pd.DataFrame({"value": _one_each(values, names)}, names.rename("feature")), f"{stem}.csv")
+        return f"{stem}.csv"
+    from isal import igzip
+
+    url, raw = stem + EXTENSIONS[space["format"]], image.to_bytes()
+    files.write_bytes(url, igzip.compress(raw, mtime=0) if url.endswith("gz") else raw)
+    return url
+
+
+def _one_each(values: Any, features: Any) -> np.ndarray:
+    if np.shape(values) != (len(features),):
+        raise InputError(f"A map needs one value for each of {len(features)} features, not shape {np.shape(values)}.")
+    return np.asarray(values)
+
+
+def _length(space: Space) -> int:
+    if space["format"] == "cifti":
+        return sum(len(_from_runs(model["indices"])) for model in space["models"])
+    return int(np.prod(space["shape"]))
+
+
+def volume_space(format: str, shape: tuple[int, ...], affine: np.ndarray, voxels: Any) -> tuple[Space, np.ndarray]:
+    """A grid's space, and the numbers in it of some voxels, given as their three coordinates on that grid."""
+    from nibabel.orientations import inv_ornt_aff, io_orientation
+
+    turn = io_orientation(affine)
+    ras_shape, ras_voxels = _turned(turn, shape, voxels)
+    ras_affine = (affine @ inv_ornt_aff(turn, shape)).round(6) + 0.0  # adding zero clears the sign of -0.0
+    space = {"format": format, "shape": ras_shape, "affine": ras_affine.tolist()}
+    return space, np.ravel_multi_index(ras_voxels, ras_shape)
+
+
+def _turned(turn: np.ndarray, shape: Any, voxels: Any) -> tuple[list[int], list[np.ndarray]]:
+    """A shape and voxel coordinates after `nibabel.apply_orientation`."""
+    axes = np.argsort(turn[:, 0])
+    return [int(shape[a]) for a in axes], [voxels[a] if turn[a, 1] > 0 else shape[a] - 1 - voxels[a] for a in axes]
+
+
+def _own_orientation(numbers: np.ndarray, shape: list[int]) -> np.ndarray:
+    """The turn from RAS back to the axes of the view's mask.
+
+    Features are listed in the C order of the mask's own array, so that is the turn under which they ascend.
+    Features in any other order stay in RAS, which is the same image in world coordinates.
+    """
+    voxels = np.unravel_index(numbers, shape)
+    turns = [
+        np.column_stack([axes, flips])
+        for axes in itertools.permutations(range(3))
+        for flips in itertools.product((1, -1), repeat=3)
+    ]
+    for turn in turns:
+        turned_shape, turned_voxels = _turned(turn, shape, voxels)
+        if (np.diff(np.ravel_multi_index(turned_voxels, turned_shape)) > 0).all():
+            return turn
+    return turns[0]
+
+
+def cifti_space(axis: Any) -> Space:
+    """The space of a CIFTI brain-model axis: each structure's vertices or voxels, in the file's order."""
+    models = []
+    for name, _, part in axis.iter_structures():
+        vertices = axis.nvertices.get(name)
+        indices = part.vertex if vertices else np.ravel_multi_index(part.voxel.T, axis.volume_shape, order="F")
+        models.append({"structure": str(name), "vertices": vertices and int(vertices), "indices": _as_runs(indices)})
+    if axis.affine is None:
+        return {"format": "cifti", "models": models}
+    shape = [int(side) for side in axis.volume_shape]
+    return {"format": "cifti", "models": models, "shape": shape, "affine": axis.affine.tolist()}
+
+
+def _brain_models(space: Space) -> Any:
+    from nibabel.cifti2 import BrainModelAxis
+
+    parts = []
+    for model in space["models"]:
+        indices, name = _from_runs(model["indices"]), model["structure"]
+        if model["vertices"]:
+            parts.append(BrainModelAxis.from_surface(indices, model["vertices"], name))
+        else:
+            voxels = np.column_stack(np.unravel_index(indices, space["shape"], order="F"))
+            parts.append(BrainModelAxis(name, voxels, None, np.array(space["affine"]), tuple(space["shape"])))
+    return sum(parts[1:], parts[0])
+
+
+def _as_runs(indices: np.ndarray) -> str:
+    """Consecutive numbers as ranges, such as "0-6 8-20"."""
+    ends = np.flatnonzero(np.diff(indices) != 1)
+    firsts, lasts = indices[np.r_[0, ends + 1]].tolist(), indices[np.r_[ends, -1]].tolist()
+    return " ".join(f"{first}-{last}" for first, last in zip(firsts, lasts))
+
+
+def _from_runs(runs: str) -> np.ndarray:
+    bounds = (map(int, run.split("-")) for run in runs.split())
+    return np.concatenate([np.arange(first, last + 1) for first, last in bounds])
