@@ -18,6 +18,13 @@ _HOMES = {
     "check": "study",
     "Penalty": "solvers.penalty",
     "StaPLRClassifier": "models.staplr",
+    "StaPLRRegressor": "models.staplr",
+    "ElasticNetClassifier": "models.elastic_net",
+    "SMVCCA": "models.smvcca",
+    "CaMCCoClassifier": "models.camcco",
+    "evaluate": "evaluation",
+    "load_evaluation": "evaluation",
+    "plan": "models.planning",
     "load_model": "models.saving",
 }
 __all__ = sorted(_HOMES)

@@ -147,7 +147,7 @@ def _stored_reader(path: str, variable: xr.Variable) -> Reader | None:
 
 def _numeric_matrix(path: str, array: Any) -> Any:
     if isinstance(array, np.ma.MaskedArray):
-        array = array.astype(float).filled(np.nan)
+        array = np.ma.filled(array.astype(float), np.nan)
     matrix: Any = array if is_dask_collection(array) and hasattr(array, "chunks") else np.asarray(array)
     if is_dask_collection(matrix) and np.isnan(matrix.shape).any():
         matrix = matrix.compute_chunk_sizes()

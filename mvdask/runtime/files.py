@@ -7,6 +7,7 @@ import contextlib
 import errno
 import os
 import re
+import shutil
 import time
 import uuid
 from collections.abc import Callable
@@ -59,6 +60,18 @@ def names_in(url: str) -> list[str]:
         return [entry.rstrip("/").rsplit("/", 1)[-1] for entry in fs.ls(path, detail=False)]
     except FileNotFoundError:
         return []
+
+
+def make_private_folder(url: str) -> None:
+    if is_local(url):
+        os.makedirs(url, mode=0o700)
+
+
+def free_bytes(url: str) -> float:
+    """Room left where `url` is or would be. Object stores do not run out."""
+    if not is_local(url):
+        return float("inf")
+    return shutil.disk_usage(url).free if os.path.exists(url) else free_bytes(os.path.dirname(url))
 
 
 def remove(url: str) -> None:

@@ -48,7 +48,7 @@ class Graph:
         name = (f"{label}-{self._name}", len(self._tasks))
         inputs = [_as_input(arg) for arg in args]
         if save and self.folder:
-            self._saved[name] = f"{self.folder}/{label}-{key}.npz"
+            self._saved[name] = checkpoint.url_of(self.folder, label, str(key))
             function, inputs = _call_and_save, [self._saved[name], function, *inputs]
         self._tasks[name] = Task(name, function, *inputs)
         ref = TaskRef(name)
@@ -103,6 +103,36 @@ class Graph:
 
     def _inputs(self, task: Any) -> Iterable[Any]:
         return task.dependencies if hasattr(task, "dependencies") else get_dependencies(self._tasks, task=task)
+
+
+class Inline:
+    """Stands in for a `Graph` inside a task: each call runs at once."""
+
+    def add(self, function: Callable[..., Any], *args: Any, **_: Any) -> Any:
+        return function(*args)
+
+    def share(self, value: Any) -> Any:
+        return value
+
+    def compute(self, refs: Sequence[Ref], title: str | None = None) -> list[Any]:
+        return list(refs)
+
+    persist = compute
+
+
+def remember(label: str, key: str, value: Any) -> Any:
+    """Checkpoint the result of work that took many rounds of graphs."""
+    if folder := current().checkpoint:
+        on_worker(checkpoint.save, checkpoint.url_of(folder, label, key), value)
+    return value
+
+
+def recall(label: str, key: str) -> Any:
+    """What `remember` kept, or None."""
+    if not (folder := current().checkpoint):
+        return None
+    url = checkpoint.url_of(folder, label, key)
+    return on_worker(checkpoint.load, url) if on_worker(checkpoint.is_whole, url) else None
 
 
 def map_tasks(function: Callable[[Any], Any], items: Iterable[Any], title: str | None = None) -> list[Any]:

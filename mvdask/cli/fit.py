@@ -1,0 +1,27 @@
+import argparse
+
+from mvdask.cli import modelling, run_folder, where
+from mvdask.cohort.tables import write_table
+from mvdask.models.provenance import provenance
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    modelling.add_arguments(parser)
+    run_folder.add_arguments(parser)
+    where.add_arguments(parser)
+
+
+def run(args: argparse.Namespace) -> None:
+    with where.connected(args), run_folder.opened(args) as out:
+        analysis = modelling.prepare(args)
+        task = analysis.model._task(analysis.cohort, analysis.outcome, **analysis.options)
+        model = analysis.model._fit_task(task)
+        record = provenance(model, task)
+    model.save(f"{out}/model")
+    write_table(model.summary(), f"{out}/summary.csv")
+    if hasattr(model, "cv_predictions_"):
+        write_table(model.cv_predictions_, f"{out}/cv_predictions.csv")
+    if hasattr(model, "write_coefficients"):
+        model.write_coefficients(f"{out}/coefficients")
+    run_folder.finish(out, args, record)
+    print(f"{model.describe()}\n\nThe model is in {out}/model")

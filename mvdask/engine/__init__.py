@@ -1,0 +1,1 @@
+"""The Dask graphs: stream views into Grams, fit them by fold, and stack the fits."""

@@ -1,0 +1,107 @@
+"""Grams that fit in one worker, for many training sets from one read of the view."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from mvdask.cohort.chunks import CHUNK_COLUMNS
+from mvdask.cohort.views import AnyReader, Reader, feature_blocks
+from mvdask.engine.inputs import Workspace, members
+from mvdask.engine.plan import n_spans
+from mvdask.engine.problem import finite
+from mvdask.runtime.graph import Ref
+from mvdask.runtime.records import storable
+from mvdask.solvers.scaling import WIDE_SPREAD, Scaling, learn_scaling, scale_block
+
+
+@storable
+@dataclass
+class Grams:
+    """For each training set, Z Z' over `subjects`, with Z scaled and filled by that set's statistics."""
+
+    subjects: np.ndarray  # sorted positions in the cohort
+    shared: np.ndarray | None  # the part that is the same for all sets
+    own: np.ndarray | None  # (sets, subjects, subjects)
+    empty_cells: np.ndarray  # among each set's training rows
+    sizes: np.ndarray  # the lowest typical variance of a block, and the highest variance of any feature
+
+    @property
+    def is_precise(self) -> bool:
+        """Whether the features' scales differ so much that eigenvalues below float32's reach matter."""
+        return bool(self.sizes[1] > WIDE_SPREAD * self.sizes[0])
+
+    def centred(self, number: int, train: np.ndarray, test: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Set `number`'s train-by-train and test-by-train Grams, about the mean of `train`."""
+        rows = np.searchsorted(self.subjects, np.concatenate([train, test]))
+        parts = [part for part in (self.shared, None if self.own is None else self.own[number]) if part is not None]
+        gram = (parts[0] if len(parts) == 1 else parts[0] + parts[1])[rows].take(rows[: len(train)], axis=1)
+        # (x_i - m).(x_j - m) = K_ij - k_i - k_j + m.m, where k_i is x_i's mean product with the training rows.
+        gram -= gram.mean(axis=1, keepdims=True)
+        gram -= gram[: len(train)].mean(axis=0)
+        return gram[: len(train)], gram[len(train) :]
+
+
+def spans(n: int, p: int) -> list[slice]:
+    """Runs of whole feature blocks, one for each task."""
+    blocks = -(-p // CHUNK_COLUMNS)
+    return feature_blocks(0, p, -(-blocks // n_spans(n, p)) * CHUNK_COLUMNS)
+
+
+def add_grams(
+    space: Workspace, reader: AnyReader, subjects: np.ndarray, trains: list[np.ndarray], standardize: bool
+) -> Ref:
+    """A ref to the `Grams` of those of `subjects` who have the view. Joined views share their members' tasks."""
+    graph, parts = space.graph, []
+    subjects = np.unique(subjects[reader.present[subjects]])
+    masks = np.array([np.isin(subjects, train) for train in trains])
+    key = space.key(reader, subjects, masks, standardize)
+    for member in members(reader):
+        if member is not reader and member.present[subjects].all():
+            parts.append(add_grams(space, member, subjects, trains, standardize))
+            continue
+        for span in spans(len(subjects), member.n_features):  # a member that some lack reads as empty cells
+            inputs = (graph.share(member), subjects, masks, span, standardize)
+            parts.append(graph.add(stream_grams, *inputs, key=f"{key}{member.path}{span}"))
+    return graph.add(sum_grams, parts, key=key, save=len(members(reader)) == 1)
+
+
+def stream_grams(reader: Reader, subjects: np.ndarray, masks: np.ndarray, span: slice, standardize: bool) -> Grams:
+    n, trains = len(subjects), [np.flatnonzero(mask) for mask in masks]
+    grams = Grams(subjects, None, None, np.zeros(len(masks), int), np.array([np.inf, 0.0]))
+    for features in feature_blocks(span.start, span.stop):
+        block = reader.read(subjects, features)
+        # Unscaled and complete, a block serves every set, since each is centred afterwards.
+        if not standardize and len(trains) > 1:
+            scaling = finite(reader, learn_scaling(block, False))
+            if not scaling.empty_cells:
+                # Unlike the mean, a median cannot be dragged so far by one subject that float32 loses the rest.
+                centre = np.median(block[:: max(1, n // 5)], axis=0).astype(float)
+                grams.shared = np.zeros((n, n)) if grams.shared is None else grams.shared
+                _add_product(grams, grams.shared, scale_block(block, centre, scaling.factor, scaling.dtype), scaling)
+                continue
+        grams.own = np.zeros((len(trains), n, n)) if grams.own is None else grams.own
+        for number, train in enumerate(trains):
+            scaling = finite(reader, learn_scaling(block, standardize, train))
+            grams.empty_cells[number] += scaling.empty_cells
+            _add_product(grams, grams.own[number], scaling.apply(block, scaling.dtype), scaling)
+    for part in (grams.shared, grams.own):
+        if part is not None:
+            finite(reader, part.diagonal(axis1=-2, axis2=-1))
+    return grams
+
+
+def _add_product(grams: Grams, total: np.ndarray, scaled: np.ndarray, scaling: Scaling) -> None:
+    with np.errstate(invalid="ignore", over="ignore"):  # infinities are reported afterwards, by name
+        total += scaled @ scaled.T
+    if largest := scaling.variance.max():
+        grams.sizes[:] = min(grams.sizes[0], largest / scaling.spread), max(grams.sizes[1], largest)
+
+
+def sum_grams(parts: list[Grams]) -> Grams:
+    def add_up(matrices: list[np.ndarray | None]) -> np.ndarray | None:
+        found = [matrix for matrix in matrices if matrix is not None]
+        return sum(found[1:], found[0]) if found else None
+
+    sizes = np.array([min(part.sizes[0] for part in parts), max(part.sizes[1] for part in parts)])
+    shared, own = add_up([part.shared for part in parts]), add_up([part.own for part in parts])
+    return Grams(parts[0].subjects, shared, own, np.sum([part.empty_cells for part in parts], axis=0), sizes)

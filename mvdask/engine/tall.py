@@ -1,0 +1,136 @@
+"""Views with far more subjects than features: bands of rows, and one small graph for each pass over them."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from mvdask.cohort.views import AnyReader, feature_blocks
+from mvdask.engine.passes import AnyGraph, add_projection, add_scaling
+from mvdask.engine.plan import ViewPlan
+from mvdask.engine.problem import LinearView, Problem, ViewFit, naming
+from mvdask.runtime.graph import Inline, Ref
+from mvdask.solvers import glm, streaming
+from mvdask.solvers.batch import Batch
+from mvdask.solvers.folds import Folds
+from mvdask.solvers.penalty import Penalty
+from mvdask.solvers.scaling import Scaling
+
+
+@dataclass(frozen=True)
+class Band:
+    """Some training rows. Their values are kept, or else read again for each pass."""
+
+    subjects: np.ndarray
+    y: np.ndarray
+    roles: np.ndarray
+    confounds: np.ndarray | None
+    kept: np.ndarray | None = None
+
+    def __sizeof__(self) -> int:
+        return self.roles.nbytes + (0 if self.kept is None else self.kept.nbytes)
+
+    def values(self, reader: AnyReader, scaling: Scaling) -> np.ndarray:
+        if self.kept is not None:
+            return self.kept
+        scaled = scaling.apply(reader.read(self.subjects))
+        return scaled if self.confounds is None else np.hstack([scaled, self.confounds], dtype=np.float32)
+
+
+def load_band(band: Band, reader: AnyReader, scaling: Scaling, keep: bool) -> Band:
+    return Band(band.subjects, band.y, band.roles, band.confounds, band.values(reader, scaling)) if keep else band
+
+
+def band_moments(band: Band, values: np.ndarray) -> np.ndarray:
+    features = values if band.confounds is None else values[:, : -band.confounds.shape[1]]
+    return (features.T @ features).astype(float)
+
+
+def band_confounds(band: Band, values: np.ndarray, n_confounds: int) -> np.ndarray:
+    return streaming.confound_sums(values, band.roles, n_confounds)
+
+
+def band_sums(band: Band, values: np.ndarray, request: tuple[int, np.ndarray, np.ndarray]) -> np.ndarray:
+    return streaming.pass_sums(values, band.y, band.roles, *request)
+
+
+def band_linear(band: Band, values: np.ndarray, states: np.ndarray) -> np.ndarray:
+    return states[:, :1] + states[:, 1:].astype(np.float32) @ values.T
+
+
+def pass_band(function: Callable[..., np.ndarray], band: Band, reader: AnyReader, scaling: Scaling, *args: Any) -> Any:
+    return function(band, band.values(reader, scaling), *args)
+
+
+def accumulate(total: np.ndarray | None, term: np.ndarray) -> np.ndarray:
+    return term if total is None else total + term
+
+
+class BandedRows:
+    def __init__(
+        self,
+        new_graph: Callable[[], AnyGraph],
+        source: Ref,
+        scaling: Ref,
+        train: np.ndarray,
+        batch: Batch,
+        plan: ViewPlan,
+    ) -> None:
+        self.new_graph, self.source, self.scaling, self.batch = new_graph, source, scaling, batch
+        graph, bands = new_graph(), []
+        for rows in feature_blocks(0, len(train), plan.rows):
+            confounds = None if batch.confounds is None else batch.confounds[rows]
+            band = Band(train[rows], batch.y[rows], batch.folds.roles[:, rows], confounds)
+            bands.append(graph.add(load_band, band, source, scaling, plan.in_memory))
+        self.bands = graph.persist(bands)
+
+    def total(self, function: Callable[..., np.ndarray], *args: Any) -> np.ndarray:
+        """The sum over the bands, in their order."""
+        graph, total = self.new_graph(), None
+        shared = [graph.share(arg) for arg in args]
+        for band in self.bands:
+            total = graph.add(
+                accumulate, total, graph.add(pass_band, function, band, self.source, self.scaling, *shared)
+            )
+        return graph.compute([total])[0]
+
+    def sums(self, fits: np.ndarray, states: np.ndarray) -> np.ndarray:
+        return self.total(band_sums, (self.batch.family.code, fits, states))
+
+    def linear(self, states: np.ndarray) -> np.ndarray:
+        graph = self.new_graph()
+        parts = [graph.add(pass_band, band_linear, band, self.source, self.scaling, states) for band in self.bands]
+        return np.hstack(graph.compute(parts))
+
+
+def fit_tall(
+    reader: AnyReader,
+    problem: Problem,
+    folds: Folds,
+    penalty: Penalty,
+    plan: ViewPlan,
+    new_graph: Callable[[], AnyGraph] = Inline,
+    key: str = "",
+) -> ViewFit:
+    """As one task by default; given `Graph`, the bands spread over the workers."""
+    sample, graph = problem.on(reader.present), new_graph()
+    source = graph.share(reader)
+    learnt = add_scaling(graph, source, sample.train, reader.n_features, problem.standardize, key)
+    source, held_scaling = graph.persist([source, learnt])
+    [scaling] = graph.compute([held_scaling])
+    batch = sample.batch(folds)
+
+    def make_solver(usable: Batch) -> streaming.StreamingSolver:
+        rows = BandedRows(new_graph, source, held_scaling, sample.train, usable, plan)
+        confounded = None if usable.confounds is None else rows.total(band_confounds, usable.confounds.shape[1])
+        return streaming.StreamingSolver(rows, usable, rows.total(band_moments), confounded)
+
+    def linear(coef: np.ndarray, subjects: np.ndarray = sample.train) -> np.ndarray:
+        return graph.compute([add_projection(graph, source, subjects, scaling.mean, scaling.factor * coef)])[0]
+
+    with naming(reader.path):
+        fit = glm.fit_with(make_solver, batch, penalty) if scaling.factor.any() else glm.constant_fit(batch)
+    coef = fit.coef * (scaling.factor != 0) if len(fit.coef) else np.zeros(reader.n_features)
+    fit = glm.finished(fit, batch, coef, linear)
+    return sample.linear_result(fit, linear(coef, sample.test), scaling.empty_cells, LinearView.of(fit, scaling, coef))

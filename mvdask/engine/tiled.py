@@ -1,0 +1,194 @@
+"""Views whose Gram is too large for one task: keep its lower triangle as tiles, and multiply by them in rounds.
+
+The solver runs in the calling process. Each of its products with the Gram is one small graph.
+"""
+
+import contextlib
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from mvdask.cohort.views import AnyReader, feature_blocks
+from mvdask.engine.inputs import Workspace, folds_of
+from mvdask.engine.passes import add_projection, add_pull_back, add_scaling
+from mvdask.engine.plan import ViewPlan
+from mvdask.engine.problem import LinearView, Problem, ViewFit, finite, naming
+from mvdask.engine.staging import scratch_folder
+from mvdask.errors import InputError, StoreError
+from mvdask.runtime import files
+from mvdask.runtime.graph import Graph, Ref
+from mvdask.runtime.progress import progress_bar
+from mvdask.solvers import glm
+from mvdask.solvers.penalty import Penalty
+from mvdask.solvers.scaling import Scaling
+
+MOST_SPREAD = 1e6  # of the features' variances, for float32 tiles
+
+
+@dataclass(frozen=True)
+class Tile:
+    shape: tuple[int, int]
+    url: str | None
+    values: np.ndarray | None
+
+    def __sizeof__(self) -> int:  # what the scheduler weighs when it places a task
+        return 200 if self.values is None else self.values.nbytes
+
+    def load(self) -> np.ndarray:
+        if self.values is not None or self.url is None:
+            return np.asarray(self.values)
+        try:
+            return files.read_checked(self.url, self.shape, np.float32)
+        except (OSError, files.ChecksumError):
+            raise StoreError(f"The Gram tile {self.url} is lost or damaged. Run the same command again.") from None
+
+
+def gram_tile(
+    reader: AnyReader, scaling: Scaling, left: np.ndarray, right: np.ndarray | None, url: str | None, keep: bool
+) -> Tile:
+    """Z[left] @ Z[right]'; `right` is None on the diagonal. A whole tile already at `url` is not made again."""
+    shape = (len(left), len(left if right is None else right))
+    try:
+        values = files.read_checked(url, shape, np.float32) if url else None
+    except (OSError, files.ChecksumError):
+        values = None
+    if values is None:
+        values, product = np.zeros(shape, np.float32), np.empty(shape, np.float32)
+        for features in feature_blocks(0, reader.n_features):
+            rows = scaling[features].apply(reader.read(left, features))
+            columns = rows if right is None else scaling[features].apply(reader.read(right, features))
+            values += np.matmul(rows, columns.T, out=product)
+            del rows, columns
+        if url:
+            files.write_checked(url, finite(reader, values))
+    return Tile(shape, url, values if keep else None)
+
+
+def tile_norms(tile: Tile, diagonal: bool) -> np.ndarray:
+    """The tile's share of the Gram's trace and of its squared Frobenius norm."""
+    values = tile.load()
+    return np.array([diagonal * np.trace(values, dtype=float), (2 - diagonal) * glm.frobenius_norm(values) ** 2])
+
+
+def tile_product(tile: Tile, left: np.ndarray, right: np.ndarray | None) -> tuple[np.ndarray, np.ndarray | None]:
+    """What the tile adds to the product's two bands, given the block's rows for those bands."""
+    values = tile.load()
+    return (values @ left, None) if right is None else (values @ right, values.T @ left)
+
+
+def side_of(product: tuple[np.ndarray, np.ndarray], side: int) -> np.ndarray:
+    return product[side]
+
+
+def add_up(terms: list[np.ndarray]) -> np.ndarray:
+    return sum(terms[1:], terms[0])
+
+
+def check_spread(path: str, scaling: Scaling) -> Scaling:
+    if scaling.spread > MOST_SPREAD:
+        raise InputError(
+            f"The features of view {path!r} differ too much in scale for a Gram of this size. "
+            "Use standardize=True, or transform the largest features."
+        )
+    return scaling
+
+
+class TiledGram:
+    """The Gram of `subjects`, scaled by their own statistics."""
+
+    def __init__(
+        self,
+        space: Workspace,
+        reader: AnyReader,
+        subjects: np.ndarray,
+        standardize: bool,
+        plan: ViewPlan,
+        folder: str | None,
+    ) -> None:
+        """Add the tiles' tasks to the workspace's graph; `build` runs them."""
+        graph, key = space.graph, space.key(reader, subjects, standardize)
+        self.reader, self.subjects, self.source = reader, subjects, graph.share(reader)
+        self.bands = feature_blocks(0, len(subjects), plan.rows)
+        self.scaling = add_scaling(graph, self.source, subjects, reader.n_features, standardize, key)
+        checked = graph.add(check_spread, reader.path, self.scaling)
+        rows = [graph.share(subjects[band]) for band in self.bands]
+        # Diagonal tiles cost half as much, so they go last and even out the workers.
+        self.places = sorted(((i, j) for i in range(len(rows)) for j in range(i + 1)), key=lambda at: at[0] == at[1])
+        self.tiles = []
+        for i, j in self.places:
+            url = folder and f"{folder}/tile-{key}-{plan.rows}-{i}-{j}"
+            right = None if i == j else rows[j]
+            self.tiles.append(graph.add(gram_tile, self.source, checked, rows[i], right, url, plan.in_memory))
+        self.trace = self.frobenius = 0.0
+
+    def multiply(self, block: np.ndarray) -> np.ndarray:
+        """block @ K, for a block with one vector to a row."""
+        graph = Graph()
+        parts = [graph.share(np.ascontiguousarray(block[:, band].T)) for band in self.bands]
+        terms: list[list[Ref]] = [[] for _ in parts]
+        for (i, j), tile in zip(self.places, self.tiles):
+            product = graph.add(tile_product, tile, parts[i], None if i == j else parts[j])
+            for side, band in enumerate((i,) if i == j else (i, j)):
+                terms[band].append(graph.add(side_of, product, side))
+        result = np.empty(block.shape, np.float32)
+        for rows, total in zip(self.bands, graph.compute([graph.add(add_up, column) for column in terms])):
+            result[:, rows] = total.T
+        return result
+
+
+def build(space: Workspace, grams: list[TiledGram]) -> None:
+    """Compute several Grams' tiles in one graph, and keep them for the rounds to come."""
+    title = f"Gram tiles of {grams[0].reader.path}" + (f" and {len(grams) - 1} more" if len(grams) > 1 else "")
+    held = iter(space.graph.persist([ref for g in grams for ref in (g.source, g.scaling, *g.tiles)], title))
+    for gram in grams:
+        gram.source, gram.scaling, gram.tiles = next(held), next(held), [next(held) for _ in gram.tiles]
+        graph = Graph()
+        norms = [graph.add(tile_norms, tile, i == j) for (i, j), tile in zip(gram.places, gram.tiles)]
+        trace, squares = finite(gram.reader, np.sum(graph.compute(norms), axis=0))
+        gram.trace, gram.frobenius = float(trace), float(np.sqrt(squares))
+
+
+@contextlib.contextmanager
+def tiled_grams(
+    space: Workspace, wanted: list[tuple[AnyReader, np.ndarray, bool, ViewPlan]]
+) -> Iterator[list[TiledGram]]:
+    """Built Grams for each (reader, subjects, standardize, plan). Scratch tiles last as long as the block."""
+    with contextlib.ExitStack() as stack:
+        folder = space.graph.folder
+        if size := sum(plan.kept_bytes for *_, plan in wanted if not plan.in_memory and not folder):
+            folder = stack.enter_context(scratch_folder(f"The Gram of view {wanted[0][0].path!r}", size))
+        grams = [TiledGram(space, *request, folder) for request in wanted]
+        build(space, grams)
+        yield grams
+        for gram in grams:
+            gram.tiles.clear()
+
+
+def fit_tiled(gram: TiledGram, problem: Problem, penalty: Penalty) -> ViewFit:
+    """Fit on a Gram of the training subjects, or on an unscaled one that has further subjects."""
+    reader = gram.reader
+    sample = problem.on(reader.present)
+    rows, exact = np.searchsorted(gram.subjects, sample.train), np.array_equal(gram.subjects, sample.train)
+
+    def multiply(block: np.ndarray) -> np.ndarray:
+        bar.update()
+        if exact:
+            return gram.multiply(block)
+        padded = np.zeros((len(block), len(gram.subjects)), np.float32)
+        padded[:, rows] = block - block.mean(axis=1, keepdims=True)
+        product = np.ascontiguousarray(gram.multiply(padded)[:, rows])
+        return product - product.mean(axis=1, keepdims=True)
+
+    share = len(rows) / len(gram.subjects)
+    with naming(reader.path), progress_bar(f"Solving {reader.path}", None, "round") as bar:
+        batch = sample.batch(folds_of(problem))
+        fit = glm.fit_kernel(multiply, gram.trace * share, gram.frobenius * share, reader.n_features, batch, penalty)
+    graph = Graph()
+    pulled = add_pull_back(
+        graph, gram.source, sample.train, reader.n_features, problem.standardize, graph.share(fit.coef)
+    )
+    [(scaling, coef)] = graph.compute([pulled], f"Coefficients of {reader.path}")
+    [linear] = graph.compute([add_projection(graph, gram.source, sample.test, scaling.mean, scaling.factor * coef)])
+    model = LinearView.of(fit, scaling, coef)
+    return sample.linear_result(fit, linear, scaling.empty_cells, model)

@@ -1,0 +1,83 @@
+"""The built-in learner's settings."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+from sklearn.base import BaseEstimator
+
+from mvdask.errors import InputError
+
+CHOICES = {"rule": ("min", "1se"), "metric": ("deviance", "auc", "error")}
+
+
+class Penalty(BaseEstimator):
+    """A penalised GLM that picks its lambda by inner cross-validation.
+
+    It minimises ``mean(-loglik) + lambda * sum(w * ((1 - l1_ratio) / 2 * b**2 + l1_ratio * |b|))``, with a
+    free intercept.
+
+    Parameters
+    ----------
+    l1_ratio
+        0 is ridge, 1 the lasso.
+    positive
+        Keep every coefficient at or above zero.
+    lambdas
+        The values to choose from. Default: ``10 ** (k / 25)``, as far down as the optimum.
+    weights
+        Each feature's or child's penalty weight `w`: a sequence in their order, or a mapping by name in which
+        the others get 1. Zero leaves one unpenalised. They are scaled to a mean of 1, as in glmnet.
+    adaptive
+        Divide the weights by the absolute coefficients of a tuned ridge fit on the same rows.
+    relax
+        Refit the selected features without the penalty.
+    rule
+        "min" takes the best lambda, "1se" the largest within one standard error of it.
+    metric
+        What lambda is tuned on: "deviance", or for classifiers "auc" or "error".
+    """
+
+    def __init__(
+        self,
+        l1_ratio: float = 0,
+        positive: bool = False,
+        lambdas: Sequence[float] | np.ndarray | None = None,
+        weights: Sequence[float] | np.ndarray | Mapping[str, float] | None = None,
+        adaptive: bool = False,
+        relax: bool = False,
+        rule: str = "min",
+        metric: str = "deviance",
+    ) -> None:
+        self.l1_ratio = l1_ratio
+        self.positive = positive
+        self.lambdas = lambdas
+        self.weights = weights
+        self.adaptive = adaptive
+        self.relax = relax
+        self.rule = rule
+        self.metric = metric
+
+    @property
+    def is_plain_ridge(self) -> bool:
+        """Whether the fit depends on the features only through their Gram."""
+        return not (self.l1_ratio or self.positive or self.adaptive or self.weights is not None)
+
+    def check(self, family: str) -> None:
+        if not 0 <= self.l1_ratio <= 1:
+            raise InputError(f"Penalty's l1_ratio must lie between 0 and 1, not {self.l1_ratio!r}.")
+        if self.lambdas is not None:
+            values = np.asarray(self.lambdas, float)
+            if not values.size or not (np.isfinite(values) & (values > 0)).all():
+                raise InputError(f"Penalty's lambdas must be positive, finite numbers, not {self.lambdas!r}.")
+        if self.weights is not None:
+            given = self.weights
+            values = np.asarray([1, *dict(given).values()] if hasattr(given, "keys") else given, float)  # type: ignore
+            if not (np.isfinite(values) & (values >= 0)).all() or not values.any():
+                raise InputError("Penalty's weights must be finite, at least zero, and not all zero.")
+        for name, allowed in CHOICES.items():
+            if getattr(self, name) not in allowed:
+                raise InputError(f"Penalty's {name} must be one of {allowed}, not {getattr(self, name)!r}.")
+        if self.metric != "deviance" and family != "binomial":
+            raise InputError(f"metric={self.metric!r} needs classes. Tune a regressor on 'deviance'.")
+        if self.relax and not self.l1_ratio:
+            raise InputError("relax=True refits what the penalty selects, and ridge selects all. Set l1_ratio > 0.")
