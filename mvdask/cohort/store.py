@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,6 +15,7 @@ from xarray.core import indexing
 from zarr.codecs import BytesCodec, Crc32cCodec
 
 from mvdask.cohort.chunks import StoredMatrix, chunk_shape
+from mvdask.cohort.hierarchy import MAX_NAME_BYTES
 from mvdask.errors import InputError, StoreError
 from mvdask.runtime import files
 from mvdask.runtime.cluster import on_worker
@@ -144,10 +146,17 @@ def _write_group(url: str, attrs: dict[str, Any]) -> None:
     files.write_bytes(f"{url}/zarr.json", json.dumps({**_GROUP, "attributes": attrs}, indent=1).encode())
 
 
+def fit_variable_name(name: str) -> str:
+    """The nearest name that a subject variable can have, as a folder beside the store's own."""
+    name = re.sub(r"^__+", "_", re.sub(r"[/\\\x00-\x1f]", "_", name))
+    name = name.encode()[:MAX_NAME_BYTES].decode(errors="ignore")
+    is_taken = not name.strip(". ") or name.casefold() in ("subject", "views", "zarr.json", "feature")
+    return f"{name}_" if is_taken else name
+
+
 def check_variable_names(names: list[str]) -> None:
     for name in names:
-        unfit = not name.strip(". ") or name.startswith("__") or "/" in name or "\\" in name
-        if unfit or name.casefold() in ("subject", "views", "zarr.json", "feature"):
+        if fit_variable_name(name) != name:
             raise InputError(f"A subject variable cannot be called {name!r} in a store. Rename that column.")
     if len({name.casefold() for name in names}) < len(names):
         raise InputError("Two subject variables have the same name, letter case aside. Rename one of them.")
@@ -161,6 +170,15 @@ def begin_store(url: str, subjects: pd.DataFrame) -> None:
     _write_vector(f"{url}/subject", "subject", subjects.index.to_numpy(object))
     for name, (_, column) in zip(names, subjects.items()):
         _write_vector(f"{url}/{name}", "subject", _storable(column))
+
+
+def restart_store(url: str, subjects: pd.DataFrame) -> None:
+    """Like `begin_store`, over whatever store is there. Its variables go, and its views stay but are unlisted."""
+    if attrs := root_attrs(url):
+        _write_group(url, {**attrs, "views": []})
+        for name in set(attrs["variables"]).intersection(files.names_in(url)) | {"subject"}:
+            files.remove(f"{url}/{name}")
+    begin_store(url, subjects)
 
 
 def _storable(column: pd.Series) -> np.ndarray:
@@ -203,10 +221,45 @@ def finish_view(url: str, path: str, observed: np.ndarray, features: pd.Index | 
     _write_group(leaf, {**attrs, "named": features is not None, "empty_cells": empty})
 
 
+def view_attrs(url: str, path: str) -> dict[str, Any]:
+    """A view's attributes, which are empty unless it was finished."""
+    try:
+        return _metadata(f"{url}/views/{path}").get("attributes", {})
+    except (FileNotFoundError, NotADirectoryError, ValueError):
+        return {}
+
+
+def remove_view(url: str, path: str) -> None:
+    """Its description goes first, so that a half-removed view never looks finished."""
+    files.remove(f"{url}/views/{path}/zarr.json")
+    files.remove(f"{url}/views/{path}")
+
+
+def move_matrix(draft: str, url: str, path: str) -> None:
+    """Move a filled matrix from one store to another, where `finish_view` then describes it."""
+    if files.is_local(url):
+        os.makedirs(f"{url}/views/{path}", exist_ok=True)
+    files.move(f"{draft}/views/{path}/X", f"{url}/views/{path}/X")
+
+
+def prune_views(url: str, paths: list[str]) -> None:
+    """Remove everything under `views` but these. `commit_store` describes their branches again."""
+    branches, wanted = _branches(paths), {f"views/{path}" for path in paths}
+    for branch in branches | {"views"}:
+        for name in files.names_in(f"{url}/{branch}"):
+            if name == "zarr.json":
+                files.remove(f"{url}/{branch}/{name}")
+            elif (node := f"{branch}/{name}") not in wanted and node not in branches:
+                remove_view(url, node.removeprefix("views/"))
+
+
+def _branches(paths: list[str]) -> set[str]:
+    return {f"views/{path}"[:i] for path in paths for i, letter in enumerate(f"views/{path}") if letter == "/"}
+
+
 def commit_store(url: str, paths: list[str], **attrs: Any) -> None:
     """List the finished views in the root, last of all, which is what lets the store open."""
-    branches = {f"views/{path}"[:i] for path in paths for i, letter in enumerate(f"views/{path}") if letter == "/"}
-    for branch in branches:
+    for branch in _branches(paths):
         _write_group(f"{url}/{branch}", {})
     _write_group(url, {**(root_attrs(url) or {}), **attrs, "views": paths})
 

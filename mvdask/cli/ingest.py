@@ -1,0 +1,28 @@
+"""`mvdask ingest`: turn a study's files into a cohort store."""
+
+import argparse
+import sys
+import warnings
+
+import mvdask
+from mvdask.cli import where
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("study", help="the study file, such as study.toml")
+    parser.add_argument("store", help="the cohort store to write, resume or update: a folder or a URL")
+    parser.add_argument(
+        "--overwrite", action="store_true", help="write every view anew, and drop what the study no longer has"
+    )
+    where.add_arguments(parser)
+
+
+def run(args: argparse.Namespace) -> None:
+    from mvdask.study.findings import counted, counts_as_lines
+
+    with where.connected(args), warnings.catch_warnings():
+        warnings.showwarning = lambda message, *_, **__: print(f"warning: {message}", file=sys.stderr)
+        cohort = mvdask.ingest(args.study, args.store, overwrite=args.overwrite)
+    print(*counts_as_lines(cohort.attrs["ingested"]), sep="\n")
+    n_subjects, n_views = cohort.sizes["subject"], len(cohort.attrs["views"])
+    print(f"{args.store} holds {counted(n_subjects, 'subject')} and {counted(n_views, 'view')}.")

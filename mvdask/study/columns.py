@@ -1,0 +1,162 @@
+"""Find a table's columns by name, by pattern, or by UK Biobank field and instance."""
+
+import copy
+import re
+from collections import defaultdict
+from typing import NamedTuple
+
+from mvdask.errors import InputError, some
+from mvdask.study.cells import tidy
+from mvdask.study.sheets import Sheet
+from mvdask.study.spec import TableSpec
+
+_FIELD_STYLES = [
+    re.compile(style, re.IGNORECASE)
+    for style in (
+        r"(?P<field>\d+)-(?P<instance>\d+)\.(?P<array>\d+)",  # ukbconv
+        r"(?:f\.|x)(?P<field>\d+)[._](?P<instance>\d+)[._](?P<array>\d+)",  # for R, after read.csv, PHESANT
+        r"(?:participant\.)?p(?P<field>\d+)(?:_i(?P<instance>\d+))?(?:_a(?P<array>\d+))?",  # the RAP
+    )
+]
+_TITLE_INSTANCE = re.compile(r"\| Instance (\d+)")
+_UNNAMED = re.compile(r"(Unnamed: \d+(\.\d+)?|\.\.\.\d+)?")  # what pandas and readr call a blank header
+
+
+class Field(NamedTuple):
+    number: int
+    instance: int | None  # the RAP leaves it out where a field has none
+    array: int
+
+    @property
+    def name(self) -> str:
+        """One spelling for every header style, so that a model carries over to another export."""
+        return f"{self.number}-{self.instance or 0}.{self.array}"
+
+
+def parse_field(name: str) -> Field | None:
+    for style in _FIELD_STYLES:
+        if (found := style.fullmatch(name)) and len(name) < 40:
+            instance = found["instance"]
+            return Field(int(found["field"]), int(instance) if instance else None, int(found["array"] or 0))
+    return None
+
+
+def wildcard_regex(pattern: str) -> str:
+    """`*` and `?` are wildcards. Brackets are not, since names of columns and folders hold them."""
+    return re.sub(r"(\\\*)+", ".*", re.escape(pattern)).replace(r"\?", ".")
+
+
+class Header:
+    """A table's column names. A selector is a name in any letter case, a pattern, or a field number."""
+
+    def __init__(self, sheet: Sheet) -> None:
+        self.url, self.first = sheet.url, sheet.first
+        self.names = ["" if _UNNAMED.fullmatch(name) else name for name in sheet.names]
+        self.fields = {j: field for j, name in enumerate(self.names) if (field := parse_field(name))}
+        self.unmet: dict[tuple[str, str], str] = {}  # (key, selector) -> message, for those that fit no column
+        self._by_name: dict[str, list[int]] = defaultdict(list)
+        self._by_field: dict[str, list[int]] = defaultdict(list)
+        for j, name in enumerate(self.names):
+            self._by_name[name.casefold()].append(j)
+        for j, field in self.fields.items():
+            self._by_field[field.name].append(j)
+            self._by_field[str(field.number)].append(j)
+
+    def afresh(self) -> "Header":
+        """The same header, for another section's selectors."""
+        header = copy.copy(self)
+        header.unmet = {}
+        return header
+
+    def named(self, name: str) -> list[int]:
+        """The columns with this name, in another letter case only if there is none in this one."""
+        name = tidy(name)
+        places = self._by_name.get(name.casefold()) or self._by_field.get(name, [])
+        return [j for j in places if self.names[j] == name] or places
+
+    def matching(self, selector: str) -> list[int]:
+        if (places := self.named(selector)) or not {"*", "?"} & set(selector):
+            return places
+        pattern = re.compile(wildcard_regex(tidy(selector)), re.IGNORECASE | re.DOTALL)
+        return [
+            j
+            for j, name in enumerate(self.names)
+            if pattern.fullmatch(name) or (j in self.fields and pattern.fullmatch(self.fields[j].name))
+        ]
+
+    def require(self, selector: str, key: str) -> list[int]:
+        """A miss is only noted, since the column may be in another of the view's files."""
+        if not (places := self.matching(selector)):
+            self.unmet[key, selector] = str(self._lacks(selector, key))
+        return places
+
+    def one(self, name: str, key: str) -> int:
+        if not (places := self.matching(name)):
+            raise self._lacks(name, key)
+        if len(places) > 1:
+            raise InputError(f"{key!r} needs one column, but {name!r} fits {self._some(places)}. Name one of them.")
+        return places[0]
+
+    def id_place(self, name: str | None, usual: str | None) -> int:
+        """The id column: the one named, else the one with the subject table's name for it, else the first."""
+        wanted = usual if name is None else name
+        if name == "":
+            return self.first
+        if wanted:
+            suffix = f".{wanted}".casefold()  # as in f.eid and participant.eid
+            prefixed = [j for j, other in enumerate(self.names) if other.casefold().endswith(suffix)]
+            if places := self.named(wanted) or prefixed:
+                return self.first if self.first in places else places[0]
+        if name is not None:
+            raise self._lacks(name, "id")
+        return self.first
+
+    def select(self, spec: TableSpec) -> dict[int, str]:
+        """The chosen columns, in the order asked for, with the names that they get."""
+        places = [j for selector in spec.columns for j in self.require(selector, "columns")]
+        if not (spec.columns or spec.fields):
+            places = list(range(len(self.names)))
+        chosen = {j: self.names[j] for j in places if self.names[j]}
+        if spec.instance is not None:
+            chosen = {j: self._field_name(j) for j in chosen if self._instance(j) in (None, spec.instance)}
+        for field in spec.fields:
+            chosen |= {j: self._field_name(j) for j in self._field_places(str(field), spec.instance)}
+        for selector in spec.drop:
+            for j in self.require(selector, "drop"):
+                chosen.pop(j, None)
+        renamed = {j: tidy(new) for old, new in spec.rename.items() for j in self.require(old, "rename")}
+        return {j: renamed.get(j, name) for j, name in chosen.items()}
+
+    def _field_name(self, place: int) -> str:
+        return self.fields[place].name if place in self.fields else self.names[place]
+
+    def _instance(self, place: int) -> int | None:
+        if place in self.fields:
+            return self.fields[place].instance
+        return int(found[1]) if (found := _TITLE_INSTANCE.search(self.names[place])) else None
+
+    def _field_places(self, field: str, instance: int | None) -> list[int]:
+        number, _, own_instance = field.partition("-")
+        instance = int(own_instance) if own_instance else instance
+        if not (places := self._by_field.get(str(int(number)))):
+            self.unmet["fields", field] = (
+                f"{self.url} has no field {number}. Export it, or if the headers are titles, name them in 'columns'."
+            )
+            return []
+        held = sorted({self.fields[j].instance or 0 for j in places})
+        chosen = [j for j in places if instance is None or self.fields[j].instance in (None, instance)]
+        if not chosen or (instance is None and len(held) > 1):
+            raise InputError(
+                f"{self.url} has field {number} at instance {', '.join(map(str, held))}. Choose one with the key "
+                f"'instance', or for this field alone as in fields = [\"{number}-{held[0]}\"]."
+            )
+        return sorted(chosen, key=lambda j: self.fields[j].array)
+
+    def _some(self, places: list[int]) -> str:
+        return some(self.names[j] for j in places)
+
+    def _lacks(self, name: str, key: str) -> InputError:
+        return InputError(
+            f"{self.url} has no column {name!r}, which {key!r} names. Its header has "
+            f"{some(filter(None, self.names), 8)}. Correct the name, or set 'header_row' if that is not the header."
+        )

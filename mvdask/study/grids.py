@@ -1,0 +1,178 @@
+"""Which of a grid's values a view takes, and where they lie in a file whose axes are ordered another way."""
+
+import hashlib
+import itertools
+import json
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from mvdask.cohort.maps import Space, volume_space
+from mvdask.errors import InputError, some
+from mvdask.study.findings import Findings
+from mvdask.study.images import Grid, open_file, read_image
+from mvdask.study.spec import ImageSpec
+from mvdask.study.vectors import feature_names
+
+MAX_SHIFT_VOXELS = 0.05  # how far rounding in an affine may move a corner of the grid
+
+
+def voxel_map(reference: Grid, grid: Grid) -> np.ndarray | None:
+    """The whole-number affine from `reference`'s voxels to `grid`'s, if they are the same voxels."""
+    if reference.affine is None or grid.affine is None:
+        surfaces = all(g.format in ("gifti", "mgh", "nifti") for g in (reference, grid))
+        agree = reference.details == grid.details or (surfaces and "" in (reference.details, grid.details))
+        return np.eye(4, dtype=int) if reference.shape == grid.shape and agree else None
+    exact = np.linalg.solve(np.array(grid.affine), np.array(reference.affine))
+    whole = exact.round()
+    corners = np.array([(*corner, 1) for corner in itertools.product(*((0, n - 1) for n in reference.shape))]).T
+    moved, turn = (whole @ corners)[:3], np.abs(whole[:3, :3])
+    fits = (
+        (turn @ turn.T == np.eye(3)).all()
+        and np.abs((exact - whole) @ corners).max() <= MAX_SHIFT_VOXELS
+        and (moved.min(axis=1) == 0).all()
+        and (moved.max(axis=1) + 1 == grid.shape).all()
+    )
+    return whole.astype(int) if fits else None
+
+
+def describe(grid: Grid) -> str:
+    size = " x ".join(map(str, grid.shape))
+    if grid.affine is not None:
+        return f"{size} voxels with the affine {(np.round(grid.affine, 3)[:3] + 0.0).tolist()}"
+    if grid.format == "cifti":
+        return f"{size} grayordinates of {some(model['structure'] for model in json.loads(grid.details)['models'])}"
+    if grid.format in ("vector", "matrix"):
+        return f"{size} values ({some(feature_names(grid), 3)})"
+    return f"{size} vertices" + (f" of {json.loads(grid.details)}" if grid.details else "")
+
+
+def other_grid(url: str, grid: Grid, reference: Grid, whose: str) -> str:
+    return (
+        f"{url} lies on a different grid: it has {describe(grid)}, and {whose} {describe(reference)}. "
+        "Nothing is resampled: bring them to one grid first."
+    )
+
+
+def _places(reference: Grid, voxels: np.ndarray, grid: Grid) -> np.ndarray | None:
+    """Where voxels of `reference`, numbered in C order, lie among the values of a file on `grid`."""
+    if (mapping := voxel_map(reference, grid)) is None:
+        return None
+    if grid.affine is None:
+        return voxels
+    steps = np.array([1, grid.shape[0], grid.shape[0] * grid.shape[1]]) @ mapping[:3]
+    return sum(step * axis for step, axis in zip(steps, np.unravel_index(voxels, reference.shape))) + steps[3]
+
+
+@dataclass(frozen=True)
+class Output:
+    """One of the views that each volume gives."""
+
+    name: str  # empty, or a region's
+    columns: slice
+    features: pd.Index
+    space: Space
+
+
+@dataclass(frozen=True)
+class Picker:
+    """Takes a view's features from a volume."""
+
+    grid: Grid
+    voxels: np.ndarray  # numbered in the grid's C order; grouped by region if there is an atlas
+    region_starts: np.ndarray | None  # given where regions are averaged
+
+    @property
+    def n_features(self) -> int:
+        return len(self.voxels if self.region_starts is None else self.region_starts)
+
+    def places_in(self, url: str, grid: Grid) -> np.ndarray:
+        if (places := _places(self.grid, self.voxels, grid)) is None:
+            raise InputError(other_grid(url, grid, self.grid, "the view has"))
+        return places
+
+    def reduce(self, values: np.ndarray) -> np.ndarray:
+        if self.region_starts is None:
+            return values
+        seen = ~np.isnan(values)
+        sums = np.add.reduceat(np.where(seen, values, 0), self.region_starts, dtype=float)
+        with np.errstate(invalid="ignore"):
+            return sums / np.add.reduceat(seen, self.region_starts, dtype=np.int64)
+
+
+def make_picker(spec: ImageSpec, usual: Grid, owner: str) -> tuple[Picker, list[Output], Findings]:
+    """Read a view's mask and atlas. `usual` is the grid of most of its files."""
+    findings, grid, voxels = Findings(), usual, None
+    if spec.mask:
+        grid, mask, _ = _read_map(spec.mask)
+        voxels = np.flatnonzero(mask.reshape(grid.shape, order="F"))
+        if (mask % 1).any():
+            findings.warn(owner, f"the mask {spec.mask} has fractions, and all that is not 0 counts as inside it.")
+    if spec.atlas:
+        return *_by_region(spec, usual, grid, voxels), findings
+    if voxels is None:
+        voxels = np.arange(np.prod(grid.shape))
+    elif not len(voxels):
+        raise InputError(f"the mask {spec.mask} is empty. Give one that is not 0 where the features lie.")
+    space, features = _identity(usual, grid, voxels)
+    return Picker(grid, voxels, None), [Output("", slice(None), features, space)], findings
+
+
+def _read_map(url: str) -> tuple[Grid, np.ndarray, dict[int, str]]:
+    with open_file(url, read_image) as image:
+        if image.n_volumes != 1:
+            raise InputError(f"{url} has {image.n_volumes} volumes, and a mask or an atlas has one. Save that one.")
+        (values,) = image.read([0])
+        return image.grid, np.nan_to_num(image.scaled(values)), image.labels
+
+
+def _identity(usual: Grid, grid: Grid, voxels: np.ndarray) -> tuple[Space, pd.Index]:
+    """The space and the labels of some of a grid's values. The format is that of the subjects' files."""
+    if grid.affine is not None:
+        space, numbers = volume_space(
+            usual.format, grid.shape, np.array(grid.affine), np.unravel_index(voxels, grid.shape)
+        )
+        return space, pd.Index(numbers)
+    if grid.format == "cifti":
+        return json.loads(grid.details), pd.Index(voxels)
+    space = {"format": usual.format, "shape": list(grid.shape)}
+    if grid.format in ("vector", "matrix"):
+        if (names := pd.Index(feature_names(grid), object)[voxels]).has_duplicates:
+            raise InputError(f"its files use the names {some(names[names.duplicated()])} twice. Rename them.")
+        return space, names
+    if usual.format == "gifti" and usual.details:
+        space["structure"] = json.loads(usual.details)
+    return space, pd.Index(voxels)
+
+
+def _by_region(spec: ImageSpec, usual: Grid, grid: Grid, voxels: np.ndarray | None) -> tuple[Picker, list[Output]]:
+    assert spec.atlas is not None
+    atlas_grid, atlas, known = _read_map(spec.atlas)
+    if voxels is None:
+        grid, voxels = atlas_grid, np.arange(len(atlas))
+    if (places := _places(grid, voxels, atlas_grid)) is None:
+        raise InputError(other_grid(spec.atlas, atlas_grid, grid, "the mask has"))
+    if np.abs(atlas - atlas.round()).max() > 1e-2:
+        raise InputError(f"the atlas {spec.atlas} has fractions. Give one whose values are whole labels.")
+    labels = atlas[places].round().astype(np.int64)
+    order = np.flatnonzero(labels > 0)[np.argsort(labels[labels > 0], kind="stable")]
+    if not len(order):
+        raise InputError(f"the atlas {spec.atlas} has no region, or none within the mask. Label regions from 1.")
+    voxels, labels = voxels[order], labels[order]
+    regions, starts = np.unique(labels, return_index=True)
+    names = pd.Index([spec.labels.get(str(label)) or known.get(label) or str(label) for label in regions.tolist()])
+    if names.has_duplicates:
+        raise InputError(f"several regions are called {some(names[names.duplicated()])}. Name them with 'labels'.")
+    space, features = _identity(usual, grid, voxels)
+    if spec.regions == "views":
+        spans = [slice(int(a), int(b)) for a, b in itertools.pairwise([*starts, len(voxels)])]
+        outputs = [Output(name.replace("/", "_"), span, features[span], space) for name, span in zip(names, spans)]
+        return Picker(grid, voxels, None), outputs
+    # Means of other voxels are other features, whatever the regions are called.
+    members = np.column_stack([features if features.dtype.kind == "i" else voxels, labels]).astype("<i8")
+    atlas_digest = hashlib.sha256(members[members[:, 0].argsort()].tobytes()).hexdigest()[:32]
+    geometry: Space = {key: space[key] for key in ("shape", "affine", "structure") if key in space}
+    return Picker(grid, voxels, starts), [
+        Output("", slice(None), names, {"format": "regions", **geometry, "atlas": atlas_digest})
+    ]

@@ -1,0 +1,223 @@
+"""One subject's file as a header and volumes of flat values, whatever its format.
+
+Opening a file reads its header alone. Its values then stream from the same handle, so it is decompressed once.
+"""
+
+import contextlib
+import functools
+import json
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from typing import Any
+from xml.etree import ElementTree
+
+import nibabel as nib
+import numpy as np
+
+from mvdask.cohort.maps import cifti_space
+from mvdask.errors import InputError
+from mvdask.study import sources
+
+MAX_VOLUME_VALUES = 2**28  # also for a whole file, where its format cannot be streamed
+MAX_FILE_VALUES = 2**33
+MAX_HEADER_BYTES = 2**26
+MAX_TEXT_BYTES = 2**28
+BEST_DEFLATE_RATIO = 1032
+_MORPHOMETRY_MAGIC = b"\xff\xff\xff"
+_CIFTI_INTENTS = range(3000, 3100)
+
+
+@dataclass(frozen=True)
+class Grid:
+    """Where a file's values lie. Only volumes have an affine; all else is one row of values."""
+
+    format: str
+    shape: tuple[int, ...]
+    affine: tuple[tuple[float, ...], ...] | None = None
+    details: str = ""  # JSON: a surface's structure, CIFTI's brain models, or the names of a vector's values
+
+
+@dataclass(frozen=True)
+class Image:
+    grid: Grid
+    n_volumes: int
+    read: Callable[[list[int]], Iterator[np.ndarray]]  # the volumes at ascending places, flat in Fortran order
+    volume_names: list[str] = field(default_factory=list)
+    labels: dict[int, str] = field(default_factory=dict)
+    scaling: tuple[float, float] = (1.0, 0.0)
+
+    def scaled(self, values: np.ndarray) -> np.ndarray:
+        slope, intercept = self.scaling
+        return values if (slope, intercept) == (1, 0) else values.astype(float) * slope + intercept
+
+
+@contextlib.contextmanager
+def open_file(
+    url: str, reader: Callable[[str, Any], Image], archives: sources.Archives | None = None
+) -> Iterator[Image]:
+    """Open a file with a reader such as `read_image`. A fault, here or while its values are read, names the file."""
+    with sources.opened(url, archives) as file:
+        try:
+            yield reader(url, file)
+        except (InputError, MemoryError, *sources.BROKEN):
+            raise
+        except Exception as error:  # parsers of damaged headers raise errors of every type
+            raise InputError(f"{url} is damaged or of another format ({str(error)[:200]}). Restore it.") from None
+
+
+def read_image(url: str, file: Any) -> Image:
+    suffix = sources.suffix(url)
+    if suffix == ".nii":
+        return _nifti(url, file)
+    if suffix in (".mgh", ".mgz"):
+        header = nib.freesurfer.mghformat.MGHHeader(file.read(nib.freesurfer.mghformat.DATA_OFFSET))
+        return _streamed(url, file, _Storage.of("mgh", header, header.get_affine()))
+    if suffix == ".gii":
+        return _gifti(url, file)
+    if (start := file.read(15)).startswith(_MORPHOMETRY_MAGIC):
+        n_vertices = int.from_bytes(start[3:7], "big")
+        return _streamed(url, file, _Storage(Grid("gifti", (n_vertices,)), 1, np.dtype(">f4"), len(start)))
+    raise InputError(
+        f"{url} is not NIfTI (.nii), MGH, GIFTI, CIFTI or FreeSurfer morphometry. "
+        "Convert it, or for text and .npy files use the key 'vectors' or 'matrices'."
+    )
+
+
+def check_size(url: str, shape: tuple[int, ...], n_volumes: int, file_limit: int = MAX_VOLUME_VALUES) -> None:
+    count = math.prod(shape)
+    if min(*shape, n_volumes) < 1:
+        raise InputError(f"{url} declares the shape {shape} and {n_volumes} volumes, so it holds nothing. Restore it.")
+    if count > MAX_VOLUME_VALUES or count * n_volumes > file_limit:
+        raise InputError(
+            f"{url} declares {n_volumes:,} x {count:,} values. The limit is {MAX_VOLUME_VALUES:,} in a volume and "
+            f"{file_limit:,} in such a file. Check that its header is sound, or downsample it."
+        )
+
+
+@dataclass(frozen=True)
+class _Storage:
+    """Where the volumes lie in a file that holds them as plain numbers, one after another."""
+
+    grid: Grid
+    n_volumes: int
+    dtype: np.dtype
+    offset: int
+    scaling: tuple[float, float] = (1.0, 0.0)
+
+    @staticmethod
+    def of(format: str, header: Any, affine: np.ndarray) -> "_Storage":
+        shape = (*map(int, header.get_data_shape()), 1, 1)
+        if shape[1:3] == (1, 1):  # a surface, whose affine means nothing
+            grid = Grid(format, shape[:1])
+        elif np.isfinite(affine).all() and np.linalg.matrix_rank(affine) == 4:
+            grid = Grid(format, shape[:3], tuple(map(tuple, affine.tolist())))
+        else:
+            raise ValueError("its affine is not usable")
+        if (dtype := header.get_data_dtype()).kind not in "iuf":
+            raise ValueError(f"it holds {dtype}, not real numbers")
+        slope, intercept = header.get_slope_inter()
+        return _Storage(grid, math.prod(shape[3:]), dtype, header.get_data_offset(), (slope or 1.0, intercept or 0.0))
+
+
+def _streamed(url: str, file: Any, storage: _Storage) -> Image:
+    check_size(url, storage.grid.shape, storage.n_volumes, MAX_FILE_VALUES)
+    size = math.prod(storage.grid.shape) * storage.dtype.itemsize
+    packings = sources.is_gzipped(url) + (sources.split_zip(url)[1] is not None)
+    if storage.offset + size * storage.n_volumes > sources.stamp(url)[0] * BEST_DEFLATE_RATIO**packings:
+        raise EOFError("it is shorter than its header declares")
+
+    def read(places: list[int]) -> Iterator[np.ndarray]:
+        for place in places:
+            file.seek(storage.offset + place * size)
+            if len(raw := file.read(size)) < size:
+                raise EOFError("it is shorter than its header declares")
+            yield np.frombuffer(raw, storage.dtype)
+        while packings and file.read(2**20):  # the checksum is tested at the end
+            pass
+
+    return Image(storage.grid, storage.n_volumes, read, scaling=storage.scaling)
+
+
+def _nifti(url: str, file: Any) -> Image:
+    block = file.read(nib.Nifti1Header.sizeof_hdr)
+    if not nib.Nifti1Header.may_contain_header(block):
+        block += file.read(nib.Nifti2Header.sizeof_hdr - len(block))
+    storage, is_cifti = _nifti_storage(block)
+    return _cifti(url, file, block, storage) if is_cifti else _streamed(url, file, storage)
+
+
+@functools.lru_cache(64)  # a study's headers are mostly identical, and parsing them holds the GIL
+def _nifti_storage(block: bytes) -> tuple[_Storage, bool]:
+    kind = nib.Nifti1Header if len(block) == nib.Nifti1Header.sizeof_hdr else nib.Nifti2Header
+    if not kind.may_contain_header(block):
+        raise ValueError("it has no NIfTI header")
+    header = kind(block, check=False)
+    header["vox_offset"] = max(header.get_data_offset(), header.single_vox_offset)
+    if header["pixdim"][0] not in (-1, 1):  # the standard reads this handedness as 1
+        header["pixdim"][0] = 1
+    return _Storage.of("nifti", header, header.get_best_affine()), int(header["intent_code"]) in _CIFTI_INTENTS
+
+
+def _cifti(url: str, file: Any, block: bytes, storage: _Storage) -> Image:
+    check_size(url, (storage.n_volumes,), 1)
+    if storage.offset > MAX_HEADER_BYTES:
+        raise ValueError(f"its header is over {MAX_HEADER_BYTES:,} bytes, the limit")
+    head = block + file.read(storage.offset - len(block))
+    header = nib.Cifti2Image.from_bytes(head).header
+    maps, places = header.get_axis(0), header.get_axis(1)
+    if isinstance(places, nib.cifti2.BrainModelAxis):
+        grid = Grid("cifti", (len(places),), None, json.dumps(cifti_space(places)))
+    else:
+        grid = Grid("vector", (len(places),), None, json.dumps(places.name.tolist()))
+    if len(maps) * len(places) != storage.n_volumes:
+        raise ValueError("its header disagrees with its size")
+
+    def read(chosen: list[int]) -> Iterator[np.ndarray]:
+        values = np.frombuffer(
+            file.read(storage.n_volumes * storage.dtype.itemsize + 1), storage.dtype, storage.n_volumes
+        )
+        yield from values.reshape(len(places), len(maps)).T[chosen]
+
+    labels = {int(key): name for key, (name, _) in maps.label[0].items()} if hasattr(maps, "label") else {}
+    return Image(grid, len(maps), read, [str(name) for name in getattr(maps, "name", [])], labels, storage.scaling)
+
+
+def _gifti(url: str, file: Any) -> Image:
+    # nibabel decodes every array as it parses, so the sizes are read from the XML first.
+    root = ElementTree.fromstring(raw := read_whole(url, file))
+    arrays = root.findall("DataArray")
+    shapes = {
+        tuple(int(array.get(f"Dim{i}", 0)) for i in range(int(array.get("Dimensionality", 1)))) for array in arrays
+    }
+    if len(shapes) != 1 or any(array.get("Intent") == "NIFTI_INTENT_POINTSET" for array in arrays):
+        raise InputError(
+            f"{url} holds a mesh or unequal arrays, not a value for each vertex. Give a .shape.gii or .func.gii."
+        )
+    n_vertices, *others = shapes.pop()
+    n_volumes = len(arrays) * math.prod(others)
+    check_size(url, (n_vertices,), n_volumes)
+
+    def metadata(name: str) -> list[str]:
+        return [(item.findtext("Value") or "").strip() for item in root.iter("MD") if item.findtext("Name") == name]
+
+    def read(places: list[int]) -> Iterator[np.ndarray]:
+        yield from np.column_stack([array.data for array in nib.GiftiImage.from_bytes(raw).darrays]).T[places]
+
+    structure = next(filter(None, metadata("AnatomicalStructurePrimary")), None)
+    grid = Grid("gifti", (n_vertices,), None, json.dumps(structure) if structure else "")
+    labels = {int(item.get("Key") or item.get("Index") or 0): item.text or "" for item in root.iter("Label")}
+    names = metadata("Name")
+    return Image(grid, n_volumes, read, names if len(names) == n_volumes else [], labels)
+
+
+def read_whole(url: str, file: Any) -> bytes:
+    if len(raw := b"".join(iter(functools.partial(_next_block, file), b""))) > MAX_TEXT_BYTES:
+        raise InputError(
+            f"{url} is over {MAX_TEXT_BYTES // 2**20} MB, the limit for text. Check that it is the right file."
+        )
+    return raw
+
+
+def _next_block(file: Any) -> bytes:
+    return file.read(2**22) if file.tell() <= MAX_TEXT_BYTES else b""

@@ -1,0 +1,133 @@
+"""The keys of a study file, and the values that each takes. docs/study-file.md explains them."""
+
+import difflib
+import re
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from mvdask.study.findings import Findings
+
+Test = Callable[[Any], bool]
+
+
+class Kind(NamedTuple):
+    accepts: Test
+    description: str
+
+
+def _is_text(value: Any) -> bool:
+    return isinstance(value, str) and "\0" not in value
+
+
+def _is_cell(value: Any) -> bool:
+    return isinstance(value, str | float) or (isinstance(value, int) and abs(value) < 2**63)
+
+
+def _whole_from(lowest: int) -> Test:
+    return lambda value: type(value) is int and lowest <= value < 2**31
+
+
+def _list_of(test: Test) -> Test:
+    return lambda value: isinstance(value, list) and bool(value) and all(map(test, value))
+
+
+def _table_of(test: Test) -> Test:
+    return lambda value: isinstance(value, dict) and bool(value) and all(map(test, value.values()))
+
+
+def _either(*tests: Test) -> Test:
+    return lambda value: any(test(value) for test in tests)
+
+
+def _one_or_more(test: Test) -> Test:
+    return _either(test, _list_of(test))
+
+
+def _is_field(value: Any) -> bool:
+    return _whole_from(0)(value) or (_is_text(value) and bool(re.fullmatch(r"[0-9]{1,9}(-[0-9]{1,3})?", value)))
+
+
+def _is_id_pattern(value: Any) -> bool:
+    try:
+        return _is_text(value) and len(value) < 200 and re.compile(value).groups == 1
+    except (re.error, OverflowError):
+        return False
+
+
+def _is_encoding(value: Any) -> bool:
+    try:
+        return _is_text(value) and bool("a".encode(value))
+    except (LookupError, ValueError):
+        return False
+
+
+_is_volume = _either(_whole_from(1), _is_text)
+_is_cells = _one_or_more(_is_cell)
+TEXT = Kind(_is_text, "text in quotes")
+NAMES = Kind(_one_or_more(_is_text), 'a name or a list of names, such as ["a", "b"]')
+
+_TABLE_KEYS = {
+    "id": TEXT,
+    "id_pattern": Kind(_is_id_pattern, "a regular expression with one group, such as 'sub-(.*)'"),
+    "id_prefix": TEXT,
+    "columns": NAMES,
+    "drop": NAMES,
+    "fields": Kind(_one_or_more(_is_field), 'field numbers, such as [21003, "31-0"]'),
+    "instance": Kind(_whole_from(0), "a whole number, without quotes"),
+    "where": Kind(_table_of(_is_cells), 'values by column, such as { visit = "bl" }'),
+    "missing": Kind(_either(_is_cells, _table_of(_is_cells)), "codes, such as [-1], or { column = [-1] }"),
+    "replace": Kind(_table_of(_table_of(_is_cell)), 'new values by column, such as { tau = { "<80" = 80 } }'),
+    "categorical": Kind(_either(NAMES.accepts, _table_of(_list_of(_is_cell))), "names, or levels by column"),
+    "rename": Kind(_table_of(_is_text), 'new names by column, such as { "31-0.0" = "sex" }'),
+    "transpose": Kind(lambda value: isinstance(value, bool), "true or false, without quotes"),
+    "sheet": TEXT,
+    "header_row": Kind(_whole_from(1), "a row number, counted from 1"),
+    "separator": Kind(lambda value: value in (",", ";", "\t", "|", " ", ":"), 'one of ",", ";", "\\t", "|", ":", " "'),
+    "decimal": Kind(lambda value: value in (".", ","), '"." or ","'),
+    "encoding": Kind(_is_encoding, 'the name of a text encoding, such as "cp1252"'),
+}
+SUBJECT_KEYS = {"table": TEXT, **_TABLE_KEYS, "outcome": TEXT, "exclude": NAMES, "kinship": TEXT}
+VIEW_KEYS = {  # by the key that says where the view comes from
+    "table": {"table": NAMES, **_TABLE_KEYS},
+    "images": {
+        "images": TEXT,
+        "mask": TEXT,
+        "atlas": TEXT,
+        "regions": Kind(lambda value: value in ("means", "views"), '"means" or "views"'),
+        "labels": Kind(_table_of(_is_text), 'names by label, such as { 17 = "hippocampus" }'),
+        "volume": Kind(_is_volume, "a number counted from 1, or a map's name"),
+        "volumes": Kind(
+            _either(lambda value: value == "all", _list_of(_is_volume), _table_of(_is_volume)),
+            '"all", numbers counted from 1 such as [1, 4], or { name = 1 }',
+        ),
+    },
+    "vectors": {"vectors": TEXT},
+    "matrices": {"matrices": TEXT},
+}
+
+
+def lowered(section: dict[str, Any], owner: str, findings: Findings) -> dict[str, Any]:
+    """A section with its keys in lower case."""
+    keys = {key.lower(): value for key, value in section.items()}
+    if len(keys) < len(section):
+        findings.error(owner, "a key is given twice, in different letter case. Keep one.")
+    return keys
+
+
+def unknown_key(key: str, known: list[str]) -> str:
+    close = difflib.get_close_matches(key[:80], known, 1)
+    way_out = f"Did you mean {close[0]!r}?" if close else f"The keys here are {', '.join(known)}."
+    return f"unknown key {key[:80]!r}. {way_out}"
+
+
+def valid_keys(section: dict[str, Any], kinds: dict[str, Kind], owner: str, findings: Findings) -> dict[str, Any]:
+    """The keys that are known and have a fitting value. Each other key is an error."""
+    valid = {}
+    for key, value in lowered(section, owner, findings).items():
+        if key not in kinds:
+            findings.error(owner, unknown_key(key, list(kinds)))
+        elif not kinds[key].accepts(value):
+            findings.error(owner, f"{key!r} must be {kinds[key].description}.")
+        else:
+            valid[key] = value
+    return valid
