@@ -1,0 +1,100 @@
+"""What `compare=` asks for, and the simple models that any result should beat."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from sklearn.base import clone, is_classifier
+from sklearn.linear_model import LogisticRegression, PoissonRegressor, Ridge
+
+import mvdask
+from mvdask.errors import InputError, some
+from mvdask.models.base import CohortEstimator
+from mvdask.models.encoding import Encoding
+from mvdask.models.task import Run, Task
+
+MODEL = "model"  # the evaluated model's own name among the comparisons
+RIVALS = {"staplr": "StaPLRClassifier", "camcco": "CaMCCoClassifier", "elastic-net": "ElasticNetClassifier"}
+
+
+@dataclass
+class Comparisons:
+    own: list[str] = field(default_factory=list)  # from `model.comparisons`
+    tables: dict[str, pd.DataFrame] = field(default_factory=dict)  # the inputs of each simple model
+    rivals: dict[str, Any] = field(default_factory=dict)  # other estimators
+
+
+def read_comparisons(compare: Any, model: Any, task: Task, variables: pd.DataFrame) -> Comparisons:
+    """Each of `variables`, the breakdown variables, always gets a model of its own."""
+    found = Comparisons(tables={f"{name} alone": variables[[name]] for name in variables})
+    for item in compare if isinstance(compare, list | tuple) else [compare]:
+        if item is None or item is False:
+            continue
+        if isinstance(item, Mapping | CohortEstimator):
+            named = item if isinstance(item, Mapping) else {type(item).__name__: item}
+            for name, rival in named.items():
+                _add_rival(found, str(name), rival, model)
+        elif item is True or item == "all":
+            found.own += model.comparisons
+            found.tables |= _adjustment_tables(task)
+            if (table := availability(task)).nunique().max() > 1:
+                found.tables["availability alone"] = table
+        else:
+            _add_named(found, item, model, task)
+    found.own = list(dict.fromkeys(found.own))
+    return found
+
+
+def _add_named(found: Comparisons, name: Any, model: Any, task: Task) -> None:
+    known = ["all", *model.comparisons, "covariates", "availability", *(RIVALS if is_classifier(model) else ())]
+    if name not in known:
+        raise InputError(f"Cannot compare with {name!r}. Choose from {some(known, 30)}, or give an mvdask estimator.")
+    if name in model.comparisons:
+        found.own.append(name)
+    elif name == "availability":
+        found.tables["availability alone"] = availability(task)
+    elif name == "covariates":
+        if not (tables := _adjustment_tables(task)):
+            raise InputError("The comparison 'covariates' needs covariates or confounds. Name some, or leave it out.")
+        found.tables |= tables
+    else:
+        shared = {key: getattr(model, key) for key in ("cv", "standardize", "random_state", "pos_label")}
+        _add_rival(found, name, getattr(mvdask, RIVALS[name])(**shared), model)
+
+
+def _add_rival(found: Comparisons, name: str, rival: Any, model: Any) -> None:
+    if not isinstance(rival, CohortEstimator) or is_classifier(rival) != is_classifier(model):
+        kind = "classifier" if is_classifier(model) else "regressor"
+        raise InputError(f"The comparison {name!r} must be an mvdask {kind}, not {rival!r}.")
+    if name == MODEL or name in found.rivals:
+        raise InputError(f"Two models are called {name!r}. Name each, as in compare={{'ridge': ..., 'lasso': ...}}.")
+    found.rivals[name] = clone(rival)
+
+
+def _adjustment_tables(task: Task) -> dict[str, pd.DataFrame]:
+    tables = {"covariates alone": task.covariates, "confounds alone": task.confounds}
+    return {name: table for name, table in tables.items() if table is not None}
+
+
+def availability(task: Task) -> pd.DataFrame:
+    return pd.DataFrame({path: view.reader.present for path, view in task.data.views.items()})
+
+
+def rival_task(rival: Any, task: Task, by_column: bool) -> Task:
+    """A rival sees the model's views, or those of them that it names."""
+    if rival.views is None or by_column:
+        return task
+    return replace(task, data=task.data.only([rival.views] if isinstance(rival.views, str) else list(rival.views)))
+
+
+def predict_from_table(table: pd.DataFrame, y: np.ndarray, run: Run, family: str) -> np.ndarray:
+    """A lightly penalised GLM. For the family "classes", `y` holds class numbers."""
+    # No outcome is passed: a variable that gives it away is what this model is there to show.
+    encoding = Encoding.learn(table.iloc[run.train], np.zeros(len(run.train)), "the variables to compare with")
+    train, test = (np.c_[encoding.apply(table.iloc[rows]), np.zeros(len(rows))] for rows in (run.train, run.test))
+    if family == "classes":
+        return LogisticRegression(solver="newton-cholesky").fit(train, y[run.train]).predict_proba(test)
+    glm = Ridge() if family == "gaussian" else PoissonRegressor(alpha=1 / len(train), solver="newton-cholesky")
+    return glm.fit(train, y[run.train]).predict(test)[:, None]

@@ -1,0 +1,212 @@
+"""`evaluate`: plan the outer folds, have the model fit them all, and gather the result."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from sklearn.base import clone, is_classifier
+
+from mvdask.engine.staging import staged
+from mvdask.errors import InputError, some
+from mvdask.evaluation import gathering, outer_folds
+from mvdask.evaluation.comparisons import MODEL, Comparisons, predict_from_table, read_comparisons, rival_task
+from mvdask.evaluation.external import with_test_cohort
+from mvdask.evaluation.outer_folds import OuterFolds
+from mvdask.evaluation.permutation import permuted_outcomes
+from mvdask.evaluation.result import Evaluation
+from mvdask.evaluation.subgroups import breakdown_variables
+from mvdask.models.base import CohortEstimator
+from mvdask.models.provenance import provenance
+from mvdask.models.staplr import StaPLRClassifier, StaPLRRegressor
+from mvdask.models.task import Run, Task
+from mvdask.runtime.settings import current
+
+MOST_FITS = 100_000
+
+
+def evaluate(
+    model: Any,
+    X: Any,
+    y: Any,
+    cv: Any = 10,
+    repeats: int = 1,
+    *,
+    groups: Any = None,
+    covariates: Any = None,
+    confounds: Any = None,
+    leave_out: Any = None,
+    test: Any = None,
+    compare: Any = None,
+    ablate: bool = False,
+    by: Any = None,
+    permutations: int = 0,
+    random_state: int = 0,
+    part: tuple[int, int] | None = None,
+) -> Any:
+    """Measure a model by nested cross-validation, and return an `Evaluation`. `model` itself is not changed.
+
+    Parameters
+    ----------
+    X, y, groups, covariates, confounds
+        As for `model.fit`. No split, interval or permutation parts a group.
+    cv, repeats
+        The outer folds: a number of folds, drawn anew in each repeat; or a scikit-learn splitter; or a list of
+        (train, test) positions.
+    leave_out
+        A subject variable, such as "site". Each of its values is one outer fold, in place of `cv`.
+    test
+        A separate cohort, or a pair (X, y), to test on in place of `cv`.
+    compare
+        Models to score on the same folds: "all", or a list of names from `model.comparisons`, "covariates",
+        "availability", "staplr", "elastic-net" and "camcco", or a dict of name -> mvdask estimator.
+    ablate
+        Also find what is lost without each view or branch, and how few views are enough. StaPLR only.
+    by
+        Subject variables to break the results down by.
+    permutations
+        How many times to refit the first repeat on shuffled outcomes, for a p-value.
+    random_state
+        Seeds the outer folds, the permutations and the intervals.
+    part
+        (i, n): checkpoint the i-th of n shares of the work and return None. A call without it combines them.
+    """
+    if not isinstance(model, CohortEstimator):
+        raise InputError(f"evaluate needs an mvdask estimator, such as StaPLRClassifier(), not {model!r}.")
+    _check_counts(repeats=(repeats, 1), permutations=(permutations, 0), random_state=(random_state, 0))
+    if (leave_out is not None) + (test is not None) + (repeats != 1 or not isinstance(cv, Integral)) > 1:
+        raise InputError("leave_out, test, and cv with repeats each set the outer folds. Give only one of them.")
+    mine = None if part is None else _share(part)
+    model = clone(model)
+    task = model._task(X, y, groups, covariates, confounds)
+    training = np.arange(len(task.y))
+    if test is not None:
+        given = {"y": y, "groups": groups, "covariates": covariates, "confounds": confounds}
+        task = _same_outcome(model, with_test_cohort(model, task, test, given), len(training))
+        folds = OuterFolds.of([[(training, np.arange(len(training), len(task.y)))]], "a separate test cohort")
+    elif leave_out is not None:
+        folds = outer_folds.leaving_out(task, leave_out)
+    else:
+        folds = outer_folds.cross_validation(task, cv, repeats, random_state, is_classifier(model))
+    variables = breakdown_variables(task.data, by, leave_out)
+    comparisons = read_comparisons(compare, model, task, variables.drop(columns=_name_of(task, leave_out)))
+    shuffled = _shuffled(task, folds, permutations, random_state)
+    study = _Study(model, task, training, folds, comparisons, bool(ablate), shuffled, variables, int(random_state))
+    study.check()
+    with staged(task.data) as data:
+        study = replace(study, task=replace(task, data=data))
+        return study.run() if mine is None else study.run_part(mine)
+
+
+def _check_counts(**counts: tuple[Any, int]) -> None:
+    for name, (value, least) in counts.items():
+        if not isinstance(value, Integral) or value < least:
+            raise InputError(f"{name} must be a whole number, at least {least}; not {value!r}.")
+        if name != "random_state" and value > MOST_FITS:  # type: ignore[operator]
+            raise InputError(f"{name} is {value:,}, and the limit is {MOST_FITS:,}. Ask for fewer.")
+
+
+def _share(part: Any) -> Callable[[int], bool]:
+    if not (np.shape(part) == (2,) and all(isinstance(k, Integral) for k in part) and 1 <= part[0] <= part[1]):
+        raise InputError(f"part must be (i, n), with i from 1 to n; not {part!r}.")
+    if current().checkpoint is None:
+        raise InputError(
+            "A part leaves its work in checkpoints, and there is no folder for them. "
+            "Use mvdask.settings(checkpoint=...), or on the command line leave out --no-checkpoint."
+        )
+    return lambda piece: piece % part[1] == part[0] - 1
+
+
+def _name_of(task: Task, leave_out: Any) -> list[str]:
+    """A site that is left out is new to every fit, so a model of it alone could say nothing."""
+    return list(breakdown_variables(task.data, None, leave_out))
+
+
+def _same_outcome(model: Any, task: Task, n_train: int) -> Task:
+    if not is_classifier(model):
+        model._check(task)
+    elif unknown := set(task.y[n_train:].tolist()) - set(task.y[:n_train].tolist()):
+        raise InputError(
+            f"The test cohort has the classes {some(unknown)}, which the training cohort lacks. "
+            "Use the same labels in both, or leave those subjects out."
+        )
+    return task
+
+
+def _shuffled(task: Task, folds: OuterFolds, count: int, seed: int) -> list[np.ndarray]:
+    return permuted_outcomes(task.y, task.groups, folds.tested_by(len(task.y))[0], count, seed) if count else []
+
+
+@dataclass(frozen=True)
+class _Study:
+    model: Any
+    task: Task
+    training: np.ndarray  # the subjects of the one fit that is kept
+    folds: OuterFolds
+    comparisons: Comparisons
+    ablate: bool
+    shuffled: list[np.ndarray]
+    variables: pd.DataFrame
+    seed: int
+
+    @property
+    def rivals(self) -> dict[str, tuple[Any, Task]]:
+        by_column = hasattr(self.model, "column_views_")
+        return {name: (m, rival_task(m, self.task, by_column)) for name, m in self.comparisons.rivals.items()}
+
+    @property
+    def null_runs(self) -> list[Run]:
+        """The permutations of one split lie together, so that they share its Grams."""
+        return [replace(run, y=y) for run in self.folds.first_repeat().runs for y in self.shuffled]
+
+    def check(self) -> None:
+        """Refuse now what would fail in some fold hours later."""
+        labels = pd.unique(self.task.y) if is_classifier(self.model) else []
+        for number, run in enumerate(self.folds.runs, 1):
+            try:
+                if len(labels) and (lacking := set(labels.tolist()) - set(pd.unique(self.task.y[run.train]).tolist())):
+                    raise InputError(f"No training subject has the class {some(lacking)}. Use other folds.")
+                for model, task in [(self.model, self.task), *self.rivals.values()]:
+                    model._check(task.take(run.train))
+            except InputError as error:
+                raise InputError(f"In outer fold {number} of {len(self.folds.runs)}: {error}") from None
+
+    def run_part(self, mine: Callable[[int], bool]) -> None:
+        self.model._cross_fit(self.task, self.folds.runs, self.comparisons.own, self.ablate, mine)
+        for rival, task in self.rivals.values():
+            rival._cross_fit(task, self.folds.runs, mine=mine)
+        if self.shuffled:
+            self.model._cross_fit(self.task, self.null_runs, mine=mine)
+        whole = self.task.take(self.training)
+        if isinstance(self.model, StaPLRClassifier | StaPLRRegressor):  # its one fit can be shared out by view
+            self.model._cross_fit(whole, [Run(self.training, self.training[:0])], mine=mine)
+        elif mine(len(self.folds.runs)):
+            self.model._fit_task(whole)
+
+    def run(self) -> Evaluation:
+        model, task, folds, n = self.model, self.task, self.folds, len(self.task.y)
+        scorer = gathering.scorer_for(model, task, folds, self.seed)
+        family = "classes" if is_classifier(model) else scorer.kind
+        simple = {
+            name: [predict_from_table(table, scorer.y, run, family) for run in folds.runs]
+            for name, table in self.comparisons.tables.items()
+        }
+        results = model._cross_fit(task, folds.runs, self.comparisons.own, self.ablate)
+        rivals = {name: rival._cross_fit(own, folds.runs) for name, (rival, own) in self.rivals.items()}
+        others = gathering.compared(results, rivals, simple)
+        dataset = gathering.dataset(task, folds, scorer, results, others)
+        if self.shuffled:
+            null = model._cross_fit(task, self.null_runs)
+            dataset["null"] = "permutation", gathering.null_scores(scorer, folds, self.shuffled, null)
+        model._fit_task(task.take(self.training))
+        about = {"kind": scorer.kind, "design": folds.description, "seed": self.seed}
+        about |= {"fits": len(folds.runs), "grouped": task.groups is not None, "trained_on": len(self.training)}
+        return Evaluation(
+            dataset,
+            {name: gathering.details(found) for name, found in {MODEL: results, **rivals}.items()},
+            gathering.tables(task, self.variables) | gathering.ablations(scorer, folds, results, n),
+            about | provenance(model, task),
+            model,
+        )
