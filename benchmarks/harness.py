@@ -93,4 +93,6 @@ def bare_gram_seconds(cohort):
 
 def show(title, rows):
     """Print a list of dicts as a table."""
-    print(f"\n{title}\n{pd.DataFrame(rows).to_string(index=False, float_format='{:.3g}'.format, na_rep='')}", flush=True)
+    print(
+        f"\n{title}\n{pd.DataFrame(rows).to_string(index=False, float_format='{:.3g}'.format, na_rep='')}", flush=True
+    )

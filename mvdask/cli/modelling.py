@@ -13,11 +13,11 @@ from mvdask.errors import InputError, some
 MODELS = {"staplr": "StaPLRClassifier", "camcco": "CaMCCoClassifier", "elastic-net": "ElasticNetClassifier"}
 
 
-def add_arguments(parser: argparse.ArgumentParser, outcome_required: bool = True) -> None:
+def add_arguments(parser: argparse.ArgumentParser) -> None:
     names: dict[str, Any] = {"nargs": "+", "metavar": "NAME"}
     parser.add_argument("cohort", help="a cohort store: a folder or a URL")
     data = parser.add_argument_group("data")
-    data.add_argument("--outcome", required=outcome_required, metavar="NAME", help="the subject variable to predict")
+    data.add_argument("--outcome", required=True, metavar="NAME", help="the subject variable to predict")
     data.add_argument("--positive", metavar="LABEL", help="the case class; needed for two classes given as text")
     data.add_argument("--classes", nargs="+", metavar="LABEL", help="keep only the subjects of these classes")
     data.add_argument("--drop-missing", action="store_true", help="leave out the subjects who have no outcome")

@@ -23,29 +23,25 @@ from mvdask.runtime.settings import current
 SMALL_BYTES = 2**26
 
 
-def scratch_root(purpose: str, size: int) -> str:
-    """A place that every worker sees: the checkpoint folder, or on one machine its temporary folder."""
+def check_scratch(purpose: str, size: int) -> str:
+    """A folder with room that every worker sees: the checkpoint folder, or on one machine its temporary folder."""
     root = current().checkpoint or (on_worker(tempfile.gettempdir) if resources().one_machine else None)
     if root is None:
         raise InputError(
-            f"{purpose} needs {format_bytes(size)} in a folder that every worker sees. "
-            "Name one with mvdask.settings(checkpoint=...)."
+            f"{purpose} take {format_bytes(size)} in a folder that every worker sees. "
+            "Name one with mvdask.settings(checkpoint=...) or --checkpoint."
+        )
+    if (free := on_worker(files.free_bytes, root)) < size:
+        raise InputError(
+            f"{purpose} take {format_bytes(size)} in {root}, which has {format_bytes(int(free))} free. "
+            "Free some space, or keep checkpoints elsewhere."
         )
     return root
 
 
-def check_space(root: str, purpose: str, size: int) -> None:
-    if (free := on_worker(files.free_bytes, root)) < size:
-        raise InputError(
-            f"{purpose} needs {format_bytes(size)} in {root}, which has {format_bytes(int(free))} free. "
-            "Free some space, or keep checkpoints elsewhere."
-        )
-
-
 @contextlib.contextmanager
 def scratch_folder(purpose: str, size: int) -> Iterator[str]:
-    root = scratch_root(purpose, size)
-    check_space(root, purpose, size)
+    root = check_scratch(purpose, size)
     folder = f"{root}/mvdask-scratch-{uuid.uuid4().hex}"
     on_worker(files.make_private_folder, folder)
     try:
@@ -74,7 +70,7 @@ def staged(data: Data) -> Iterator[Data]:
         yield data
         return
     size = sum(matrix.nbytes for matrix in lazy.values())
-    with scratch_folder("Holding views that are not in a cohort store", size) as folder:
+    with scratch_folder("Views that are not in a cohort store", size) as folder:
         bare = {path: View(data.views[path].reader) for path in lazy}
         write_data(f"{folder}/views", Data(pd.RangeIndex(len(data.subjects)), bare))
         stored = from_cohort(open_cohort(f"{folder}/views")).views

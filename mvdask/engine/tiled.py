@@ -157,7 +157,7 @@ def tiled_grams(
     with contextlib.ExitStack() as stack:
         folder = space.graph.folder
         if size := sum(plan.kept_bytes for *_, plan in wanted if not plan.in_memory and not folder):
-            folder = stack.enter_context(scratch_folder(f"The Gram of view {wanted[0][0].path!r}", size))
+            folder = stack.enter_context(scratch_folder(f"The Gram tiles of view {wanted[0][0].path!r}", size))
         grams = [TiledGram(space, *request, folder) for request in wanted]
         build(space, grams)
         yield grams

@@ -14,7 +14,7 @@ from mvdask.engine.inputs import Request, Workspace, folds_of, shape_of
 from mvdask.engine.passes import add_scaling
 from mvdask.engine.plan import ViewPlan, plan_view
 from mvdask.engine.problem import absent_view
-from mvdask.engine.staging import check_space, scratch_root
+from mvdask.engine.staging import check_scratch
 from mvdask.engine.tall import fit_tall
 from mvdask.runtime.checkpoint import digest
 from mvdask.runtime.cluster import on_worker
@@ -129,10 +129,9 @@ def _check_scratch(space: Workspace, planned: list[tuple[ViewPlan, list[Request]
         return
     if folder := space.graph.folder:
         if not any(name.startswith("tile-") for name in on_worker(names_in, folder)):  # else they may all be there
-            check_space(folder, "Keeping the Gram tiles", sum(plan.kept_bytes for plan, _ in planned))
+            check_scratch("The Gram tiles", sum(plan.kept_bytes for plan, _ in planned))
     elif size := max(plan.kept_bytes * (not plan.in_memory) for plan, _ in planned):
-        purpose = "A Gram larger than the workers' memory"
-        check_space(scratch_root(purpose, size), purpose, size)
+        check_scratch("The Gram tiles", size)
 
 
 def _tiled_grams_wanted(space: Workspace, group: list[Request]) -> list[tuple[np.ndarray, list[Request]]]:

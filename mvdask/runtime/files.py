@@ -85,7 +85,9 @@ def move(source: str, target: str) -> None:
         os.rename(source, target)
     else:
         fs, path = filesystem(source)
-        fs.mv(path, filesystem(target)[1], recursive=True)
+        objects, prefix = fs.find(path), filesystem(target)[1]  # a recursive move would try to copy the folders too
+        fs.copy(objects, [prefix + name.removeprefix(path) for name in objects])
+        fs.rm(objects)
 
 
 def write_bytes(url: str, *parts: Any) -> None:

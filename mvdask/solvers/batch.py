@@ -1,6 +1,6 @@
 """What every solver is given, and what it must offer."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Protocol
 
@@ -20,6 +20,11 @@ class Batch:
     y: np.ndarray
     folds: Folds
     confounds: np.ndarray | None = None  # (rows, 1 + q), opening with a column of ones
+
+    def __post_init__(self) -> None:
+        # A cluster delivers read-only arrays, for which Numba would compile every kernel again.
+        object.__setattr__(self, "y", np.require(self.y, float, "CW"))
+        object.__setattr__(self, "folds", replace(self.folds, roles=np.require(self.folds.roles, requirements="CW")))
 
     @cached_property
     def n_train(self) -> np.ndarray:

@@ -8,9 +8,11 @@ from typing import Protocol
 
 import numpy as np
 
+from mvdask.errors import ConvergenceError
 from mvdask.solvers.batch import Batch
 
 SKETCH_RANK = 100
+MOST_CONDITION = 5e5  # past this, rounding in the strongest direction drowns the weakest
 
 
 class Design(Protocol):
@@ -82,6 +84,10 @@ class Kernel:
         self._squares = np.square(scores @ rotation, dtype=np.float32)
         rest = max(trace - float(np.sum(self._scores**2, dtype=float)), 0)
         self._rest = rest / max(min(n, n_features) - len(energies), 1) / n
+        # K's rounding errors scale with sqrt(K_ii K_jj), so an outlier must not set the lift for everyone.
+        diagonal = np.sum(self._scores**2, axis=1, dtype=float) + rest / n + 1e-300
+        unit_rows = self._scores / np.sqrt(diagonal)[:, None]
+        self._lift = (3e-7 * np.linalg.eigvalsh(unit_rows.T @ unit_rows).max(initial=0) * diagonal).astype(np.float32)
 
     def image(self, coefficients: np.ndarray) -> np.ndarray:
         return self.multiply(coefficients)
@@ -90,11 +96,15 @@ class Kernel:
         return slopes
 
     def scales(self, curvatures: np.ndarray, lambdas: np.ndarray) -> np.ndarray:
-        rest = 1 / (curvatures.sum(axis=1) * self._rest + lambdas)[:, None]
-        return np.hstack([rest, 1 / (curvatures @ self._squares + lambdas[:, None]) - rest], dtype=np.float32)
+        rest = (curvatures.sum(axis=1) * self._rest + lambdas)[:, None]
+        leading = curvatures @ self._squares + lambdas[:, None]
+        if (leading > MOST_CONDITION * rest).any():
+            raise ConvergenceError(f"lambda {lambdas.min():.3g} is too small for float32 products with the Gram")
+        return np.hstack([1 / rest, 1 / leading - 1 / rest], dtype=np.float32)
 
     def descend(self, gradients: np.ndarray, scales: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         steps = ((gradients @ self._scores) * scales[:, 1:]) @ self._directions
         steps += gradients * scales[:, :1]
         images = self.multiply(steps)
-        return steps, images, images
+        # Rounding leaves K slightly indefinite. Lifting it in the metric alone does not move the optimum.
+        return steps, images + self._lift * steps, images

@@ -142,8 +142,8 @@ def _advance(
             overlap += np.float64(old_gradient[i]) * metric[i]
             carried += g * moved_metric[i]
             size += g * g
-        if not product > 0:  # at the optimum, to rounding; or NaN, which the caller will find
-            state[0] += 0 * product
+        if not product > 0:  # at the optimum if this is rounding; otherwise the caller must take over
+            state[0] = state[0] if -product <= tolerance * mean_curvature else np.nan
             continue
         blend = max((product - overlap) / memory[j, _PRODUCT], 0.0) if memory[j, _PRODUCT] > 0 else 0.0
         if blend * carried > 0.5 * product:  # Polak-Ribiere would hardly descend, so start afresh

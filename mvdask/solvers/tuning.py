@@ -11,6 +11,7 @@ import numpy as np
 from scipy.interpolate import make_interp_spline
 from scipy.stats import rankdata
 
+from mvdask.errors import ConvergenceError
 from mvdask.solvers.batch import LOOSE, TIGHT, Solver, Terrain
 from mvdask.solvers.families import HELD_OUT
 from mvdask.solvers.penalty import Penalty
@@ -79,7 +80,15 @@ class _Search:
         for count, index in enumerate(self.nodes, 1):
             states = self._blend(index, slice(None))
             lambdas = np.full(len(self.tuners), self.grid[index])
-            losses = self.solver.solve(self.tuners, lambdas, states, LOOSE if self.smooth else TIGHT)
+            try:
+                losses = self.solver.solve(self.tuners, lambdas, states, LOOSE if self.smooth else TIGHT)
+            except ConvergenceError:
+                # The last decades only make sure. Losing them is harmless once no model is still gaining.
+                deep = self.penalty.lambdas is None and self.grid[index] < 1e-5 * self.grid[0]
+                if not (deep and (self._stopped_gaining() | (self.ends < count)).all()):
+                    raise
+                self.ends = np.minimum(self.ends, count - 1)
+                return
             self.curve = np.vstack([self.curve, self._pool(losses)])
             self.scores.append(losses if self.penalty.metric == "deviance" else self._class_scores(states))
             self.solved[index] = states
@@ -92,15 +101,19 @@ class _Search:
     def _pool(self, sums: np.ndarray) -> np.ndarray:
         return np.bincount(self.model, sums) / self.model_sizes
 
+    def _stopped_gaining(self) -> np.ndarray:
+        """Whether each model gained next to nothing over the last decade."""
+        logs = self.logs[self.nodes[: len(self.curve)]]
+        if not len(logs) or not len(earlier := np.flatnonzero(logs >= logs[-1] + 0.95)):
+            return np.zeros(len(self.ends), bool)
+        return self.curve[earlier[-1]] - self.curve[-1] < LEAST_GAIN * self.solver.batch.unit
+
     def _passed_optimum(self, count: int) -> np.ndarray:
-        logs, loss = self.logs[self.nodes[:count]], self.curve[-1]
-        depth = np.log10(self.solver.terrain.middle) - logs[-1]
-        earlier = np.flatnonzero(logs >= logs[-1] + 0.95)
-        if depth < 0 or not len(earlier):
-            return np.zeros(len(loss), bool)
-        turned_up = (loss > CLEAR_RISE * self.curve.min(axis=0)) & (loss > self.curve[-2])
-        flat = self.curve[earlier[-1]] - loss < LEAST_GAIN * self.solver.batch.unit
-        return turned_up | (flat & (depth >= 1))
+        # Above the middle, the loss may rise on strong noise directions before weaker ones bring the signal.
+        depth = np.log10(self.solver.terrain.middle) - self.logs[self.nodes[count - 1]]
+        loss, before = self.curve[-1], self.curve[max(count - 2, 0)]
+        turned_up = (loss > CLEAR_RISE * self.curve.min(axis=0)) & (loss > before)
+        return (turned_up & (depth >= 0)) | (self._stopped_gaining() & (depth >= 1))
 
     def _forget(self, count: int) -> None:
         """Keep only the states that can still serve as starts; at 40,000 subjects each node's take 70 MB."""

@@ -1,0 +1,93 @@
+"""The tiled and tall forms, forced on small data by a small memory limit."""
+
+import numpy as np
+import pytest
+from cohorts import make_views
+from numpy.testing import assert_allclose, assert_array_equal
+
+import mvdask
+from mvdask import Penalty, StaPLRClassifier, StaPLRRegressor
+from mvdask.engine import plan, tiled, view_fits
+from mvdask.models.task import Run
+from mvdask.runtime.cluster import Resources
+
+GRID = {"base": Penalty(lambdas=[100, 10, 1, 0.1, 0.01]), "meta": Penalty(1, True, [0.01]), "cv": 3}
+SHAPES = {"tiled": (400, 500), "tall": (3000, 30)}
+
+
+def data(form, family="binomial", gaps=True):
+    n, p = SHAPES[form]
+    views, y = make_views(n, {"v": p}, family=family)
+    if gaps:
+        views["v"][::17], views["v"][3::5, 2] = np.nan, np.nan
+    return views, y
+
+
+def forms(model, views, y):
+    return mvdask.plan(model, views, y).views["form"].tolist()
+
+
+@pytest.mark.parametrize("form", SHAPES)
+@pytest.mark.parametrize("family", ["binomial", "gaussian", "poisson"])
+@pytest.mark.parametrize("confounded", [False, True])
+def test_large_forms_match_the_dense_result(form, family, confounded):
+    views, y = data(form, family)
+    extra = {"confounds": np.random.default_rng(0).normal(size=(len(y), 2)) + y[:, None] / 9} if confounded else {}
+    model = StaPLRClassifier(**GRID) if family == "binomial" else StaPLRRegressor(family=family, **GRID)
+
+    def outputs():
+        model.fit(views, y, **extra)
+        return model.cv_predictions_["v"], model._apply(views, **extra), model.coefficients("v")
+
+    assert forms(model, views, y) != [form]
+    dense = outputs()
+    with mvdask.settings(memory="2MB"):
+        assert forms(model, views, y) == [form]
+        for large, small in zip(outputs(), dense):
+            assert_allclose(large, small, atol=1e-3)
+
+
+@pytest.mark.parametrize("form", SHAPES)
+def test_default_search_agrees_and_where_blocks_live_does_not_matter(form, on_cluster, monkeypatch):
+    views, y = data(form)
+    dense = StaPLRClassifier(cv=3).fit(views, y)
+    planned = plan.plan_view(plan.Shape("v", *views["v"].shape, 8), Resources(2, 2_000_000, True))
+    results = []
+    for in_memory in (True, False):
+        forced = plan.ViewPlan(planned.shape, form, 10**12, planned.rows, planned.kept_bytes, in_memory)
+        monkeypatch.setattr(view_fits, "plan_view", lambda *_, forced=forced: forced)
+        results.append(StaPLRClassifier(cv=3).fit(views, y))
+    with on_cluster():
+        results.append(StaPLRClassifier(cv=3).fit(views, y))
+    assert results[0].lambdas_["v"] == dense.lambdas_["v"]
+    assert_allclose(results[0].cv_predictions_, dense.cv_predictions_, atol=5e-3)
+    for other in results[1:]:
+        assert_array_equal(other.cv_predictions_, results[0].cv_predictions_)
+
+
+@pytest.mark.parametrize(("form", "standardize"), [("tiled", True), ("tiled", False), ("tall", True)])
+def test_outer_folds_in_the_large_forms(form, standardize, monkeypatch):
+    views, y = data(form, gaps=standardize)
+    model, rows = StaPLRClassifier(standardize=standardize, **GRID), np.random.default_rng(0).permutation(len(y))
+    task, runs = model._task(views, y), [Run(rows[100:], rows[:100]), Run(rows[:-100], rows[-100:])]
+    dense, built, build = model._cross_fit(task, runs), [], tiled.build
+    monkeypatch.setattr(tiled, "build", lambda space, grams: (built.extend(grams), build(space, grams)))
+    with mvdask.settings(memory="2MB"):
+        for large, small in zip(model._cross_fit(task, runs), dense):
+            assert_allclose(large.predictions, small.predictions, atol=1e-3)
+    assert len(built) == (0 if form == "tall" else 2 if standardize else 1)
+
+
+def test_a_job_that_cannot_fit_is_refused_before_any_read(tmp_path):
+    views, y = make_views(50, {"v": 9000})
+    cohort = mvdask.write_cohort(tmp_path / "c", views)
+    (tmp_path / "c/views/v/X/c/0/0").unlink()
+    with mvdask.settings(memory="100kB"), pytest.raises(mvdask.InputError, match="'v' .* needs .* for one task"):
+        StaPLRClassifier().fit(cohort, y)
+
+
+def test_tiles_refuse_features_that_float32_would_lose():
+    views, y = data("tiled")
+    views["v"][:, 0] *= 1e6
+    with mvdask.settings(memory="2MB"), pytest.raises(mvdask.InputError, match="standardize=True"):
+        StaPLRClassifier(standardize=False).fit(views, y)
