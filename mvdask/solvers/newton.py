@@ -88,7 +88,7 @@ class NewtonSolver:
         batch, losses = self.batch, np.empty(len(fits))
         # Confounds give each fit a design of its own.
         for part in [slice(0, None)] if batch.confounds is None else [slice(j, j + 1) for j in range(len(fits))]:
-            _minimise_all(
+            minimise_all(
                 batch.family.code, self._design(fits[part.start]), batch.y, batch.folds.roles, batch.n_train,
                 fits[part], l1[part], l2[part], self.positive, tolerance * batch.unit, states[part], losses[part],
             )  # fmt: skip
@@ -98,7 +98,7 @@ class NewtonSolver:
 
 
 @kernel
-def _minimise_all(
+def minimise_all(
     code: int, columns: np.ndarray, y: np.ndarray, roles: np.ndarray, n_train: np.ndarray, fits: np.ndarray,
     all_l1: np.ndarray, all_l2: np.ndarray, positive: np.ndarray, tolerance: float,
     states: np.ndarray, losses: np.ndarray,
@@ -112,7 +112,7 @@ def _minimise_all(
         for a in range(p):
             if positive[a] and b[a] < 0:
                 b[a] = 0.0
-        _combine(columns, b, eta)
+        combine(columns, b, eta)
         losses[j] = np.nan
         for _ in range(MAX_ITERATIONS):
             derivatives(code, eta, y, role, scale, slope, curvature)
@@ -124,8 +124,8 @@ def _minimise_all(
                     size += 1
             hessian = _hessian(columns, curvature, l2, working[:size])
             gain = _solve_quadratic(hessian, gradient, b, l1, positive, working[:size], step)
-            _combine(columns, step, moved)
-            t = _step_length(code, y, role, scale, eta, moved, b, step, l1, l2)
+            combine(columns, step, moved)
+            t = step_length(code, y, role, scale, eta, moved, b, step, l1, l2)
             for a in range(p):
                 b[a] += t * step[a]
             for i in range(n):
@@ -137,7 +137,7 @@ def _minimise_all(
 
 
 @kernel
-def _combine(columns: np.ndarray, b: np.ndarray, out: np.ndarray) -> None:
+def combine(columns: np.ndarray, b: np.ndarray, out: np.ndarray) -> None:
     for i in range(len(out)):
         out[i] = 0.0
     for a in range(len(b)):
@@ -166,7 +166,7 @@ def _hessian(columns: np.ndarray, curvature: np.ndarray, l2: np.ndarray, working
 
 
 @kernel
-def _step_length(
+def step_length(
     code: int, y: np.ndarray, role: np.ndarray, scale: float, eta: np.ndarray, moved: np.ndarray,
     b: np.ndarray, step: np.ndarray, l1: np.ndarray, l2: np.ndarray,
 ) -> float:  # fmt: skip

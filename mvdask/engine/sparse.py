@@ -1,0 +1,217 @@
+"""Views fitted on working sets of their features: in one task if small, else in rounds of graphs."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from mvdask.cohort.chunks import CHUNK_COLUMNS
+from mvdask.cohort.views import AnyReader, JoinedReader, Reader, feature_blocks
+from mvdask.engine.inputs import Request, Workspace, folds_of, members, shape_of
+from mvdask.engine.learners import COPIES_IN_A_FIT
+from mvdask.engine.passes import add_projection, add_pull_back
+from mvdask.engine.plan import too_large
+from mvdask.engine.problem import LinearView, Problem, Sample, ViewFit, finite, naming
+from mvdask.runtime.cluster import Resources
+from mvdask.runtime.graph import Graph, Ref, recall, remember
+from mvdask.solvers.folds import Folds
+from mvdask.solvers.penalty import Penalty
+from mvdask.solvers.scaling import Scaling, learn_scaling, scale_block
+from mvdask.solvers.sparse import fit_sparse
+from mvdask.solvers.sparse_jobs import Job, Setup, Stretch, solve_jobs
+from mvdask.solvers.sparse_paths import InMemory, Matrix
+from mvdask.solvers.sparse_screening import Probe, Shortlist, Survey, screen, union
+
+MOST_CELLS_IN_A_TASK = 2**24  # a larger view is worth spreading over the workers
+WORKING_SET_BYTES = 16  # for each cell: its pieces, their join, a job's design, and a block being read
+TASKS_PER_THREAD = 3
+
+
+def fit_sparse_view(space: Workspace, request: Request) -> Ref:
+    """A ref to the `ViewFit` of any `Penalty`."""
+    graph, reader, problem, available = space.graph, request.reader, request.problem, space.resources
+    sample = problem.on(reader.present)
+    cells = (len(sample.train) + len(sample.test)) * reader.n_features
+    if cells <= MOST_CELLS_IN_A_TASK and COPIES_IN_A_FIT * cells <= available.task_bytes:
+        inputs = (graph.share(reader), graph.share(problem), space.folds(problem), request.learner)
+        return graph.add(fit_in_memory, *inputs, key=request.key, save=True)
+    if (fit := recall("fit_streamed", request.key)) is None:
+        matrix = Streamed(reader, sample.train, problem.standardize, available)
+
+        def on_test_rows(coef: np.ndarray) -> np.ndarray:
+            return matrix.image(np.flatnonzero(coef), coef[None, coef != 0], sample.test)[0]
+
+        fit = _fit(reader.path, matrix, matrix.scaling, sample, folds_of(problem), request.learner, on_test_rows)
+        remember("fit_streamed", request.key, fit)
+    return graph.share(fit)
+
+
+def fit_in_memory(reader: AnyReader, problem: Problem, folds: Folds, penalty: Penalty) -> ViewFit:
+    sample = problem.on(reader.present)
+    scaling = finite(reader, learn_scaling(train := reader.read(sample.train), problem.standardize))
+    test = finite(reader, scaling.apply(reader.read(sample.test), np.float64))
+    return _fit(reader.path, InMemory(scaling.apply(train)), scaling, sample, folds, penalty, test.dot)
+
+
+def _fit(
+    path: str, matrix: Matrix, scaling: Scaling, sample: Sample, folds: Folds, penalty: Penalty,
+    on_test_rows: Callable[[np.ndarray], np.ndarray],
+) -> ViewFit:  # fmt: skip
+    with naming(path):
+        fit = fit_sparse(matrix, sample.batch(folds), penalty)
+    return sample.linear_result(fit, on_test_rows(fit.coef), scaling.empty_cells, LinearView.of(fit, scaling, fit.coef))
+
+
+def offsets(reader: AnyReader) -> np.ndarray:
+    """Where each member's features start, and where the last one's end."""
+    return np.cumsum([0, *(member.n_features for member in members(reader))])
+
+
+def narrowed(reader: AnyReader, features: np.ndarray) -> AnyReader:
+    """A reader of only these sorted features."""
+    if isinstance(reader, Reader):
+        return replace(reader, columns=features if reader.columns is None else reader.columns[features])
+    starts = offsets(reader)
+    shares = np.split(features, np.searchsorted(features, starts[1:-1]))
+    parts: list[Any] = [narrowed(m, own - start) for m, start, own in zip(reader.members, starts, shares) if len(own)]
+    return JoinedReader(reader.path, tuple(parts))
+
+
+@dataclass(frozen=True)
+class Source:
+    """All that a task needs to see the scaled training rows."""
+
+    reader: AnyReader
+    subjects: np.ndarray
+    mean: np.ndarray
+    factor: np.ndarray
+
+    def __sizeof__(self) -> int:
+        return self.mean.nbytes + self.factor.nbytes
+
+    def read(self, features: Any, dtype: type = np.float32) -> np.ndarray:
+        return scale_block(self.reader.read(self.subjects, features), self.mean[features], self.factor[features], dtype)
+
+    def blocks(self, spans: list[slice], dtype: type = np.float32) -> Iterator[tuple[slice, np.ndarray]]:
+        return ((span, self.read(span, dtype)) for span in spans)
+
+
+def join_sources(reader: AnyReader, subjects: np.ndarray, scaling: Scaling) -> Source:
+    return Source(reader, subjects, scaling.mean, scaling.factor)
+
+
+def join_members(parts: list[tuple[Scaling, np.ndarray]]) -> Scaling:
+    return Scaling.join([scaling for scaling, _ in parts])
+
+
+def empty_cells_of(parts: list[tuple[Scaling, np.ndarray]]) -> list[int]:
+    return [scaling.empty_cells for scaling, _ in parts]
+
+
+class Streamed:
+    """A view that stays where it is stored. Each method is one graph, whose tasks read a block at a time."""
+
+    def __init__(self, reader: AnyReader, subjects: np.ndarray, standardize: bool, available: Resources) -> None:
+        self.reader, self.subjects, self.available, self.n_features = reader, subjects, available, reader.n_features
+        self.capacity = available.task_bytes // (WORKING_SET_BYTES * len(subjects))
+        width, starts = int(np.clip(self.capacity // 4, 1, CHUNK_COLUMNS)), offsets(reader).tolist()
+        blocks = [block for ends in zip(starts, starts[1:]) for block in feature_blocks(*ends, width)]
+        self._spans = _shares(blocks, TASKS_PER_THREAD * available.threads, [b.stop - b.start for b in blocks])
+        graph, parts = Graph(), []
+        for member in members(reader):
+            rows = subjects[member.present[subjects]]
+            parts.append(add_pull_back(graph, graph.share(member), rows, member.n_features, standardize, None))
+        scaling = graph.add(join_members, parts)
+        source = graph.add(join_sources, graph.share(reader), subjects, scaling)
+        self._source, *learnt = graph.persist([source, scaling, graph.add(empty_cells_of, parts)])
+        self.scaling, self.empty_cells = graph.compute(learnt)
+        self.variances = self.scaling.variance
+
+    def run(self, setup: Setup, jobs: list[Job]) -> tuple[list[Stretch], list[Survey]]:
+        features = union(job.candidates for job in jobs)
+        # A solution's residuals take as much room as a feature, and are all kept only if they are to be screened.
+        residuals = max(sum(len(job.lambdas) for job in jobs if job.screened), *(len(job.lambdas) for job in jobs))
+        if len(features) + residuals <= self.capacity:
+            return self._round(setup, jobs, features)
+        if len(jobs) == 1:
+            needed = (len(features) + residuals) * WORKING_SET_BYTES * len(self.subjects)
+            raise too_large(shape_of(self.reader, len(self.subjects)), needed, self.available)
+        first, second = self.run(setup, jobs[: len(jobs) // 2]), self.run(setup, jobs[len(jobs) // 2 :])
+        return first[0] + second[0], first[1] + second[1]
+
+    def _round(self, setup: Setup, jobs: list[Job], features: np.ndarray) -> tuple[list[Stretch], list[Survey]]:
+        graph = Graph()
+        cuts = np.searchsorted(features, [spans[0].start for spans in self._spans[1:]])
+        pieces = [graph.add(fetch, self._source, part) for part in np.split(features, cuts)]
+        shared = graph.share(setup)
+        inputs = graph.share(features), graph.add(np.concatenate, pieces), shared
+        costs = [len(job.lambdas) * (1 + len(job.candidates)) for job in jobs]
+        shares = _shares(jobs, 2 * TASKS_PER_THREAD * self.available.threads, costs)
+        solved = [graph.add(solve_jobs, *inputs, graph.share(share)) for share in shares]
+        stretches = graph.add(collect, solved, 0)
+        if not any(job.screened for job in jobs):
+            return graph.compute([stretches])[0], []
+        probes = graph.add(collect, solved, 1)
+        lists = [graph.add(screen_span, self._source, graph.share(spans), shared, probes) for spans in self._spans]
+        found, surveys = graph.compute([stretches, graph.add(join_shortlists, lists, probes)])
+        return found, surveys
+
+    def image(self, features: np.ndarray, coefficients: np.ndarray, subjects: np.ndarray | None = None) -> np.ndarray:
+        subjects, graph = self.subjects if subjects is None else subjects, Graph()
+        if not len(features):
+            return np.zeros((len(coefficients), len(subjects)))
+        mean, weights = self.scaling.mean[features], (coefficients * self.scaling.factor[features]).T
+        source = graph.share(narrowed(self.reader, features))
+        return graph.compute([add_projection(graph, source, subjects, mean, weights)])[0].T
+
+    def pull_back(self, duals: np.ndarray) -> np.ndarray:
+        graph = Graph()
+        parts = [graph.add(pull_back_span, self._source, graph.share(spans), duals) for spans in self._spans]
+        return np.hstack(graph.compute(parts))
+
+    def gram(self, multipliers: np.ndarray) -> np.ndarray:
+        graph, total = Graph(), None
+        for spans in self._spans:
+            part = graph.add(weighted_gram, self._source, graph.share(spans), graph.share(multipliers))
+            total = part if total is None else graph.add(np.add, total, part)
+        return graph.compute([total])[0]
+
+
+def _shares(items: list[Any], count: int, costs: list[int]) -> list[list[Any]]:
+    """At most `count` runs of the items, of about equal cost."""
+    ends = np.cumsum(costs)
+    cuts = np.unique([0, *np.searchsorted(ends, ends[-1] * np.arange(1, count) / count, side="right"), len(items)])
+    return [items[start:stop] for start, stop in zip(cuts, cuts[1:])]
+
+
+def fetch(source: Source, features: np.ndarray) -> np.ndarray:
+    """A row for each feature."""
+    table = np.empty((len(features), len(source.subjects)), np.float32)
+    for part in feature_blocks(0, len(features)):
+        table[part] = source.read(features[part]).T
+    return table
+
+
+def collect(solved: list[tuple[list[Stretch], list[Probe]]], part: int) -> list[Any]:
+    return [item for pair in solved for item in pair[part]]
+
+
+def screen_span(source: Source, spans: list[slice], setup: Setup, probes: list[Probe]) -> list[Shortlist]:
+    return screen(((span.start, block) for span, block in source.blocks(spans)), probes, setup.weights, setup.positive)
+
+
+def join_shortlists(parts: list[list[Shortlist]], probes: list[Probe]) -> list[Survey]:
+    return [Survey.of(probe, lists) for probe, *lists in zip(probes, *parts)]
+
+
+def pull_back_span(source: Source, spans: list[slice], duals: np.ndarray) -> np.ndarray:
+    return np.hstack([duals @ block for _, block in source.blocks(spans, np.float64)])
+
+
+def weighted_gram(source: Source, spans: list[slice], multipliers: np.ndarray) -> np.ndarray:
+    total = np.zeros((len(source.subjects),) * 2)
+    for span, block in source.blocks(spans, np.float64):
+        block *= multipliers[span]
+        total += block @ block.T
+    return total
