@@ -67,17 +67,19 @@ def run(args: argparse.Namespace) -> None:
     if result is None:
         print("Part {} of {} is done. When all are, run the same command without --part.".format(*args.part))
         return
-    write_results(result, out)
+    _write_results(result, out)
     run_folder.finish(out, args, result.record)
     print(f"{result.describe()}\n\nThe results are in {out}. For the figures, run: mvdask report {args.out}")
 
 
-def write_results(result: Any, out: str) -> None:
+def _write_results(result: Any, out: str) -> None:
     result.save(out)
     write_table(result.metrics(), f"{out}/metrics.csv")
     write_table(result.comparison(), f"{out}/comparison.csv")
     write_table(result.importance(), f"{out}/importance.csv")
     write_table(result.prediction_table(), f"{out}/predictions.csv")
+    if hasattr(result.model, "write_coefficients"):
+        result.model.write_coefficients(f"{out}/coefficients")
 
 
 def _outer_folds(args: argparse.Namespace, model: Any) -> dict[str, Any]:

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property
 from html import escape
 from typing import Any
@@ -109,6 +110,11 @@ class Evaluation:
         """Every metric of the model, or of a comparison."""
         return _table({m: e.row() for m, e in self._estimate(model, METRICS[self.kind]).items()}, "metric")
 
+    def score(self, model: str = MODEL, metric: str | None = None) -> float:
+        """One metric's mean over repeats. Default: AUC, R² or D²."""
+        name = metric or self.scorer.primary
+        return float(self._estimate(model, [name])[name].row()["mean"])
+
     def by_repeat(self, metric: str | None = None) -> pd.DataFrame:
         """One metric, with a row for each repeat and a column for each model. Default: AUC, R² or D²."""
         name = metric or self.scorer.primary
@@ -131,6 +137,20 @@ class Evaluation:
             np.add.at(counts, (self.scorer.y[rows], covered[predicted[rows].argmax(axis=1)]), 1)
         table = pd.DataFrame(counts / len(predictions), self.labels, self.labels).iloc[covered, covered]
         return table.rename_axis(index="true", columns="predicted")
+
+    def contrast(self, label: Any, against: Sequence[Any]) -> pd.DataFrame:
+        """Each model's AUC for one class against some others, on their subjects alone."""
+        places = pd.Index(self.labels).get_indexer([label, *against])
+        if (places < 0).any() or len(set(places)) < max(len(places), 2):
+            raise InputError(f"Name one class and at least one other, out of {some(self.labels, 20)}.")
+        scorer = replace(self.scorer, kind="binary", y=(self.scorer.y == places[0]).astype(int), positive=1)
+        rows, among = {}, np.isin(self.scorer.y, places)
+        for model in self.models:
+            if np.isin(places, classes_covered(predictions := self.predictions_of(model))).all():
+                shares = predictions[..., places] + np.finfo(float).tiny
+                risk = shares[..., 0] / shares.sum(axis=-1)
+                rows[model] = scorer.headline(np.stack([1 - risk, risk], axis=-1), among).row()
+        return _table(rows, "model")
 
     def _class_predictions(self, model: str) -> np.ndarray:
         if not self.labels:
@@ -179,15 +199,12 @@ class Evaluation:
         if "branch_mrm" in own:
             table["mrm"] = table["mrm"].fillna(own["branch_mrm"].median())
         if alone := [node for node in table.index if f"only {node}" in self.models]:
-            table["alone"] = pd.Series({node: self.by_repeat_mean(f"only {node}") for node in alone})
+            table["alone"] = pd.Series({node: self.score(f"only {node}") for node in alone})
         if "without" in self.tables:
             lost = 0 - self.tables["without"]
             table = table.assign(lost=lost["difference"], lost_low=lost["difference_high"])
             table["lost_high"] = lost["difference_low"]
         return table
-
-    def by_repeat_mean(self, model: str) -> float:
-        return self._estimate(model, [self.scorer.primary])[self.scorer.primary].row()["mean"]
 
     def leading_views(self) -> pd.DataFrame:
         """The score with only the 1, 2, ... views that led in each fit's own training rows."""

@@ -10,7 +10,6 @@ from mvdask.evaluation.comparisons import MODEL
 from mvdask.evaluation.metrics import title_of
 
 MOST_NAMED = 6
-FEW_GROUPS = 20
 
 
 def number(value: float, sign: str = "") -> str:
@@ -40,7 +39,7 @@ def listed(names: Any) -> str:
 
 
 def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def findings(result: Any) -> list[str]:

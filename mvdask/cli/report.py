@@ -1,0 +1,16 @@
+import argparse
+
+import mvdask
+from mvdask.report import write_report
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("evaluation", help="the run folder of `mvdask evaluate`, or a saved evaluation")
+    parser.add_argument("--out", metavar="PATH", help="an .html file or a folder (default: the run folder)")
+    parser.add_argument("--overwrite", action="store_true", help="replace that file even if it is not a report")
+    parser.add_argument("--trust", nargs="+", default=[], metavar="CLASS", help="classes of a custom learner")
+
+
+def run(args: argparse.Namespace) -> None:
+    result = mvdask.load_evaluation(args.evaluation, args.trust)
+    print(f"The report is {write_report(result, args.out or args.evaluation, overwrite=args.overwrite)}")

@@ -1,0 +1,44 @@
+"""The HTML report of an evaluation, and each of its figures as a function that returns Matplotlib axes."""
+
+from mvdask.report.brain import plot_brain_map
+from mvdask.report.canvas import numbers_of
+from mvdask.report.cascade import plot_cascade, plot_cascade_level
+from mvdask.report.page import write_report
+from mvdask.report.score_figures import (
+    plot_breakdown,
+    plot_calibration,
+    plot_comparison,
+    plot_confusion,
+    plot_permutations,
+    plot_roc,
+)
+from mvdask.report.view_figures import (
+    plot_ablation,
+    plot_coefficient_norms,
+    plot_flat_weights,
+    plot_leading_views,
+    plot_mrm,
+    plot_nonzero,
+    plot_weights,
+)
+
+__all__ = [
+    "numbers_of",
+    "plot_ablation",
+    "plot_brain_map",
+    "plot_breakdown",
+    "plot_calibration",
+    "plot_cascade",
+    "plot_cascade_level",
+    "plot_coefficient_norms",
+    "plot_comparison",
+    "plot_confusion",
+    "plot_flat_weights",
+    "plot_leading_views",
+    "plot_mrm",
+    "plot_nonzero",
+    "plot_permutations",
+    "plot_roc",
+    "plot_weights",
+    "write_report",
+]

@@ -1,0 +1,115 @@
+"""What all figures share: their axes, colours and labels, the numbers behind them, and the way to SVG."""
+
+import io
+import warnings
+from collections.abc import Iterable, Sequence
+from typing import Any
+from weakref import WeakKeyDictionary
+
+import matplotlib
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.patches import Patch
+
+from mvdask.errors import InputError
+
+# Okabe and Ito's colours, which colour-blind readers can tell apart. The first three follow the StaPLR paper.
+PALETTE = ("#d55e00", "#009e73", "#0072b2", "#cc79a7", "#e69f00", "#56b4e9", "#6b4c9a", "#8c6d31")
+INK, BLUE, GREY, FAINT = "#1f2933", "#0072b2", "#7b8794", "#e4e7eb"
+FONT_SIZE = 9
+WIDE, SQUARE = 8.4, (4.1, 4.0)  # inches
+MOST_ROWS = 48
+_RESIZABLE = "mvdask"
+_numbers: WeakKeyDictionary[Axes, pd.DataFrame] = WeakKeyDictionary()
+
+
+def blank_axes() -> Axes:
+    """Axes that pyplot does not know of, whose figure takes the size that its plot asks for."""
+    figure = Figure(layout="constrained")
+    figure.set_label(_RESIZABLE)
+    return figure.add_subplot()
+
+
+def start(ax: Axes | None, size: tuple[float, float]) -> Axes:
+    if ax is None:
+        from matplotlib import pyplot
+
+        ax = pyplot.subplots(figsize=size, layout="constrained")[1]
+    elif isinstance(ax.figure, Figure) and ax.figure.get_label() == _RESIZABLE:
+        ax.figure.set_size_inches(size)
+    ax.spines[["top", "right"]].set_visible(False)
+    ax.spines[:].set_color(GREY)
+    ax.tick_params(labelsize=FONT_SIZE, color=GREY)
+    ax.set_axisbelow(True)
+    return ax
+
+
+def finish(ax: Axes, numbers: pd.DataFrame, xlabel: str = "", ylabel: str = "") -> Axes:
+    ax.set_xlabel(literal(xlabel), size=FONT_SIZE + 1)
+    ax.set_ylabel(literal(ylabel), size=FONT_SIZE + 1)
+    _numbers[ax] = numbers
+    return ax
+
+
+def numbers_of(ax: Axes) -> pd.DataFrame:
+    """The table behind the axes that a `plot_` function returned, with any rows that it had no room for."""
+    if ax not in _numbers:
+        raise InputError("These axes were not drawn by mvdask.report. Pass what a plot_ function returned.")
+    return _numbers[ax]
+
+
+def literal(name: Any, limit: int = 44) -> str:
+    """A user's text as one short line that Matplotlib does not read as mathematics."""
+    text = "".join(letter if letter.isprintable() else " " for letter in str(name))
+    if len(text) > limit:
+        text = f"{text[: limit // 3]}…{text[limit // 3 + 1 - limit :]}"
+    return text.replace("$", r"\$")
+
+
+def branch_colours(views: Iterable[str]) -> dict[str, str]:
+    """A colour for each child of the root, or the same for all if there are too many to tell apart."""
+    tops = list(dict.fromkeys(view.partition("/")[0] for view in views))
+    return dict(zip(tops, PALETTE)) if len(tops) <= len(PALETTE) else dict.fromkeys(tops, BLUE)
+
+
+def legend(ax: Axes, colours: dict[str, str], **where: Any) -> None:
+    where = where or {"loc": "lower right", "bbox_to_anchor": (1, 1), "ncols": 4, "borderaxespad": 0.2}
+    handles = [Patch(color=colour) for colour in colours.values()]
+    ax.legend(handles, list(colours), frameon=False, fontsize=FONT_SIZE, handlelength=0.8, **where)
+
+
+def start_rows(ax: Axes | None, names: Sequence[Any], notes: Sequence[str] = (), width: float = WIDE) -> Axes:
+    """Axes with a named row for each item, top down, and a note at the right of each."""
+    ax = start(ax, (width, 0.9 + len(names) * (0.2 if len(names) > 12 else 0.3)))
+    ax.set_yticks(range(len(names)), [literal(name) for name in names])
+    ax.set_ylim(len(names) - 0.4, -0.6)
+    ax.tick_params(axis="y", length=0)
+    ax.spines["left"].set_visible(False)
+    ax.grid(axis="x", color=FAINT)
+    for row, note in enumerate(notes):
+        ax.text(1.015, row, note, transform=ax.get_yaxis_transform(), va="center", size=FONT_SIZE, color="#52606d")
+    return ax
+
+
+def draw_intervals(ax: Axes, table: pd.DataFrame, colours: Any = BLUE) -> None:
+    """A dot at each row's `mean`, on a line from its `low` to its `high`."""
+    rows = np.arange(len(table))
+    ax.hlines(rows, table["low"], table["high"], colors=colours, linewidth=1.6)
+    ax.scatter(table["mean"], rows, c=colours, s=26, zorder=3)
+
+
+def largest(size: pd.Series) -> pd.Index:
+    """As many items as a figure has rows for, in their own order."""
+    kept = size.fillna(-np.inf).nlargest(MOST_ROWS).index
+    return size.index[size.index.isin(kept)]
+
+
+def to_svg(ax: Axes) -> bytes:
+    """Text stays text, for editors and for scripts that Matplotlib's own font lacks. Reruns give the same bytes."""
+    buffer = io.BytesIO()
+    with matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": "mvdask"}), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing from")
+        ax.figure.savefig(buffer, format="svg", metadata={"Date": None})  # type: ignore[union-attr]
+    return buffer.getvalue()

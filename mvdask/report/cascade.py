@@ -1,0 +1,77 @@
+"""Figures of a CaMCCo cascade."""
+
+from itertools import pairwise
+from typing import Any
+
+import pandas as pd
+from matplotlib.axes import Axes
+
+from mvdask.errors import InputError
+from mvdask.evaluation import Evaluation
+from mvdask.evaluation.wording import listed
+from mvdask.report import canvas
+from mvdask.report.canvas import BLUE, GREY, INK, PALETTE, literal
+from mvdask.report.score_figures import draw_models, main_comparisons
+
+MOST_MODALITIES = 4  # lines in a box
+_COLUMNS = (0.17, 0.53, 0.86)  # modalities, the decision, the class that leaves
+
+
+def levels_of(result: Any) -> pd.DataFrame | None:
+    """A row for each level of the cascade fitted on all subjects; None for any other model."""
+    summary = (result.model if isinstance(result, Evaluation) else result).summary()
+    return summary if "split_off" in summary else None
+
+
+def _levels(result: Any) -> pd.DataFrame:
+    if (levels := levels_of(result)) is None:
+        raise InputError("This figure needs a CaMCCoClassifier, or an evaluation of one.")
+    return levels
+
+
+def plot_cascade(result: Any, ax: Axes | None = None) -> Axes:
+    """Which class leaves at each level, and the modalities fused to decide it. Takes an evaluation or a model."""
+    levels = _levels(result)
+    ax = canvas.start(ax, (canvas.WIDE, 1.15 * len(levels) + 1))
+    spine = []
+    for row, (_, level) in enumerate(levels.iterrows()):
+        names = [literal(path, 30) for path in level["modalities"]]
+        if len(names) > MOST_MODALITIES:
+            names[MOST_MODALITIES - 1 :] = [f"and {len(names) - MOST_MODALITIES + 1} more"]
+        question = f"{literal(level['split_off'], 22)} or\n{literal(listed(level['rest']), 26)}?"
+        sources = _box(ax, 0, row, "\n".join(names), "#f0f2f5", INK)
+        decision = _box(ax, 1, row, f"Level {row + 1}\n{question}", BLUE, "white")
+        _arrow(ax, sources, decision)
+        _arrow(ax, decision, _box(ax, 2, row, literal(level["split_off"], 20), PALETTE[0], "white"))
+        spine.append(decision)
+    spine.append(_box(ax, 1, len(levels) - 0.15, literal(listed(level["rest"]), 26), PALETTE[0], "white"))
+    for above, below in pairwise(spine):
+        _arrow(ax, above, below)
+    ax.set(xlim=(0, 1), ylim=(len(levels) + 0.15, -0.45))
+    ax.set_axis_off()
+    texts = {name: levels[name].map(lambda items: "; ".join(map(str, items))) for name in ("rest", "modalities")}
+    return canvas.finish(ax, levels.assign(**texts))
+
+
+def _box(ax: Axes, column: int, row: float, text: str, fill: str, colour: str) -> Any:
+    frame = {"boxstyle": "round,pad=0.6", "facecolor": fill, "edgecolor": "none"}
+    return ax.text(_COLUMNS[column], row, text, ha="center", va="center", color=colour, bbox=frame, size=10)
+
+
+def _arrow(ax: Axes, source: Any, target: Any) -> None:
+    ends = {"patchA": source.get_bbox_patch(), "patchB": target.get_bbox_patch()}
+    ax.annotate(
+        "", target.get_position(), source.get_position(), arrowprops={"arrowstyle": "-|>", "color": GREY, **ends}
+    )
+
+
+def plot_cascade_level(result: Evaluation, level: int = 1, ax: Axes | None = None) -> Axes:
+    """Every model's outer-fold AUC for the decision at one level, among the classes that reach it."""
+    levels = _levels(result)
+    if level not in range(1, len(levels) + 1):
+        raise InputError(f"level must be from 1 to {len(levels)}, not {level!r}.")
+    label, rest = levels.iloc[level - 1][["split_off", "rest"]]
+    table = result.contrast(label, rest)
+    return canvas.finish(
+        draw_models(main_comparisons(result, table), ax), table, f"AUC, {label} against {listed(rest)}"
+    )

@@ -1,0 +1,83 @@
+"""Put the sections on one self-contained page, and write each figure and table beside it."""
+
+import base64
+import os
+from typing import Any
+
+import jinja2
+import matplotlib.style
+
+from mvdask.cohort.tables import write_table
+from mvdask.errors import InputError, StoreError
+from mvdask.evaluation import Evaluation, wording
+from mvdask.evaluation.metrics import title_of
+from mvdask.report import prose, tables
+from mvdask.report.blocks import Picture, Table
+from mvdask.report.sections import sections
+from mvdask.runtime import files
+
+SIGNATURE = b'<meta name="generator" content="mvdask'
+_HEADLINE = {
+    "binary": ("auc", "balanced_accuracy", "sensitivity", "specificity"),
+    "multiclass": ("auc", "balanced_accuracy", "accuracy", "log_loss"),
+    "gaussian": ("r2", "mae", "rmse", "correlation"),
+    "poisson": ("d2", "deviance", "mae", "correlation"),
+}
+
+
+def write_report(result: Evaluation, path: str | os.PathLike[str], *, overwrite: bool = False) -> str:
+    """Write the report to an .html file, or as report.html in a folder, and return where it is.
+
+    The page needs nothing else. Its figures are also written as SVG, and all its numbers as CSV, to a folder
+    beside it: report-figures for report.html. An earlier report is replaced; any other file needs `overwrite`.
+    """
+    if not isinstance(result, Evaluation):
+        raise InputError(f"A report needs what evaluate or load_evaluation returns, not a {type(result).__name__}.")
+    url = files.locate(path)
+    url = url if url.lower().endswith((".html", ".htm")) else f"{url}/report.html"
+    if files.exists(url) and not overwrite and SIGNATURE not in files.read_bytes(url):
+        raise StoreError(f"{url} already exists and is not an mvdask report. Choose another name, or overwrite it.")
+    with matplotlib.style.context("default"):  # whatever the user's own style, the page stays legible
+        built = sections(result)
+    settings, folder = tables.settings(result), f"{url.rpartition('.')[0]}-figures"
+    downloads = {block.name: _write(block, folder) for block in [*(b for s in built for b in s.blocks), settings]}
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("mvdask.report", "."),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    page = environment.get_template("page.html").render(
+        record=result.record,
+        cards=_cards(result),
+        findings=wording.findings(result),
+        sections=built,
+        downloads=downloads,
+        cautions=prose.cautions(result),
+        methods=prose.methods(result),
+        settings=settings,
+    )
+    files.write_bytes(url, page.encode())
+    return url
+
+
+def _write(block: Picture | Table, folder: str) -> dict[str, str]:
+    """Write a block's files, and return them as data URLs by extension."""
+    stem = f"{folder}/{block.name}"
+    write_table(block.numbers, f"{stem}.csv")
+    found = {"csv": _data_url("text/csv", files.read_bytes(f"{stem}.csv"))}
+    if isinstance(block, Picture):
+        files.write_bytes(f"{stem}.svg", block.svg)
+        found = {"svg": _data_url("image/svg+xml", block.svg), **found}
+    return found
+
+
+def _data_url(kind: str, content: bytes) -> str:
+    return f"data:{kind};base64,{base64.b64encode(content).decode()}"
+
+
+def _cards(result: Evaluation) -> list[dict[str, Any]]:
+    text = wording.readable(result.metrics())
+    titles = [title_of(metric) for metric in _HEADLINE[result.kind]]
+    return [{"title": t, "value": text.at[t, "Mean"], "interval": text.at[t, "95% interval"]} for t in titles]
