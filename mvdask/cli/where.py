@@ -3,9 +3,12 @@
 import argparse
 import contextlib
 import os
+import sys
 from collections.abc import Iterator
 
 from mvdask.errors import InputError
+
+TRY_AGAIN = 75  # EX_TEMPFAIL: the exit status that tells a batch system to run the command again
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -19,17 +22,24 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 @contextlib.contextmanager
 def connected(args: argparse.Namespace) -> Iterator[None]:
     """Run the block on the cluster that the options ask for."""
+    from mvdask.runtime.cluster import SchedulerError, scheduler_watched
     from mvdask.runtime.connect import attach, local_cluster
     from mvdask.runtime.settings import settings
 
     address = args.scheduler or os.environ.get("DASK_SCHEDULER_ADDRESS")
-    with contextlib.ExitStack() as stack:
-        if address and args.workers is not None:
-            raise InputError(f"--workers starts a local cluster, but the scheduler {address} is set. Choose one.")
-        if address:
-            stack.enter_context(settings(memory=args.memory))
-            stack.enter_context(attach(address))
-        elif args.workers is not None or args.memory:
-            stack.enter_context(local_cluster(args.workers, args.memory))
-        stack.enter_context(settings(progress=args.progress))
-        yield
+    if address and args.workers is not None:
+        raise InputError(f"--workers starts a local cluster, but the scheduler {address} is set. Choose one.")
+    try:
+        with contextlib.ExitStack() as stack:
+            if address:
+                stack.enter_context(settings(memory=args.memory))
+                client = stack.enter_context(attach(address))
+                stack.enter_context(client.as_current())  # once lost, it must not give way to this machine's cores
+                stack.enter_context(scheduler_watched(client))
+            elif args.workers is not None or args.memory:
+                stack.enter_context(local_cluster(args.workers, args.memory))
+            stack.enter_context(settings(progress=args.progress))
+            yield
+    except SchedulerError as error:
+        print(f"mvdask: error: {error}", file=sys.stderr)
+        raise SystemExit(TRY_AGAIN) from None

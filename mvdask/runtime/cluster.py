@@ -1,17 +1,45 @@
 """The machines at hand: the current ``distributed.Client``, or else this one's cores."""
 
+import contextlib
+import pkgutil
 import sys
-from collections.abc import Callable
-from dataclasses import dataclass
+import time
+import uuid
+from collections import Counter
+from collections.abc import Callable, Iterator
+from concurrent.futures import CancelledError
+from dataclasses import dataclass, field
 from typing import Any, TypeVar
+from weakref import WeakKeyDictionary
 
-import psutil
+import dask.config
 from dask.system import CPU_COUNT
+from dask.utils import parse_timedelta
 
+from mvdask import __version__
+from mvdask.errors import MvdaskError, StoreError, some
+from mvdask.runtime import files
+from mvdask.runtime.memory import Pool, memory_pool
 from mvdask.runtime.settings import current
 
 T = TypeVar("T")
 PROCESS_BYTES = 350 * 2**20  # what a worker holds before its first task: Python, Dask, Numba
+POLL_SECONDS = 2
+
+
+class SchedulerError(MvdaskError, ConnectionError):
+    """The scheduler cannot be reached, or was lost. The same call may succeed later."""
+
+
+@dataclass
+class _Checked:
+    """What is known of one client's workers, so that each is asked once."""
+
+    pools: dict[str, Pool] = field(default_factory=dict)  # of those that run this version of mvdask
+    sharing: set[tuple[str, str]] = field(default_factory=set)  # (folder, worker)
+
+
+_checked: WeakKeyDictionary[Any, _Checked] = WeakKeyDictionary()
 
 
 def current_client() -> Any:
@@ -24,15 +52,123 @@ def current_client() -> Any:
     if hasattr(thread_state, "execution_state"):
         return None
     try:
-        return distributed.default_client()
+        client = distributed.default_client()
     except ValueError:
         return None
+    if client.status != "running":  # it would queue our calls in silence while it tries to reconnect
+        raise _lost()
+    return client
+
+
+def _lost() -> SchedulerError:
+    return SchedulerError(
+        "The connection to the Dask scheduler was lost. Connect again and repeat the call: "
+        "with a checkpoint folder, it resumes."
+    )
+
+
+@contextlib.contextmanager
+def scheduler_watched(client: Any) -> Iterator[None]:
+    """Explain the errors that follow when the scheduler goes away within the block."""
+    try:
+        yield
+    except (CancelledError, OSError, RuntimeError) as error:
+        if client.status != "running" or getattr(error, "reason", None) == "scheduler-connection-lost":
+            raise _lost() from None
+        raise
 
 
 def on_worker(function: Callable[..., T], *args: Any) -> T:
     """Call a function where the data can be seen."""
     client = current_client()
-    return function(*args) if client is None else client.submit(function, *args, pure=False).result()
+    if client is None:
+        return function(*args)
+    with scheduler_watched(client):
+        if client not in _checked:
+            _workers(client)
+        return _result(client, client.submit(function, *args, pure=False))
+
+
+def _result(client: Any, future: Any) -> Any:
+    """Wait for a task. While the cluster has no worker, say so, and in the end give up."""
+    patience = dask.config.get("mvdask.worker-timeout", "15 minutes")
+    empty_since = None
+    while not future.done():
+        with contextlib.suppress(TimeoutError):
+            future.exception(timeout=POLL_SECONDS)  # unlike `result`, it starts no transfer that a timeout would cut
+            break
+        if client.nthreads():
+            empty_since = None
+        elif empty_since is None:
+            empty_since = time.monotonic()
+            print(f"Waiting up to {patience} for a worker to join {client.scheduler.address}.", file=sys.stderr)
+        elif time.monotonic() - empty_since > parse_timedelta(patience):
+            future.cancel()
+            raise MvdaskError(
+                f"No worker joined {client.scheduler.address} in {patience}. Look at the workers' logs and at the "
+                "queue of pods or jobs. To wait longer, set DASK_MVDASK__WORKER_TIMEOUT, such as to '2 hours'."
+            )
+    return future.result()
+
+
+def _workers(client: Any) -> dict[str, dict[str, Any]]:
+    """At least one worker, by address. Newcomers are checked first."""
+    while True:
+        workers = client.scheduler_info(n_workers=-1).get("workers", {})
+        checked = _checked.get(client) or _Checked()
+        if new := [address for address in workers if address not in checked.pools]:
+            _check_versions(client, new)
+            checked.pools |= client.run(memory_pool, workers=new, on_error="ignore")
+            _checked[client] = checked
+        if workers := {address: worker for address, worker in workers.items() if address in checked.pools}:
+            return workers
+        _result(client, client.submit(int, pure=False))  # a task in the queue makes an autoscaler start a worker
+
+
+def _check_versions(client: Any, workers: list[str]) -> None:
+    ask = pkgutil.resolve_name, "mvdask:__version__"  # a call that can be unpickled without mvdask
+    answers = client.run(*ask, workers=workers, on_error="return")
+    found = {f"The worker {address}": answer for address, answer in answers.items()}
+    try:
+        found["The scheduler"] = client.run_on_scheduler(*ask)  # it unpickles graphs
+    except ImportError as error:
+        found["The scheduler"] = error
+    for who, version in found.items():
+        # Any other error is a worker that has just left.
+        if isinstance(version, ImportError | AttributeError | str) and version != __version__:
+            has = f"has mvdask {version}" if isinstance(version, str) else "does not have mvdask"
+            raise MvdaskError(
+                f"{who} {has}, but this session has {__version__}. "
+                "Install the same version for the scheduler and every worker, and restart them."
+            )
+
+
+def check_shared(folder: str) -> None:
+    """Refuse a folder in which a file that one worker writes is not seen by all."""
+    client = current_client()
+    if client is None:
+        return
+    with scheduler_watched(client):
+        workers = list(_workers(client))
+        sharing = _checked[client].sharing
+        if sharing.issuperset((folder, address) for address in workers):
+            return
+        probe = f"{folder}/.{uuid.uuid4().hex}"
+        on_worker(files.write_bytes, probe, b"")
+        seen = client.run(_sees, probe, workers=workers, on_error="ignore")
+        client.run(files.remove, probe, workers=[address for address in seen if seen[address]][:1], on_error="ignore")
+    if blind := [address for address in seen if not seen[address]]:
+        raise StoreError(
+            f"The workers do not share {folder}: a file that one wrote there is not seen by {some(blind, 3)}. "
+            "Keep checkpoints on a volume that all of them mount, or behind a URL that all of them can read."
+        )
+    sharing.update((folder, address) for address in seen)
+
+
+def _sees(url: str) -> bool:
+    with contextlib.suppress(Exception):  # each file system has its own errors for missing credentials
+        return files.exists(url)
+    return False
 
 
 @dataclass(frozen=True)
@@ -50,26 +186,21 @@ def resources() -> Resources:
     client, chosen = current_client(), current()
     if client is None:
         threads = chosen.workers or CPU_COUNT
-        return Resources(threads, chosen.memory or int(0.7 * _machine_bytes()) // threads, True)
-    on_worker(int)  # waits for a first worker, and makes an adaptive cluster start one
-    workers = client.scheduler_info(n_workers=-1)["workers"].values()
-    share = min(usable_bytes(w["memory_limit"] or _machine_bytes()) // w["nthreads"] for w in workers)
-    local = all(w["host"] in ("127.0.0.1", "::1") or w["type"] == "inproc" for w in workers)
-    return Resources(sum(w["nthreads"] for w in workers), min(share, chosen.memory or share), local)
+        return Resources(threads, chosen.memory or int(0.7 * memory_pool().size) // threads, True)
+    with scheduler_watched(client):
+        workers = _workers(client)
+    pools = _checked[client].pools
+    drawing = Counter(pools[address] for address in workers)
+
+    def task_bytes(address: str) -> int:
+        fair = pools[address].size // drawing[pools[address]]
+        return usable_bytes(min(workers[address]["memory_limit"] or fair, fair)) // workers[address]["nthreads"]
+
+    share = min(map(task_bytes, workers))
+    local = all(w["host"] in ("127.0.0.1", "::1") or address.startswith("inproc:") for address, w in workers.items())
+    return Resources(sum(w["nthreads"] for w in workers.values()), min(share, chosen.memory or share), local)
 
 
 def usable_bytes(worker_limit: int) -> int:
     """What tasks may use: a Dask worker pauses at 80% of its limit."""
     return max(int(0.8 * worker_limit) - PROCESS_BYTES, worker_limit // 10)
-
-
-def _machine_bytes() -> int:
-    """This machine's memory, or its container's or batch job's limit if that is lower."""
-    total = psutil.virtual_memory().total
-    for path in ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"):
-        try:
-            with open(path) as file:
-                return min(total, int(file.read()))
-        except (OSError, ValueError):
-            continue
-    return total
