@@ -29,7 +29,7 @@ BAND = 16  # subjects simulated at once
 VOXEL_MM = {"small": 9.0, "paper": 2.0}
 FIELD_MM = np.array([182, 218, 182])
 CORNER_MM = np.array([-90, -126, -72])
-BLOB_MM, BLOB_CENTRE = 20, np.array([-28, -42, 22])
+BLOB_MM, BLOB_CENTRE = 13, np.array([-28, -42, 22])
 OWN_FILE = ("functional/centrality", "functional/alff", "functional/falff")  # the other maps share a 4-D file
 _OPENING = """\
 # A simulated study, and a template for your own. Paths are relative to this file.
@@ -86,7 +86,7 @@ def write_imaging_study(root: Path, size: str = "small", overwrite: bool = False
     mask, affine = _brain(size)
     distance = np.linalg.norm(nib.affines.apply_affine(affine, np.argwhere(mask)) - BLOB_CENTRE, axis=1)
     maps = [path for path, width in PAPER_VIEWS.items() if width == VOXELS]
-    patterns = dict.fromkeys(maps, 1.5 * np.exp(-0.5 * (distance / BLOB_MM) ** 2))
+    patterns = dict.fromkeys(maps, 3 * np.exp(-0.5 * (distance / BLOB_MM) ** 2))
     views = simulate_views((subjects["diagnosis"] == "AD").to_numpy(), _widths(size), INFORMATIVE, 0, patterns)
     stacks = {path.rpartition("/")[2]: [path] for path in OWN_FILE}
     stacks["networks"] = [path for path in maps if path not in OWN_FILE]

@@ -10,9 +10,10 @@ import tempfile
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
+import duckdb
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -101,26 +102,27 @@ def _text_sheet(url: str, layout: Layout, id_name: str | None) -> Sheet:
     return Sheet(url, names, batches, first)
 
 
+@cache
+def _database() -> duckdb.DuckDBPyConnection:
+    return duckdb.connect(config={"threads": 1, "autoinstall_known_extensions": False})
+
+
 def _separator(url: str, lines: list[str]) -> str:
     """DuckDB's verdict on the first lines. It knows no spaces, so those are left when it sees one column."""
-    import duckdb
-
     lines = [line for line in lines if line.strip() and not line.startswith(("# ", "##", "```"))]
     if not lines:
         return ","
-    with tempfile.TemporaryDirectory() as folder, duckdb.connect(config={"threads": 1}) as database:
+    with tempfile.TemporaryDirectory() as folder, _database().cursor() as database:
         with open(sample := os.path.join(folder, "top.csv"), "w", encoding="utf-8") as file:
             file.writelines(lines)
         query = (
-            "select Delimiter, len(Columns) "
-            "from sniff_csv(?, all_varchar=true, comment='', ignore_errors=true, max_line_size=?)"
+            "select Delimiter from sniff_csv(?, all_varchar=true, comment='', ignore_errors=?, max_line_size=?) "
+            "where len(Columns) > 1"
         )
-        try:
-            separator, width = database.execute(query, [sample, 4 * max(map(len, lines)) + 2**16]).fetchall()[0]
-        except duckdb.Error:
-            separator, width = "", 0
-    if width > 1:
-        return separator
+        for lenient in (False, True):  # the second look gets past a faulty row, so that reading can name it
+            with contextlib.suppress(duckdb.Error):
+                if found := database.execute(query, [sample, lenient, 4 * max(map(len, lines)) + 2**16]).fetchall():
+                    return found[0][0]
     if any(mark in lines[-1] for mark in ",;\t|"):
         raise InputError(
             f"{url} has rows of unequal length, so its separator is unclear. "
@@ -239,7 +241,7 @@ def workbook_rows(url: str, layout: Layout) -> Rows:
         with sources.opened(url) as file:
             book = CalamineWorkbook.from_filelike(io.BytesIO(file.read()))
         wanted = [name for name in book.sheet_names if (layout.sheet or name).casefold() == name.casefold()]
-        sheets = [book.get_sheet_by_name(name) for name in wanted]
+        sheets = [book.get_sheet_by_name(name, load_merged_cells=False) for name in wanted]
     except CalamineError as error:
         raise InputError(f"{url} is not a readable workbook ({error}). Save it again as .xlsx or CSV.") from None
     sheets = [sheet for sheet in sheets if min(sheet.height, sheet.width) > 1] or sheets[:1]

@@ -1,6 +1,7 @@
 """The subject table, less the excluded, with a family for each subject where relatives are listed."""
 
 import re
+import unicodedata
 from dataclasses import dataclass
 from typing import Any
 
@@ -81,6 +82,7 @@ def _read_table(spec: SubjectSpec, excluded: set[str], findings: Findings) -> Su
     with findings.catching(SUBJECTS):
         check_variable_names([fit_variable_name(name) for name in selection.names])
         outcome = _outcome(spec.outcome, list(variables))
+    _check_labels(variables, outcome, findings)
     return Subjects(variables, written, frozenset(excluded), selection.id_name, outcome, sheet.url)
 
 
@@ -94,8 +96,6 @@ def _variables(selection: Selection, columns: list[Any], findings: Findings) -> 
         written[stored] = text.to_numpy(zero_copy_only=False)
         values = None if k in selection.levels else _as_numbers(selection, k, column, text, numbers, findings)
         typed[stored] = written[stored] if values is None else values
-        if values is None:
-            _check_labels(name, text, findings)
     with findings.catching(SUBJECTS):
         numbers.check(selection.url)
     index = pd.Index(selection.seen, object)
@@ -125,14 +125,17 @@ def _as_numbers(
     return values[:, 0].astype(bool if is_flag else np.int64)
 
 
-def _check_labels(name: str, text: pa.Array, findings: Findings) -> None:
-    labels = pd.Series(text.drop_null().unique().to_pylist(), dtype=object)
-    if len(twins := labels[labels.map(str.casefold).duplicated(keep=False)]):
-        findings.warn(
-            SUBJECTS,
-            f"column {name!r} has labels that differ only in letter case: {some(twins)}. "
-            "They count as different. Join them with 'replace'.",
-        )
+def _check_labels(variables: pd.DataFrame, outcome: str | None, findings: Findings) -> None:
+    """A slip in typing the outcome would make a class of its own."""
+    for name, column in variables.select_dtypes(exclude=["number", "bool"]).items():
+        labels = pd.Series(column.dropna().unique(), dtype=object)
+        loose = labels.map(lambda label: unicodedata.normalize("NFKC", label).casefold().rstrip("."))
+        if len(twins := labels[loose.duplicated(keep=False)]):
+            (findings.error if name == outcome else findings.warn)(
+                SUBJECTS,
+                f"column {name!r} has labels that look like one typed in two ways: {some(twins)}. "
+                "Join them, or name them apart, with 'replace'.",
+            )
 
 
 def _outcome(declared: str | None, names: list[str]) -> str | None:

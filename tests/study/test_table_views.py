@@ -149,3 +149,10 @@ def test_head_size_repeated_across_views_is_pointed_out(folder):
     folder.describe('table = "a.csv"\n[views.w]\ntable = "b.csv"')
     with pytest.warns(UserWarning, match="the same 1 column: 'eTIV'"):
         mvdask.ingest(folder.study, folder.store)
+
+
+@pytest.mark.parametrize("slip", ["ad", "AD.", "\N{FULLWIDTH LATIN CAPITAL LETTER A}D"])
+def test_a_mistyped_outcome_does_not_become_a_class(folder, slip):
+    folder.write("t.csv", "id,a\ns1,1\n")
+    folder.write("subjects.csv", f"id,diagnosis\ns1,AD\ns2,CN\ns3,{slip}\n")
+    assert "typed in two ways" in folder.check('table = "t.csv"').errors[0]
