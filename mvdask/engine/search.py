@@ -22,6 +22,7 @@ for _record in (Bayes, Decision, LinearMap):  # solvers know nothing of storage
 
 FOLDS_PER_TASK = 5
 SHRINKAGES = (1.0, 0.5, 0.1, 0.01)
+LEAST_GAIN = 0.02  # the share of the AUC's shortfall from 1 that a further test must remove
 MOST_FUSED, MOST_PRINCIPAL = 4, 10  # dimensions that are tried by default
 
 
@@ -138,7 +139,7 @@ class Search:
         chosen = best([ranked[:1]])
         while others := [path for path in ranked if path not in chosen[0].modalities]:
             wider = best([[*chosen[0].modalities, path] for path in others])
-            if wider[1] <= chosen[1]:
+            if wider[1] - chosen[1] <= LEAST_GAIN * (1 - chosen[1]):
                 break
             chosen = wider
         return chosen

@@ -24,7 +24,7 @@ from mvdask.models.fusion import (
     check_paths,
 )
 from mvdask.models.staplr import StaPLRClassifier
-from mvdask.models.staplr_levels import StackedDecision, cross_fit_levels, fit_levels, modalities_holding
+from mvdask.models.staplr_levels import StackedDecision, cross_fit_levels, fit_levels
 from mvdask.models.task import Run, RunResult, Task
 from mvdask.runtime.records import storable
 from mvdask.solvers.decisions import Answer, Decision
@@ -132,7 +132,8 @@ class CaMCCoClassifier(FusionEstimator, CohortClassifier):
             given = as_list(self.n_components) or [self.n_components]
             dimensions = tuple(sorted({check_count("n_components", count, MOST_COMPONENTS) for count in given}))
         selection, fixed = self._selection(paths, len(classes))
-        settings = ("pca" if self.fusion == "pca" else self.labels, dimensions, self._shrinkages())
+        method: Any = "pca" if self.fusion == "pca" else self.labels
+        settings = (method, dimensions, self._shrinkages())
         return Strategy(
             self.strategy, paths, selection, *settings, self._order(classes), fixed, self._positive(classes)
         )
@@ -184,24 +185,20 @@ class CaMCCoClassifier(FusionEstimator, CohortClassifier):
         wanted = rivals | ({OWN: strategy} if stacker is None else {})
         space, sources = Workspace(task.data), self._sources(task.data)
         searched = camcco_runs.search_runs(space, sources, runs, trainings, strategy, wanted)
-        if stacker is not None:
-            for run, levels in zip(
-                searched, cross_fit_levels(stacker, task, strategy, runs, [r.layout for r in searched])
-            ):
-                chosen = [modalities_holding(views, strategy.modalities) for _, views in levels]
-                run.traces[OWN] = camcco_runs.Trace([answer for answer, _ in levels], chosen)
-        results, hard = [], self.routing == "hard"
-        for run in searched if mine is None else ():
-            results.append(
-                RunResult(
-                    class_probabilities(self.strategy, run.traces[OWN].answers, hard),
-                    camcco_runs.compared(run.traces, rivals, classes, hard),
-                    details=camcco_runs.details(
-                        self.strategy, run.layout, run.traces[OWN].modalities, classes, strategy.modalities
-                    ),
-                )
+        if stacker is None:
+            traces = [run.traces[OWN] for run in searched]
+        else:
+            traces = cross_fit_levels(stacker, task, strategy, runs, [run.layout for run in searched])
+        hard = self.routing == "hard"
+        return [
+            RunResult(
+                class_probabilities(self.strategy, own.answers, hard),
+                camcco_runs.compared(run.traces, rivals, classes, hard),
+                details=camcco_runs.details(self.strategy, run.layout, own.used, classes, task.data.views),
             )
-        return results
+            for run, own in zip(searched, traces)
+            if mine is None
+        ]
 
     def _levels(self) -> Sequence[Decision | StackedDecision]:
         check_is_fitted(self)
@@ -209,7 +206,7 @@ class CaMCCoClassifier(FusionEstimator, CohortClassifier):
 
     def _chosen(self) -> list[list[str]]:
         """Each level's modalities."""
-        stacked = [modalities_holding(level.model.selected_views_, self.modalities_) for level in self.stacks_]
+        stacked = [level.modalities(self.modalities_) for level in self.stacks_]
         return stacked or [list(decision.maps) for decision in self.decisions_]
 
     def _needed_views(self) -> list[str]:
@@ -227,7 +224,7 @@ class CaMCCoClassifier(FusionEstimator, CohortClassifier):
 
     def _details(self) -> dict[str, pd.Series]:
         layout = [level.sides for level in self._levels()]
-        return camcco_runs.details(self.strategy_, layout, self._chosen(), self.classes_, self.modalities_)
+        return camcco_runs.details(self.strategy_, layout, self._needed_views(), self.classes_, self.features_)
 
     @property
     def order_(self) -> list[Any]:

@@ -1,12 +1,13 @@
 """CaMCCo and its rivals on many outer folds. The folds share their reads, and each fold's search is one task."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from mvdask.cohort.hierarchy import Hierarchy, is_within
 from mvdask.engine.components import Source, add_blocks, blocks_bytes
 from mvdask.engine.inputs import Workspace
 from mvdask.engine.search import Search, Strategy, Training
@@ -19,7 +20,7 @@ from mvdask.solvers.decisions import Answer, Decision, Sides
 from mvdask.solvers.mcca import Block
 from mvdask.solvers.routing import class_probabilities
 
-COMPARISONS = ("views", "all", "pca", "one-vs-all", "one-shot", "binary")
+COMPARISONS = ("views", "all-modalities", "pca", "one-vs-all", "one-shot", "binary")
 MOST_RUNS = 128
 
 storable(Answer)
@@ -28,10 +29,10 @@ storable(Answer)
 @storable
 @dataclass(frozen=True)
 class Trace:
-    """One strategy on one run: for each decision, its answer on the test subjects and its modalities."""
+    """One strategy on one run: each decision's answer on the test subjects, and the views or branches used."""
 
     answers: list[Answer]
-    modalities: list[list[str]]
+    used: list[str]
 
 
 @storable
@@ -48,7 +49,7 @@ def rivals(strategy: Strategy, compare: Collection[str], labels: Any) -> dict[st
     flat = replace(free, order=())
     offered = {
         "views": {f"only {path}": replace(free, modalities=(path,)) for path in strategy.modalities},
-        "all": {"all modalities": replace(free, selection="all", method=labels)},
+        "all-modalities": {"all modalities": replace(free, selection="all", method=labels)},
         "pca": {
             "PCA: all": replace(free, selection="all", method="pca"),
             "PCA: selected": replace(selecting, method="pca"),
@@ -99,7 +100,7 @@ def search_run(
 
     for name, strategy in wanted.items():
         decisions = search.decisions(strategy)
-        traces[name] = Trace([answer(decision) for decision in decisions], [list(d.maps) for d in decisions])
+        traces[name] = Trace([answer(decision) for decision in decisions], [p for d in decisions for p in d.maps])
     return SearchedRun(search.layout(own), traces)
 
 
@@ -122,14 +123,15 @@ def compared(
 
 
 def details(
-    strategy: str, layout: list[Sides], chosen: list[list[str]], classes: np.ndarray, modalities: Sequence[str]
+    strategy: str, layout: list[Sides], used: Collection[str], classes: np.ndarray, views: Iterable[str]
 ) -> dict[str, pd.Series]:
-    """At which level each class left, and which modalities any level used. Outside a cascade all leave at level 1."""
+    """At which level each class left, and which views and branches were used. Outside a cascade there is one level."""
     levels = np.full(len(classes), len(layout) if strategy == "cascade" else 1)
     if strategy == "cascade":
         levels[[sides[0][0] for sides in layout]] = np.arange(1, len(layout) + 1)
-    used = [any(path in paths for paths in chosen) for path in modalities]
+    nodes = list(Hierarchy(views).walk())
+    selected = [any(is_within(node, path) or is_within(path, node) for path in used) for node in nodes]
     return {
         "level": pd.Series(levels, pd.Index(classes, name="label")),
-        "selected": pd.Series(used, pd.Index(modalities, name="node")),
+        "selected": pd.Series(selected, pd.Index(nodes, name="node")),
     }

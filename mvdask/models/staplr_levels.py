@@ -11,6 +11,7 @@ from sklearn.base import clone
 from mvdask.cohort.hierarchy import is_within
 from mvdask.cohort.views import Data
 from mvdask.engine.search import Strategy
+from mvdask.models.camcco_runs import Trace
 from mvdask.models.staplr import StaPLRClassifier
 from mvdask.models.task import Run, Task
 from mvdask.runtime.records import storable
@@ -25,6 +26,9 @@ class StackedDecision:
     model: StaPLRClassifier  # its class 1 is the first side
     auc: float  # of the stack on its views' out-of-fold predictions
 
+    def modalities(self, known: Sequence[str]) -> list[str]:
+        return [path for path in known if any(is_within(view, path) for view in self.model.selected_views_)]
+
     def answer(self, data: Data, covariates: pd.DataFrame | None, confounds: pd.DataFrame | None) -> Answer:
         probabilities = self.model._predict(data, covariates, confounds)
         return _answer(self.sides, probabilities, data, self.model.selected_views_, covariates is not None)
@@ -33,10 +37,6 @@ class StackedDecision:
 def _answer(sides: Sides, probabilities: np.ndarray, data: Data, views: list[str], has_covariates: bool) -> Answer:
     present = [np.full(len(probabilities), has_covariates), *(data.views[view].reader.present for view in views)]
     return Answer(sides, probabilities[:, ::-1], np.any(present, axis=0))
-
-
-def modalities_holding(views: Sequence[str], modalities: Sequence[str]) -> list[str]:
-    return [path for path in modalities if any(is_within(view, path) for view in views)]
 
 
 def _as_binary(classes: np.ndarray, sides: Sides, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -60,19 +60,21 @@ def fit_levels(stacker: StaPLRClassifier, task: Task, strategy: Strategy, layout
 
 def cross_fit_levels(
     stacker: StaPLRClassifier, task: Task, strategy: Strategy, runs: Sequence[Run], layouts: Sequence[list[Sides]]
-) -> list[list[tuple[Answer, list[str]]]]:
-    """For each run and decision: the answer on the test subjects, and the views selected. All share their reads."""
+) -> list[Trace]:
+    """The levels of every run, fitted together so that they share their reads."""
     wanted = defaultdict(list)
     for place, (run, layout) in enumerate(zip(runs, layouts)):
         classes = np.unique(run.of(task).y, return_inverse=True)[1]
         for number, sides in enumerate(layout):
             rows, y = _as_binary(classes, sides, run.train)
             wanted[strategy.given(number) or strategy.modalities].append((place, number, Run(rows, run.test, y)))
-    found = {}
+    answers: dict[tuple[int, int], Answer] = {}
+    used: dict[int, list[str]] = defaultdict(list)
     for paths, levels in wanted.items():
-        binary = replace(task, data=task.data.only(list(paths)), y=levels[0][2].y)
+        binary = replace(task, data=task.data.only(list(paths)), y=levels[0][2].of(task).y)
         for (place, number, run), result in zip(levels, stacker._cross_fit(binary, [run for *_, run in levels])):
             views = [view for view in binary.data.views if result.details["selected"][view]]
             inputs = (result.predictions, binary.data.take(run.test), views, task.covariates is not None)
-            found[place, number] = _answer(layouts[place][number], *inputs), views
-    return [[found[place, number] for number in range(len(layout))] for place, layout in enumerate(layouts)]
+            answers[place, number] = _answer(layouts[place][number], *inputs)
+            used[place] += views
+    return [Trace([answers[at, k] for k in range(len(layout))], used[at]) for at, layout in enumerate(layouts)]

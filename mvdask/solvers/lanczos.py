@@ -24,7 +24,7 @@ def leading_pairs(
         values[:, :found], vectors[:, :found] = _dense(scores, scales, shifts, found)
         return values, vectors
     matrix = scores @ scores.T if m <= n else scores  # whichever is smaller
-    start = np.random.default_rng(0).standard_normal(m)
+    start = np.random.default_rng(0).standard_normal((m,))
     for i, (scale, shift) in enumerate(zip(scales, shifts)):
         pairs = _iterate(matrix, m > n, scale, shift, start, count, tolerance)
         values[i], vectors[i] = pairs or _dense(scores, scale, shift, count)
@@ -48,15 +48,14 @@ def _iterate(
     count: int,
     tolerance: float,
 ) -> tuple[np.ndarray, np.ndarray] | None:
-    """Lanczos. None if it runs out of steps, or of directions, as it does where eigenvalues repeat."""
+    """Lanczos; None if it runs out of steps."""
     most = min(len(scale), max(MOST_STEPS, 8 * count))
     basis, alphas, betas = np.empty((most + 1, len(scale))), np.empty(most), np.empty(most)
     basis[0] = start / np.linalg.norm(start)
     done = 0
     while done < most:
         stop = min(most, max(FIRST_CHECK, 3 * count, done * 3 // 2))
-        if not _extend(matrix, is_factor, scale, shift, basis, alphas, betas, done, stop):
-            return None
+        _extend(matrix, is_factor, scale, shift, basis, alphas, betas, done, stop)
         done = stop
         values, rotation = scipy.linalg.eigh_tridiagonal(
             alphas[:done], betas[: done - 1], False, "i", (done - count, done - 1), False, lapack_driver="stemr"
@@ -77,7 +76,7 @@ def _extend(
     betas: np.ndarray,
     start: int,
     stop: int,
-) -> bool:
+) -> None:
     m = len(scale)
     scaled, image, inner = np.empty(m), np.empty(m), np.empty(matrix.shape[1])
     for k in range(start, stop):
@@ -92,15 +91,22 @@ def _extend(
             alpha += image[i] * basis[k, i]
         for i in range(m):
             image[i] -= alpha * basis[k, i] + (betas[k - 1] * basis[k - 1, i] if k else 0.0)
-        # Rounding brings converged directions back, so take out all earlier ones.
-        np.dot(np.dot(basis[: k + 1], image), basis[: k + 1], scaled)
-        square = 0.0
-        for i in range(m):
-            image[i] -= scaled[i]
-            square += image[i] * image[i]
-        alphas[k], betas[k] = alpha, np.sqrt(square)
+        alphas[k], betas[k] = alpha, _append(basis, k + 1, image)
         if not betas[k] > BREAKDOWN * (abs(alphas[0]) + betas[0]):
-            return k == m - 1
-        for i in range(m):
-            basis[k + 1, i] = image[i] / betas[k]
-    return True
+            # The basis spans an invariant subspace, as it soon does beside narrow views. Go on in a fresh direction.
+            betas[k] = 0
+            for i in range(m):
+                image[i] = basis[0, (i + k + 1) % m]
+            _append(basis, k + 1, image)
+
+
+@kernel
+def _append(basis: np.ndarray, count: int, vector: np.ndarray) -> float:
+    """Make the next basis vector from what the first `count` leave of `vector`, and return that part's length."""
+    within, square = np.dot(np.dot(basis[:count], vector), basis[:count]), 0.0
+    for i in range(len(vector)):
+        vector[i] -= within[i]
+        square += vector[i] * vector[i]
+    for i in range(len(vector)):
+        basis[count, i] = vector[i] / np.sqrt(square)
+    return np.sqrt(square)
