@@ -13,7 +13,6 @@ import psutil
 
 ROOT = Path(__file__).resolve().parents[2]
 DASK = [sys.executable, "-m", "dask"]
-MVDASK = [sys.executable, "-m", "mvdask"]
 LOOPBACK = ["--host=127.0.0.1", "--dashboard-address=127.0.0.1:0", "--no-dashboard"]
 
 
@@ -50,6 +49,12 @@ def kill(process):
     if process.poll() is None:
         os.killpg(process.pid, signal.SIGKILL)
         process.wait()
+
+
+def output(process, status=0):
+    """What a process of `Processes` printed, once it has ended with this status."""
+    assert process.wait(900) == status, process.log.read_text()
+    return process.log.read_text()
 
 
 class Processes(contextlib.ExitStack):

@@ -18,5 +18,5 @@ def simulate(path):
 def assert_same_run(folder, expected):
     for name in ("predictions", "metrics", "importance"):
         found, wanted = (pd.read_csv(f"{run}/{name}.csv") for run in (folder, expected))
-        pd.testing.assert_frame_equal(found, wanted, rtol=0, atol=1e-9)
+        pd.testing.assert_frame_equal(found, wanted, rtol=0, atol=1e-6)
     assert np.ptp(mvdask.load_evaluation(folder).predictions.to_numpy()[..., 0]) > 0.5

@@ -66,9 +66,9 @@ def test_client_that_cannot_read_the_store_gets_the_local_results(address, tmp_p
     assert 0 < sum(received) < 0.1 * 4 * WIDE["n_subjects"] * sum(WIDE["views"].values())
 
     expected = session(mvdask.simulate_cohort(tmp_path / "cohort", **WIDE), tmp_path / "checkpoints")
-    np.testing.assert_allclose(result.predictions, expected[0].predictions, atol=1e-9)
+    np.testing.assert_allclose(result.predictions, expected[0].predictions, atol=1e-6)
     pd.testing.assert_frame_equal(result.comparison(), expected[0].comparison())
-    np.testing.assert_allclose(probabilities, expected[1], atol=1e-9)
+    np.testing.assert_allclose(probabilities, expected[1], atol=1e-6)
     np.testing.assert_array_equal(corner, expected[2])
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import psutil
 import pytest
-from deploy.processes import ROOT
+from deploy.processes import ROOT, output
 from deploy.study import OPTIONS, assert_same_run, simulate
 
 from mvdask.cli import main
@@ -24,11 +24,10 @@ def run(processes, tmp_path):
             (tmp_path / name).chmod(0o755)
         arguments = [simulate(tmp_path / "cohort"), *OPTIONS, "--out"]
         path = os.pathsep.join([str(tmp_path), str(Path(sys.executable).parent), os.environ["PATH"]])
-        process = processes.start([*command, *arguments, "batch"], os.environ | env | {"PATH": path})
-        assert process.wait(600) == 0, process.log.read_text()
+        log = output(processes.start([*command, *arguments, "batch"], os.environ | env | {"PATH": path}))
         assert main(["evaluate", *arguments, str(tmp_path / "plain")]) == 0
         assert_same_run(tmp_path / "batch", tmp_path / "plain")
-        return process.log.read_text()
+        return log
 
     return recipe
 

@@ -7,45 +7,14 @@ import ssl
 import subprocess
 import urllib.error
 import urllib.request
-from types import SimpleNamespace
 
-import pytest
-from deploy.processes import eventually, free_ports, kill, listening_hosts, listens
-from deploy.slow.node import Node
-from deploy.study import OPTIONS, assert_same_run, simulate
-from s3 import SECRET, s3_server
-from s3fs import S3FileSystem
+from deploy.processes import eventually, free_ports, kill, listening_hosts, listens, output
+from deploy.study import OPTIONS, assert_same_run
+from s3 import SECRET
 
 from mvdask.runtime.cluster import usable_bytes
 
 OUT = "cohorts/run $(HOME) `id`"  # text that neither Kubernetes nor the shell may read as anything else
-
-
-@pytest.fixture
-def node(release, processes, tools):
-    return Node(release, processes, tools)
-
-
-@pytest.fixture
-def site(release, tmp_path):
-    """An S3 server with a cohort, its keys in a Secret, and values for the chart that keep to loopback."""
-    port, http_port = free_ports(2)
-    with s3_server() as reach:
-        endpoint = reach.pop("AWS_ENDPOINT_URL")
-        release.kubectl("create", "secret", "generic", "keys", *(f"--from-literal={k}={v}" for k, v in reach.items()))
-        s3 = S3FileSystem(key="test", secret=SECRET, endpoint_url=endpoint, use_listings_cache=False)
-        s3.put(simulate(tmp_path / "cohort"), "cohorts/study", recursive=True)
-        values = {
-            "data": {"secret": "keys", "endpoint": endpoint},
-            "scheduler": {"host": "127.0.0.1", "port": port, "httpPort": http_port},
-            "worker": {"minimum": 2, "threads": 1, "memory": "2Gi"},
-        }
-        yield SimpleNamespace(s3=s3, port=port, http=f"http://127.0.0.1:{http_port}", values=values)
-
-
-def output(process, status=0):
-    assert process.wait(600) == status, process.log.read_text()
-    return process.log.read_text()
 
 
 def fetch(url, **headers):
