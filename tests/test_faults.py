@@ -115,7 +115,7 @@ def test_a_lost_chunk_names_its_view(cohort, tmp_path):
 
 
 def test_a_passing_read_error_is_outlasted_and_a_lasting_one_reported(cohort, monkeypatch):
-    expected, read, failures = fit(cohort), np.fromfile, iter([True, True, False, True])
+    expected, read, failures = fit(cohort), files._read_local, iter([True, True, False, True])
 
     def flaky(*args):
         if next(failures, False):
@@ -123,7 +123,7 @@ def test_a_passing_read_error_is_outlasted_and_a_lasting_one_reported(cohort, mo
         return read(*args)
 
     monkeypatch.setattr(files, "READ_PAUSES", (0, 0, 0))
-    monkeypatch.setattr(np, "fromfile", flaky)
+    monkeypatch.setattr(files, "_read_local", flaky)
     assert_array_equal(fit(cohort), expected)
     failures = iter([True] * 99)
     with pytest.raises(mvdask.StoreError, match="Cannot read view .* Input/output error"):

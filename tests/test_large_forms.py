@@ -1,9 +1,13 @@
 """The tiled and tall forms, forced on small data by a small memory limit."""
 
 import numpy as np
+import oracle
 import pytest
 from cohorts import make_views
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy.special import expit
+from sklearn.model_selection import KFold
+from sklearn.preprocessing import scale
 
 import mvdask
 from mvdask import Penalty, StaPLRClassifier, StaPLRRegressor
@@ -84,6 +88,19 @@ def test_a_job_that_cannot_fit_is_refused_before_any_read(tmp_path):
     (tmp_path / "c/views/v/X/c/0/0").unlink()
     with mvdask.settings(memory="100kB"), pytest.raises(mvdask.InputError, match="'v' .* needs .* for one task"):
         StaPLRClassifier().fit(cohort, y)
+
+
+@pytest.mark.parametrize("standardize", [True, False])
+def test_one_corrupt_scan_is_fitted_exactly_or_refused_by_row(standardize):
+    views, y = data("tiled", gaps=False)
+    views["v"][7] *= 1e4
+    model = StaPLRClassifier(base=Penalty(lambdas=[1e-4 if standardize else 1]), cv=KFold(3), standardize=standardize)
+    X = scale(views["v"]) if standardize else views["v"]
+    train, test = list(KFold(3).split(X))[-1]
+    expected = expit(oracle.linear(oracle.ridge, X, y, train, model.base.lambdas[0])[test])
+    assert_allclose(model.fit(views, y).cv_predictions_["v"][test], expected, atol=1e-3)
+    with mvdask.settings(memory="2MB"), pytest.raises(mvdask.InputError, match="row 8 holds nearly all"):
+        model.fit(views, y)
 
 
 def test_tiles_refuse_features_that_float32_would_lose():

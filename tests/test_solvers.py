@@ -67,8 +67,7 @@ def fit(form, X, batch, penalty):
     dtype = learn_scaling(X, False).dtype
     gram = (X.astype(dtype) @ X.astype(dtype).T).astype(float)
     if form == "gram":
-        resolution = glm.FLOAT32_RESOLUTION if dtype == np.float32 else glm.FLOAT64_RESOLUTION
-        return glm.fit_gram(gram, X.shape[1], batch, penalty, resolution)
+        return glm.fit_gram(gram, X.shape[1], batch, penalty, dtype == np.float64)
     single = gram.astype("f4")
     return glm.fit_kernel(lambda v: v @ single, np.trace(gram), np.linalg.norm(gram), X.shape[1], batch, penalty)
 

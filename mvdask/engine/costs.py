@@ -11,8 +11,8 @@ from mvdask.engine.plan import FITS, ViewPlan, n_spans, solver_bytes
 from mvdask.runtime.graph import map_tasks
 
 # Typical counts for a default search, and speeds that vary little between machines.
-ITERATIONS = 55
-PASSES = 35
+ITERATIONS = 65
+PASSES = 45
 READ_BYTES_PER_SECOND = 2.5e9
 SECONDS_PER_SCALED_CELL = 1e-9
 SECONDS_PER_FITTED_ROW = 4e-9  # for one fit in one iteration
@@ -66,12 +66,12 @@ def view_cost(plan: ViewPlan, flops: float, sets: int, grams: int) -> Cost:
                 + (not plan.in_memory) * plan.kept_bytes / READ_BYTES_PER_SECOND
             )
             seconds = grams * n * n * p / flops + reads * scaling / 2 + sets * ITERATIONS * product
-            client_seconds, client_bytes = sets * ITERATIONS * 3 * rows, solver_bytes(n, n)
+            client_seconds, client_bytes = sets * ITERATIONS * 3 * rows, solver_bytes(n, n) * 5 // 4
         case "tall":
             reads, tasks = sets * (2.0 if plan.in_memory else 2.0 + PASSES), sets * PASSES * 2 * plan.n_bands
             product = SKINNY_PRODUCT * 4 * FITS * n * p / flops
             seconds = sets * (n * p * p / flops + PASSES * (product + rows)) + reads * scaling
-            client_seconds, client_bytes = sets * 20 * p**3 / flops, 4 * FITS * n + 32 * p * p
+            client_seconds, client_bytes = sets * 20 * p**3 / flops, 10 * FITS * n + 32 * p * p
     seconds += reads * size / READ_BYTES_PER_SECOND + tasks * SECONDS_PER_TASK
     return Cost(reads * size, tasks, seconds, client_seconds, client_bytes)
 

@@ -40,9 +40,8 @@ def fit_from_gram(
     present[grams.subjects] = True
     sample = problem.on(present)
     gram, cross = grams.centred(number, sample.train, sample.test)
-    resolution = glm.FLOAT64_RESOLUTION if grams.is_precise else glm.FLOAT32_RESOLUTION
     with naming(path):
-        fit = glm.fit_gram(gram, n_features, sample.batch(folds), penalty, resolution)
+        fit = glm.fit_gram(gram, n_features, sample.batch(folds), penalty, grams.is_precise)
     return sample.linear_result(fit, cross @ fit.coef, int(grams.empty_cells[number]), fit)
 
 

@@ -1,6 +1,6 @@
 """Grams that fit in one worker, for many training sets from one read of the view."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -11,7 +11,7 @@ from mvdask.engine.plan import n_spans
 from mvdask.engine.problem import finite
 from mvdask.runtime.graph import Ref
 from mvdask.runtime.records import storable
-from mvdask.solvers.scaling import WIDE_SPREAD, Scaling, learn_scaling, scale_block
+from mvdask.solvers.scaling import WIDE_SPREAD, Scaling, has_gross_outlier, learn_scaling
 
 
 @storable
@@ -27,7 +27,7 @@ class Grams:
 
     @property
     def is_precise(self) -> bool:
-        """Whether the features' scales differ so much that eigenvalues below float32's reach matter."""
+        """Whether features or subjects differ so much in scale that eigenvalues below float32's reach matter."""
         return bool(self.sizes[1] > WIDE_SPREAD * self.sizes[0])
 
     def centred(self, number: int, train: np.ndarray, test: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -77,24 +77,30 @@ def stream_grams(reader: Reader, subjects: np.ndarray, masks: np.ndarray, span: 
                 # Unlike the mean, a median cannot be dragged so far by one subject that float32 loses the rest.
                 centre = np.median(block[:: max(1, n // 5)], axis=0).astype(float)
                 grams.shared = np.zeros((n, n)) if grams.shared is None else grams.shared
-                _add_product(grams, grams.shared, scale_block(block, centre, scaling.factor, scaling.dtype), scaling)
+                _add_product(grams, grams.shared, block, replace(scaling, mean=centre))
                 continue
         grams.own = np.zeros((len(trains), n, n)) if grams.own is None else grams.own
         for number, train in enumerate(trains):
             scaling = finite(reader, learn_scaling(block, standardize, train))
             grams.empty_cells[number] += scaling.empty_cells
-            _add_product(grams, grams.own[number], scaling.apply(block, scaling.dtype), scaling)
+            _add_product(grams, grams.own[number], block, scaling)
     for part in (grams.shared, grams.own):
         if part is not None:
             finite(reader, part.diagonal(axis1=-2, axis2=-1))
     return grams
 
 
-def _add_product(grams: Grams, total: np.ndarray, scaled: np.ndarray, scaling: Scaling) -> None:
+def _add_product(grams: Grams, total: np.ndarray, block: np.ndarray, scaling: Scaling) -> None:
+    spread = scaling.spread
     with np.errstate(invalid="ignore", over="ignore"):  # infinities are reported afterwards, by name
-        total += scaled @ scaled.T
+        scaled = scaling.apply(block, scaling.dtype)
+        product = scaled @ scaled.T
+        if has_gross_outlier(product.diagonal()):
+            scaled, spread = scaling.apply(block, np.float64), np.inf
+            product = scaled @ scaled.T
+        total += product
     if largest := scaling.variance.max():
-        grams.sizes[:] = min(grams.sizes[0], largest / scaling.spread), max(grams.sizes[1], largest)
+        grams.sizes[:] = min(grams.sizes[0], largest / spread), max(grams.sizes[1], largest)
 
 
 def sum_grams(parts: list[Grams]) -> Grams:

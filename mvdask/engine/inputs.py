@@ -9,7 +9,7 @@ from mvdask.cohort.views import AnyReader, Data, JoinedReader, Reader
 from mvdask.engine.plan import Shape
 from mvdask.engine.problem import Problem
 from mvdask.runtime.checkpoint import digest
-from mvdask.runtime.cluster import resources
+from mvdask.runtime.cluster import check_shared, resources
 from mvdask.runtime.graph import Graph, Ref, map_tasks
 from mvdask.solvers.folds import Folds, plan_folds
 
@@ -38,6 +38,8 @@ class Workspace:
 
     def __init__(self, data: Data) -> None:
         self.data, self.graph, self.resources = data, Graph(), resources()
+        if self.graph.folder:
+            check_shared(self.graph.folder)
 
     @cached_property
     def _view_keys(self) -> dict[str, str]:

@@ -16,6 +16,7 @@ FITS = 121  # in a node, with the default ten folds
 MOST_DIRECT_ROWS = 20_000
 MOST_GRAM_ROWS = 4_000  # past this a solve is worth spreading over workers
 TILE_EDGES = (5120, 4096, 2560, 1280, 640, 320, 160, 80, 40)
+ROWS_PER_READ = 1000
 GRAM_BATCH_BYTES = 2**26
 BAND_CELLS = 2**23
 FLOPS_PER_SPAN = 4e9
@@ -114,6 +115,7 @@ def _tall(shape: Shape, resources: Resources) -> ViewPlan:
 def _tiled(shape: Shape, most: int, resources: Resources) -> ViewPlan:
     bands = max(4, -(-shape.n // most))
     edge = -(-shape.n // bands)
-    task = 8 * edge * edge + edge * min(shape.p, CHUNK_COLUMNS) * (shape.itemsize + 8) + 32 * shape.p
+    task = 8 * edge * edge + min(shape.p, CHUNK_COLUMNS) * (8 * edge + shape.itemsize * min(edge, ROWS_PER_READ))
+    task += 32 * shape.p
     kept = 2 * edge * edge * bands * (bands + 1)
     return ViewPlan(shape, "tiled", task, edge, kept, task * resources.threads + kept <= 0.8 * resources.total_bytes)

@@ -4,15 +4,17 @@ The solver runs in the calling process. Each of its products with the Gram is on
 """
 
 import contextlib
+import threading
 from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
 
+from mvdask.cohort.chunks import CHUNK_COLUMNS
 from mvdask.cohort.views import AnyReader, feature_blocks
 from mvdask.engine.inputs import Workspace, folds_of
 from mvdask.engine.passes import add_projection, add_pull_back, add_scaling
-from mvdask.engine.plan import ViewPlan
+from mvdask.engine.plan import ROWS_PER_READ, ViewPlan
 from mvdask.engine.problem import LinearView, Problem, ViewFit, finite, naming
 from mvdask.engine.staging import scratch_folder
 from mvdask.errors import InputError, StoreError
@@ -21,9 +23,10 @@ from mvdask.runtime.graph import Graph, Ref
 from mvdask.runtime.progress import progress_bar
 from mvdask.solvers import glm
 from mvdask.solvers.penalty import Penalty
-from mvdask.solvers.scaling import Scaling
+from mvdask.solvers.scaling import Scaling, has_gross_outlier
 
 MOST_SPREAD = 1e6  # of the features' variances, for float32 tiles
+_thread = threading.local()
 
 
 @dataclass(frozen=True)
@@ -36,10 +39,14 @@ class Tile:
         return 200 if self.values is None else self.values.nbytes
 
     def load(self) -> np.ndarray:
+        """The values, good until this thread's next load."""
         if self.values is not None or self.url is None:
             return np.asarray(self.values)
+        size = 4 * self.shape[0] * self.shape[1] + files.CHECKSUM_BYTES
+        if len(getattr(_thread, "room", ())) < size:
+            _thread.room = np.empty(size, np.uint8)
         try:
-            return files.read_checked(self.url, self.shape, np.float32)
+            return files.read_checked(self.url, self.shape, np.float32, _thread.room)
         except (OSError, files.ChecksumError):
             raise StoreError(f"The Gram tile {self.url} is lost or damaged. Run the same command again.") from None
 
@@ -55,26 +62,38 @@ def gram_tile(
         values = None
     if values is None:
         values, product = np.zeros(shape, np.float32), np.empty(shape, np.float32)
+        rooms = [np.empty(size * min(reader.n_features, CHUNK_COLUMNS), np.float32) for size in shape]
         for features in feature_blocks(0, reader.n_features):
-            rows = scaling[features].apply(reader.read(left, features))
-            columns = rows if right is None else scaling[features].apply(reader.read(right, features))
+            rows = _read_scaled(reader, scaling, left, features, rooms[0])
+            columns = rows if right is None else _read_scaled(reader, scaling, right, features, rooms[1])
             values += np.matmul(rows, columns.T, out=product)
-            del rows, columns
         if url:
             files.write_checked(url, finite(reader, values))
     return Tile(shape, url, values if keep else None)
 
 
-def tile_norms(tile: Tile, diagonal: bool) -> np.ndarray:
-    """The tile's share of the Gram's trace and of its squared Frobenius norm."""
+def _read_scaled(
+    reader: AnyReader, scaling: Scaling, subjects: np.ndarray, features: slice, room: np.ndarray
+) -> np.ndarray:
+    """Fill `room` a few rows at a time: fresh memory of a band's size costs more than the reading does."""
+    block = room[: len(subjects) * (features.stop - features.start)].reshape(len(subjects), -1)
+    for rows in feature_blocks(0, len(subjects), ROWS_PER_READ):
+        scaling[features].apply_into(reader.read(subjects[rows], features), block[rows])
+    return block
+
+
+def tile_norms(tile: Tile, diagonal: bool) -> tuple[np.ndarray, float]:
+    """The tile's part of the Gram's diagonal, and of its squared Frobenius norm."""
     values = tile.load()
-    return np.array([diagonal * np.trace(values, dtype=float), (2 - diagonal) * glm.frobenius_norm(values) ** 2])
+    return values.diagonal().astype(float) if diagonal else np.zeros(0), (2 - diagonal) * glm.frobenius_norm(
+        values
+    ) ** 2
 
 
 def tile_product(tile: Tile, left: np.ndarray, right: np.ndarray | None) -> tuple[np.ndarray, np.ndarray | None]:
-    """What the tile adds to the product's two bands, given the block's rows for those bands."""
+    """What the tile adds to the product's two bands, given the block's columns for those bands."""
     values = tile.load()
-    return (values @ left, None) if right is None else (values @ right, values.T @ left)
+    return (left @ values, None) if right is None else (right @ values.T, left @ values)
 
 
 def side_of(product: tuple[np.ndarray, np.ndarray], side: int) -> np.ndarray:
@@ -125,16 +144,13 @@ class TiledGram:
     def multiply(self, block: np.ndarray) -> np.ndarray:
         """block @ K, for a block with one vector to a row."""
         graph = Graph()
-        parts = [graph.share(np.ascontiguousarray(block[:, band].T)) for band in self.bands]
+        parts = [graph.share(np.ascontiguousarray(block[:, band])) for band in self.bands]
         terms: list[list[Ref]] = [[] for _ in parts]
         for (i, j), tile in zip(self.places, self.tiles):
             product = graph.add(tile_product, tile, parts[i], None if i == j else parts[j])
             for side, band in enumerate((i,) if i == j else (i, j)):
                 terms[band].append(graph.add(side_of, product, side))
-        result = np.empty(block.shape, np.float32)
-        for rows, total in zip(self.bands, graph.compute([graph.add(add_up, column) for column in terms])):
-            result[:, rows] = total.T
-        return result
+        return np.hstack(graph.compute([graph.add(add_up, column) for column in terms]))
 
 
 def build(space: Workspace, grams: list[TiledGram]) -> None:
@@ -145,8 +161,14 @@ def build(space: Workspace, grams: list[TiledGram]) -> None:
         gram.source, gram.scaling, gram.tiles = next(held), next(held), [next(held) for _ in gram.tiles]
         graph = Graph()
         norms = [graph.add(tile_norms, tile, i == j) for (i, j), tile in zip(gram.places, gram.tiles)]
-        trace, squares = finite(gram.reader, np.sum(graph.compute(norms), axis=0))
-        gram.trace, gram.frobenius = float(trace), float(np.sqrt(squares))
+        parts, squares = zip(*graph.compute(norms))
+        diagonal = finite(gram.reader, np.concatenate(parts))
+        if has_gross_outlier(diagonal):
+            raise InputError(
+                f"In view {gram.reader.path!r}, the subject in row {gram.subjects[diagonal.argmax()] + 1} holds nearly "
+                "all of the variance, which would blur all others in a Gram of this size. Correct or drop that row."
+            )
+        gram.trace, gram.frobenius = float(diagonal.sum()), float(np.sqrt(sum(squares)))
 
 
 @contextlib.contextmanager

@@ -115,9 +115,12 @@ def _fit_tall(space: Workspace, planned: list[tuple[ViewPlan, list[Request]]]) -
             else:
                 spread.append((plan, r))
     with progress_bar("Fitting tall views" if spread else None, len(spread), "fit") as bar:
+        spread.sort(key=lambda item: item[1].problem.key)  # so that each training set's folds are drawn once
+        folds: dict[str, Any] = {}
         for plan, r in spread:
             if (fit := recall("fit_tall", r.key)) is None:
-                fit = fit_tall(r.reader, r.problem, folds_of(r.problem), r.learner, plan, Graph, r.key)
+                folds = {r.problem.key: folds.get(r.problem.key) or folds_of(r.problem)}
+                fit = fit_tall(r.reader, r.problem, folds[r.problem.key], r.learner, plan, Graph, r.key)
                 remember("fit_tall", r.key, fit)
             fits[r.key] = graph.share(fit)
             bar.update()

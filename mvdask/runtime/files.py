@@ -140,13 +140,17 @@ def write_checked(url: str, array: np.ndarray) -> None:
     write_bytes(url, raw.data, google_crc32c.value(raw).to_bytes(CHECKSUM_BYTES, "little"))
 
 
-def read_checked(url: str, shape: tuple[int, ...], dtype: Any) -> np.ndarray:
-    """Read what `write_checked` wrote, without copying it."""
-    if is_local(url):
-        raw = _patiently(lambda: np.fromfile(url, np.uint8))
-    else:
-        raw = np.frombuffer(read_bytes(url), np.uint8)
+def read_checked(url: str, shape: tuple[int, ...], dtype: Any, room: np.ndarray | None = None) -> np.ndarray:
+    """Read what `write_checked` wrote, without copying it. `room` is a byte array to read into, if large enough."""
+    raw = _patiently(lambda: _read_local(url, room)) if is_local(url) else np.frombuffer(read_bytes(url), np.uint8)
     body, checksum = raw[:-CHECKSUM_BYTES], int.from_bytes(raw[-CHECKSUM_BYTES:].tobytes(), "little")
     if body.size != np.prod(shape) * np.dtype(dtype).itemsize or google_crc32c.value(body) != checksum:
         raise ChecksumError(url)
     return body.view(dtype).reshape(shape)
+
+
+def _read_local(path: str, room: np.ndarray | None) -> np.ndarray:
+    with open(path, "rb") as file:
+        size = os.fstat(file.fileno()).st_size
+        raw = np.empty(size, np.uint8) if room is None or len(room) < size else room[:size]
+        return raw[: file.readinto(raw.data)]

@@ -15,7 +15,7 @@ from threadpoolctl import ThreadpoolController
 
 from mvdask.errors import MvdaskError
 from mvdask.runtime import checkpoint, files
-from mvdask.runtime.cluster import current_client, on_worker
+from mvdask.runtime.cluster import current_client, on_worker, scheduler_watched
 from mvdask.runtime.progress import progress_bar
 from mvdask.runtime.settings import current
 
@@ -72,7 +72,10 @@ class Graph:
     def compute(self, refs: Sequence[Ref], title: str | None = None) -> list[Any]:
         """Run the graph, and bring the results here."""
         held, client = self.persist(refs, title), current_client()
-        return held if client is None else client.gather(held)
+        if client is None:
+            return held
+        with scheduler_watched(client):
+            return client.gather(held)
 
     def persist(self, refs: Sequence[Ref], title: str | None = None) -> list[Ref]:
         """Run the graph, and leave the results where they are, as inputs for later tasks."""
@@ -81,7 +84,7 @@ class Graph:
         if not keys:
             return list(refs)
         tasks, client = self._needed(keys), current_client()
-        with progress_bar(title, len(tasks)) as bar:
+        with progress_bar(title, len(tasks)) as bar, scheduler_watched(client) if client else contextlib.nullcontext():
             results = _run_here(tasks, keys, bar) if client is None else _run_there(client, tasks, keys, bar)
         held = dict(zip(keys, results))
         return [held[ref.key] if type(ref) is TaskRef else ref for ref in refs]

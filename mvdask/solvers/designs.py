@@ -87,7 +87,7 @@ class Kernel:
         # K's rounding errors scale with sqrt(K_ii K_jj), so an outlier must not set the lift for everyone.
         diagonal = np.sum(self._scores**2, axis=1, dtype=float) + rest / n + 1e-300
         unit_rows = self._scores / np.sqrt(diagonal)[:, None]
-        self._lift = (3e-7 * np.linalg.eigvalsh(unit_rows.T @ unit_rows).max(initial=0) * diagonal).astype(np.float32)
+        self._lift = np.float32(3e-7 * np.linalg.eigvalsh(unit_rows.T @ unit_rows).max(initial=0) * np.median(diagonal))
 
     def image(self, coefficients: np.ndarray) -> np.ndarray:
         return self.multiply(coefficients)

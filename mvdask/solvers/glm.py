@@ -135,10 +135,10 @@ def _fit_basis(scores: np.ndarray, moments: np.ndarray, n_features: int, batch: 
     return fit_with(lambda usable: RidgeSolver(design, usable, terrain), batch, penalty)
 
 
-def fit_gram(gram: np.ndarray, n_features: int, batch: Batch, penalty: Penalty, resolution: float) -> GlmFit:
-    """Fit a ridge from the Gram of centred features."""
+def fit_gram(gram: np.ndarray, n_features: int, batch: Batch, penalty: Penalty, precise: bool) -> GlmFit:
+    """Fit a ridge from the Gram of centred features. A `precise` one would lose something in float32."""
     trace = float(np.trace(gram))
-    if len(gram) > LARGEST_EIGENPROBLEM and resolution == FLOAT32_RESOLUTION:
+    if len(gram) > LARGEST_EIGENPROBLEM and not precise:
         single = gram.astype(np.float32, copy=False)
         try:
             return fit_kernel(lambda block: block @ single, trace, frobenius_norm(gram), n_features, batch, penalty)
@@ -146,7 +146,8 @@ def fit_gram(gram: np.ndarray, n_features: int, batch: Batch, penalty: Penalty, 
             pass  # the eigenbasis is slower, but it has Newton's method to fall back on
     gram = gram.astype(float, copy=False)
     eigenvalues, vectors = scipy.linalg.eigh(batch.residualise(batch.residualise(gram).T), driver="evd")
-    kept = eigenvalues > resolution * max(eigenvalues[-1], frobenius_norm(gram) / 10)
+    # Only rounding makes an eigenvalue negative, so the lowest one shows how far rounding reaches.
+    kept = eigenvalues > max(-2 * eigenvalues[0], FLOAT64_RESOLUTION * frobenius_norm(gram))
     roots, vectors = np.sqrt(eigenvalues[kept]), vectors[:, kept]
     fit = _fit_basis(vectors * roots, gram, n_features, batch, penalty)
     return finished(fit, batch, vectors @ (fit.coef / roots) if len(fit.coef) else np.zeros(len(gram)), gram.dot)

@@ -152,7 +152,7 @@ def _advance(
         memory[j, _PRODUCT], memory[j, _GRADIENT] = product, tilt
 
         direction[0] = blend * direction[0] - shift
-        length, cross, bend, reach = 0.0, 0.0, 0.0, 0.0
+        length, cross, bend, reach, drift = 0.0, 0.0, 0.0, 0.0, 0.0
         for i in range(width):
             old_gradient[i] = gradient[i]
             moved[i] = blend * moved[i] - step[i]
@@ -166,6 +166,7 @@ def _advance(
         t = descent / (bend + lam * max(length, 0.0))
         for i in range(n):
             reach += (abs(t * moved_eta[i]) > 1) & (role[i] == TRAIN)
+            drift += (t * moved_eta[i]) ** 2 / n  # a held-out outlier feels an error that no training row does
 
         # Newton's step is safe while it moves no row far. Otherwise halve it until it stops short of the minimum.
         change = t
@@ -178,7 +179,7 @@ def _advance(
             t /= 2
             change = -t
 
-        error = max(product, t * descent) / mean_curvature
+        error = max(max(product, t * descent) / mean_curvature, drift)
         if metrics.ctypes.data != steps.ctypes.data:  # dual coefficients: |g|^2 is c' K c, which we only estimate
             size *= abs(product - tilt * shift) / (abs(dot(gradient, step)) + 1e-300)
         hidden = leverage * size / lam**2

@@ -46,6 +46,14 @@ class Scaling:
     def apply(self, block: np.ndarray, dtype: type = np.float32) -> np.ndarray:
         return scale_block(block, self.mean, self.factor, dtype)
 
+    def apply_into(self, block: np.ndarray, out: np.ndarray) -> None:
+        _scale(_frozen(block), _frozen(self.mean), _frozen(self.factor), out)
+
+
+def has_gross_outlier(squared_norms: np.ndarray) -> bool:
+    """Whether one subject holds so much of the variance that float32 products would blur all the others."""
+    return bool(squared_norms.max() > 0.95 * squared_norms.sum())
+
 
 def scale_block(block: np.ndarray, mean: np.ndarray, factor: np.ndarray, dtype: type = np.float32) -> np.ndarray:
     out: np.ndarray = np.empty(block.shape, dtype)

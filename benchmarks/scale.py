@@ -1,0 +1,124 @@
+"""Biobank-sized fits on a real cluster of 2 GiB workers, beside the plan and the bare Gram.
+
+    python benchmarks/scale.py [wide] [long] [tall] [speedup] [projection]
+
+The three stores take 20 GB of disk.
+"""
+
+import sys
+
+import numpy as np
+import peers
+from harness import PeakMemory, cached_store, load_view, show, timed
+
+import mvdask
+from mvdask.cohort.chunks import StoredMatrix
+from mvdask.cohort.simulate import PAPER_VIEWS
+from mvdask.cohort.views import Data, Reader, View
+from mvdask.engine import costs, plan, tiled
+from mvdask.engine.inputs import Workspace
+from mvdask.models.planning import plan_shapes
+from mvdask.runtime.cluster import Resources, usable_bytes
+from mvdask.runtime.connect import local_cluster
+
+COHORTS = {
+    "wide": (20_000, {"voxels": 100_000}),
+    "long": (40_000, {"voxels": 50_000}),
+    "tall": (500_000, {f"table_{i}": 200 for i in range(10)}),
+    "speedup": (10_000, {"voxels": 100_000}),
+}
+GIB = 2**30
+
+
+def store(name):
+    n, views = COHORTS[name]
+    effects = dict.fromkeys(list(views)[:3], 1.0)
+
+    def write(path):
+        return mvdask.simulate_cohort(path, n_subjects=n, views=views, effects=effects, overwrite=True)
+
+    return cached_store(f"{name}.zarr", write)
+
+
+def bare_gram(n, p):
+    """`X @ X.T` in memory on all cores, timed on 10,000 x 10,000 and scaled by the number of operations."""
+    X = np.random.default_rng(0).standard_normal((10_000, 10_000), np.float32)
+    out = np.zeros((10_000, 10_000), np.float32)
+    from scipy.linalg.blas import ssyrk
+
+    # BLAS alone: NumPy also mirrors the triangle, which would flatter us once scaled up.
+    seconds = min(timed(lambda: ssyrk(1, X.T, c=out.T, trans=1, overwrite_c=True))[0] for _ in range(2))
+    return seconds * n * n * p / 1e12
+
+
+def fit(name, workers=2):
+    cohort, model = store(name), mvdask.StaPLRClassifier()
+    with local_cluster(workers, "2GiB") as client:
+        model.fit(cohort.isel(subject=slice(200)), "diagnosis")  # imports, and the compiled kernels
+        planned, before = mvdask.plan(model, cohort, "diagnosis"), set(client.nthreads())
+        with PeakMemory() as peak:
+            seconds = timed(lambda: model.fit(cohort, "diagnosis"))[0]
+        restarted = len(before - set(client.nthreads()))
+    return {
+        "cohort": name,
+        "workers": workers,
+        "seconds": seconds,
+        "planned s": planned.seconds,
+        "worker GiB": peak.child / GIB,
+        "planned GiB": planned.memory_per_thread / GIB,
+        "client GiB": peak.own / GIB,
+        "planned client GiB": planned.client_memory / GIB,
+        "restarts": restarted,
+    }
+
+
+def projection():
+    """Build the graph of all Gram tiles for 100,000 subjects x 2.9 million features, and project its time."""
+    n, flops, rows = 100_000, costs.measure_flops(), []
+    shapes = [plan.Shape(path, n, p, 4) for path, p in PAPER_VIEWS.items()]
+    matrices = {s.path: StoredMatrix(s.path, "unread", (n, s.p), (256, 4096), np.dtype("f4")) for s in shapes}
+    data = Data(range(n), {path: View(Reader(path, matrix, np.arange(n))) for path, matrix in matrices.items()})
+    for cores in (64, 512):
+        available, space = Resources(cores, usable_bytes(4 * GIB), False), Workspace(data)
+
+        def build(available=available, space=space):
+            for shape in shapes:
+                if (view := plan.plan_view(shape, available)).form == "tiled":
+                    tiled.TiledGram(space, data.views[shape.path].reader, np.arange(n), True, view, None)
+
+        building, whole = timed(build)[0], plan_shapes(shapes, available, flops)
+        rows.append(
+            {
+                "cores": cores,
+                "build s": building,
+                "tasks in the tile graphs": len(space.graph),
+                "tasks in all rounds": whole.tasks,
+                "projected hours": whole.seconds / 3600,
+                "TB read": whole.bytes_read / 1e12,
+                "client GiB": whole.client_memory / GIB,
+            }
+        )
+    show("100,000 x 2.9 million, 4 GiB a core (a projection: nothing is run)", rows)
+
+
+def main(parts):
+    for name in (part for part in parts if part in COHORTS):
+        n, views = COHORTS[name]
+        rows = [fit(name)]
+        if name == "tall":
+            X, y = peers.standardised(load_view(store(name), "table_0")), store(name)["diagnosis"].to_numpy() == "AD"
+            peer = peers.glmnet_path(X, y) * peers.PATHS_PER_VIEW * len(views) / peers.CORES
+            rows[0] |= {"glmnet s (extrapolated)": peer, "times ours": peer / rows[0]["seconds"]}
+        elif name == "speedup":
+            rows.append(fit(name, workers=1))
+            rows[0]["speedup"] = rows[1]["seconds"] / rows[0]["seconds"]
+        else:
+            bare = bare_gram(n, views["voxels"])
+            rows[0] |= {"bare s (scaled)": bare, "bare Grams": rows[0]["seconds"] / bare}
+        show(f"{n:,} x {sum(views.values()):,}", rows)
+    if "projection" in parts:
+        projection()
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:] or [*COHORTS, "projection"])

@@ -1,0 +1,54 @@
+"""Imports point one way."""
+
+import ast
+import subprocess
+import sys
+from graphlib import TopologicalSorter
+from pathlib import Path
+
+import pytest
+
+import mvdask
+
+PACKAGE = Path(mvdask.__file__).parent
+# Each layer may import those before it. Solvers stand apart: they may import only the errors.
+LAYERS = ["errors", "solvers", "runtime", "cohort", "engine", "study", "models", "evaluation", "report", "cli"]
+FORBIDDEN = {
+    "solvers": {"dask", "distributed", "xarray", "zarr"},
+    "runtime": {"mvdask.solvers"},
+    "cohort": {"mvdask.solvers"},
+    "study": {"mvdask.solvers", "mvdask.engine"},
+    "engine": {"nibabel", "duckdb"},
+}
+
+
+def imports(path):
+    for node in ast.walk(ast.parse(path.read_text())):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            yield node.module
+            yield from (f"{node.module}.{alias.name}" for alias in node.names)
+
+
+@pytest.mark.parametrize("layer", LAYERS[1:])
+def test_a_layer_imports_only_those_below_it(layer):
+    banned = {f"mvdask.{above}" for above in LAYERS[LAYERS.index(layer) + 1 :]} | FORBIDDEN.get(layer, set())
+    found = [(path.name, name) for path in (PACKAGE / layer).rglob("*.py") for name in imports(path)]
+    assert found
+    assert not [(file, name) for file, name in found if any(f"{name}.".startswith(f"{ban}.") for ban in banned)]
+
+
+def test_no_modules_import_each_other():
+    modules = {".".join(path.relative_to(PACKAGE.parent).with_suffix("").parts): path for path in PACKAGE.rglob("*.py")}
+    needs = {name: set(imports(path)) & modules.keys() for name, path in modules.items()}
+    assert len(list(TopologicalSorter(needs).static_order())) == len(modules)
+
+
+def test_help_loads_no_numerical_library():
+    code = "import sys, mvdask.cli; sys.exit(bool({'numpy', 'dask', 'pandas'} & set(sys.modules)))"
+    assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+
+
+def test_every_public_name_exists():
+    assert all(getattr(mvdask, name).__doc__ for name in mvdask.__all__)
