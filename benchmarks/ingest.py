@@ -76,19 +76,17 @@ def nilearn_multi_masker(count):
     return lambda: masker.fit().transform(image_paths(count))[-1]
 
 
-def _mask_some(paths):
-    from nilearn.maskers import NiftiMasker
-
-    return NiftiMasker(FOLDER / "mask.nii.gz", standardize=None, reports=False).fit().transform(paths)
-
-
 def nilearn_masker(count):
     """Lists of fifty images, shared among processes that have already imported nilearn."""
     from joblib import Parallel, delayed
+    from nilearn.maskers import NiftiMasker
+
+    def mask_some(paths):
+        return NiftiMasker(FOLDER / "mask.nii.gz", standardize=None, reports=False).fit().transform(paths)
 
     paths, parallel = image_paths(count), Parallel(CORES)
-    parallel(delayed(_mask_some)(paths[:2]) for _ in range(2 * CORES))
-    return lambda: parallel(delayed(_mask_some)(paths[i : i + 50]) for i in range(0, count, 50))[-1][-1]
+    parallel(delayed(mask_some)(paths[:2]) for _ in range(2 * CORES))
+    return lambda: parallel(delayed(mask_some)(paths[i : i + 50]) for i in range(0, count, 50))[-1][-1]
 
 
 def _decompress_only(decompress, count):

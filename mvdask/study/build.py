@@ -26,7 +26,7 @@ from mvdask.study.findings import counted
 from mvdask.study.image_views import ImageJob
 from mvdask.study.plan import Planned
 from mvdask.study.subjects import Subjects
-from mvdask.study.survey import Job, survey
+from mvdask.study.survey import Job, Survey, survey
 
 WORK = "__ingest"  # inside the store, where no subject variable can have this name
 
@@ -53,33 +53,13 @@ def _ingest(study: str, url: str, overwrite: bool) -> xr.DataTree:
     old = on_worker(_read_old, url, overwrite)
     found = survey(study, keep_values=True)
     found.findings.raise_errors()
-    subjects, views = found.subjects, found.views
+    subjects = found.subjects
     assert subjects is not None
     if old and not overwrite:
-        _refuse_losses(url, old, subjects, views)
+        _refuse_losses(url, old, subjects, found.views)
     for message in found.findings.warnings:
         warnings.warn(message, stacklevel=3)
-    cohort = digest(repr(subjects.ids))
-    sources = {view.path: digest(cohort, view.source) for view in views}
-    fresh = set() if old and overwrite else on_worker(_unchanged, url, sources)
-    jobs = [job for job in found.jobs if not fresh.issuperset(view.path for view in job.views)]
-    if old is None:
-        on_worker(store.restart_store, url, subjects.variables)
-    homes = [_home(url, old, subjects, job) for job in jobs]
-    observed = _write(url, jobs, homes, subjects, cohort)
-    written = {view.path: (view, home) for job, home in zip(jobs, homes) for view in job.views}
-    drafted = {path for path, (_, home) in written.items() if home != url}
-    table = digest(cohort, subjects.variables.to_csv())
-    if old is None or drafted or old.table != table or old.views.keys() - sources.keys():
-        # From here to the commit the store does not open. A kill leaves its finished views for the next run.
-        if old is not None:
-            on_worker(store.restart_store, url, subjects.variables)
-        on_worker(store.prune_views, url, [path for path in sources if path not in drafted])
-    graph = Graph()
-    graph.compute(
-        [graph.add(_publish, url, *written[path], counts, sources[path]) for path, counts in zip(written, observed)]
-    )
-    on_worker(_commit, url, list(sources), {"source": table, "ingested": found.findings.counts})
+    _update(url, old, subjects, found, overwrite)
     return store.open_cohort(url)
 
 
@@ -127,6 +107,30 @@ def _losses(old: _Old, subjects: Subjects, views: dict[str, Planned]) -> Iterato
         # A category that only excluded people had goes with them.
         if len(views[path].features) < n_features and (places >= 0).all():
             yield f"{counted(n_features - len(views[path].features), 'feature')} of view {path!r}"
+
+
+def _update(url: str, old: _Old | None, subjects: Subjects, found: Survey, overwrite: bool) -> None:
+    cohort = digest(repr(subjects.ids))
+    sources = {view.path: digest(cohort, view.source) for view in found.views}
+    fresh = set() if old and overwrite else on_worker(_unchanged, url, sources)
+    jobs = [job for job in found.jobs if not fresh.issuperset(view.path for view in job.views)]
+    if old is None:
+        on_worker(store.restart_store, url, subjects.variables)
+    homes = [_home(url, old, subjects, job) for job in jobs]
+    observed = _write(url, jobs, homes, subjects, cohort)
+    written = {view.path: (view, home) for job, home in zip(jobs, homes) for view in job.views}
+    drafted = {path for path, (_, home) in written.items() if home != url}
+    table = digest(cohort, subjects.variables.to_csv())
+    if old is None or drafted or old.table != table or old.views.keys() - sources.keys():
+        # From here to the commit the store does not open. A kill leaves its finished views for the next run.
+        if old is not None:
+            on_worker(store.restart_store, url, subjects.variables)
+        on_worker(store.prune_views, url, [path for path in sources if path not in drafted])
+    graph = Graph()
+    graph.compute(
+        [graph.add(_publish, url, *written[path], counts, sources[path]) for path, counts in zip(written, observed)]
+    )
+    on_worker(_commit, url, list(sources), {"source": table, "ingested": found.findings.counts})
 
 
 def _unchanged(url: str, sources: dict[str, str]) -> set[str]:

@@ -88,7 +88,7 @@ def write_imaging_study(root: Path, size: str = "small", overwrite: bool = False
     maps = [path for path, width in PAPER_VIEWS.items() if width == VOXELS]
     patterns = dict.fromkeys(maps, 3 * np.exp(-0.5 * (distance / BLOB_MM) ** 2))
     views = simulate_views((subjects["diagnosis"] == "AD").to_numpy(), _widths(size), INFORMATIVE, 0, patterns)
-    stacks = {path.rpartition("/")[2]: [path] for path in OWN_FILE}
+    stacks = {path.rpartition("/")[2]: [path] for path in maps if path in OWN_FILE}
     stacks["networks"] = [path for path in maps if path not in OWN_FILE]
     graph, everything = Graph(), slice(0, None)
     tasks, sections = [], {}
