@@ -25,6 +25,7 @@ MAX_HEADER_BYTES = 2**26
 MAX_TEXT_BYTES = 2**28
 BEST_DEFLATE_RATIO = 1032
 _MORPHOMETRY_MAGIC = b"\xff\xff\xff"
+_WORDED_ELSEWHERE: tuple[type[Exception], ...] = (InputError, MemoryError, *sources.BROKEN)
 _CIFTI_INTENTS = range(3000, 3100)
 
 
@@ -60,7 +61,7 @@ def open_file(
     with sources.opened(url, archives) as file:
         try:
             yield reader(url, file)
-        except (InputError, MemoryError, *sources.BROKEN):
+        except _WORDED_ELSEWHERE:
             raise
         except Exception as error:  # parsers of damaged headers raise errors of every type
             raise InputError(f"{url} is damaged or of another format ({str(error)[:200]}). Restore it.") from None

@@ -14,7 +14,7 @@ from mvdask.errors import InputError
 from mvdask.runtime import files
 
 _ZIP_MEMBER = re.compile(r"(.*?\.zip)/(.+)", re.IGNORECASE)
-BROKEN: tuple[type[Exception], ...] = (
+BROKEN: tuple[Any, ...] = (
     OSError,
     EOFError,
     zipfile.BadZipFile,
