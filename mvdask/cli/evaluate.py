@@ -27,7 +27,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--compare",
         nargs="+",
         metavar="NAME",
-        help="all, covariates, availability, another --model, or the model's own (StaPLR: flat, views)",
+        help="all, views, covariates, availability or another --model; for StaPLR, flat; "
+        "for CaMCCo, all-modalities, pca, one-vs-all, one-shot or binary",
     )
     extras.add_argument(
         "--ablate", action=argparse.BooleanOptionalAction, default=True, help="refit StaPLR without each view"

@@ -93,8 +93,9 @@ def predict_from_table(table: pd.DataFrame, y: np.ndarray, run: Run, family: str
     """A lightly penalised GLM. For the family "classes", `y` holds class numbers."""
     # No outcome is passed: a variable that gives it away is what this model is there to show.
     encoding = Encoding.learn(table.iloc[run.train], np.zeros(len(run.train)), "the variables to compare with")
+    # The column of zeros keeps a table that encodes to nothing from being refused.
     train, test = (np.c_[encoding.apply(table.iloc[rows]), np.zeros(len(rows))] for rows in (run.train, run.test))
     if family == "classes":
-        return LogisticRegression(solver="newton-cholesky").fit(train, y[run.train]).predict_proba(test)
-    glm = Ridge() if family == "gaussian" else PoissonRegressor(alpha=1 / len(train), solver="newton-cholesky")
+        return LogisticRegression(max_iter=1000).fit(train, y[run.train]).predict_proba(test)
+    glm = Ridge() if family == "gaussian" else PoissonRegressor(alpha=1 / len(train), max_iter=1000)
     return glm.fit(train, y[run.train]).predict(test)[:, None]

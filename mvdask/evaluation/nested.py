@@ -24,6 +24,7 @@ from mvdask.models.staplr import StaPLRClassifier, StaPLRRegressor
 from mvdask.models.task import Run, Task
 from mvdask.runtime.settings import current
 
+FOLDS = 10
 MOST_FITS = 100_000
 
 
@@ -31,7 +32,7 @@ def evaluate(
     model: Any,
     X: Any,
     y: Any,
-    cv: Any = 10,
+    cv: Any = FOLDS,
     repeats: int = 1,
     *,
     groups: Any = None,
@@ -76,9 +77,9 @@ def evaluate(
     if not isinstance(model, CohortEstimator):
         raise InputError(f"evaluate needs an mvdask estimator, such as StaPLRClassifier(), not {model!r}.")
     _check_counts(repeats=(repeats, 1), permutations=(permutations, 0), random_state=(random_state, 0))
-    if (leave_out is not None) + (test is not None) + (repeats != 1 or not isinstance(cv, Integral)) > 1:
+    if (leave_out is not None) + (test is not None) + (repeats != 1 or not isinstance(cv, Integral) or cv != FOLDS) > 1:
         raise InputError("leave_out, test, and cv with repeats each set the outer folds. Give only one of them.")
-    mine = None if part is None else _share(part)
+    mine = None if part is None else _share(part, model)
     model = clone(model)
     task = model._task(X, y, groups, covariates, confounds)
     training = np.arange(len(task.y))
@@ -91,7 +92,9 @@ def evaluate(
     else:
         folds = outer_folds.cross_validation(task, cv, repeats, random_state, is_classifier(model))
     variables = breakdown_variables(task.data, by, leave_out)
-    comparisons = read_comparisons(compare, model, task, variables.drop(columns=_name_of(task, leave_out)))
+    # A site that is left out is new to every fit, so a model of it alone could say nothing.
+    learnable = variables.drop(columns=breakdown_variables(task.data, None, leave_out).columns)
+    comparisons = read_comparisons(compare, model, task, learnable)
     shuffled = _shuffled(task, folds, permutations, random_state)
     study = _Study(model, task, training, folds, comparisons, bool(ablate), shuffled, variables, int(random_state))
     study.check()
@@ -108,20 +111,17 @@ def _check_counts(**counts: tuple[Any, int]) -> None:
             raise InputError(f"{name} is {value:,}, and the limit is {MOST_FITS:,}. Ask for fewer.")
 
 
-def _share(part: Any) -> Callable[[int], bool]:
+def _share(part: Any, model: Any) -> Callable[[int], bool]:
     if not (np.shape(part) == (2,) and all(isinstance(k, Integral) for k in part) and 1 <= part[0] <= part[1]):
         raise InputError(f"part must be (i, n), with i from 1 to n; not {part!r}.")
+    if not isinstance(model.random_state, Integral):
+        raise InputError("All parts must draw the same folds. Give the model a whole number as its random_state.")
     if current().checkpoint is None:
         raise InputError(
             "A part leaves its work in checkpoints, and there is no folder for them. "
             "Use mvdask.settings(checkpoint=...), or on the command line leave out --no-checkpoint."
         )
     return lambda piece: piece % part[1] == part[0] - 1
-
-
-def _name_of(task: Task, leave_out: Any) -> list[str]:
-    """A site that is left out is new to every fit, so a model of it alone could say nothing."""
-    return list(breakdown_variables(task.data, None, leave_out))
 
 
 def _same_outcome(model: Any, task: Task, n_train: int) -> Task:

@@ -42,6 +42,10 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
+def _class_name(label: Any) -> str:
+    return label if isinstance(label, str) and not label[:1].isdigit() else f"of class {label}"
+
+
 def findings(result: Any) -> list[str]:
     """What was done and what came out, a sentence or two for each point."""
     points = (_design, _score, _permutation, _selection, _ablation, _rivals)
@@ -53,7 +57,7 @@ def population(result: Any) -> str:
     y = result.scorer.y[result.tested]
     if not result.labels:
         return f"{counted(len(y), 'subject')} (mean {y.mean():.4g}, SD {y.std():.4g})"
-    classes = listed(f"{np.sum(y == k):,} {label}" for k, label in enumerate(result.labels))
+    classes = listed(f"{np.sum(y == k):,} {_class_name(label)}" for k, label in enumerate(result.labels))
     return f"{counted(len(y), 'subject')} ({classes})"
 
 
@@ -73,6 +77,8 @@ def _score(result: Any) -> str:
         return f"{title_of(metric)} is undefined, because the outcome does not vary among those tested together."
     what = "Mean one-against-rest AUC" if result.kind == "multiclass" else title_of(metric)
     verdict = "" if row["low"] > chance else f" That is not clearly better than chance, which is {chance}."
+    if metric == "auc" and row["high"] < chance:
+        verdict = " Pooling folds of unequal class shares, as in leave-one-out, can push a useless model below 0.5."
     return (
         f"{what} on unseen subjects: {number(row['mean'])} (95% interval {interval(row['low'], row['high'])}).{verdict}"
     )
@@ -114,7 +120,8 @@ def _rivals(result: Any) -> str:
     best = table.loc[table["mean"].idxmax()]
     gap = interval(best["difference_low"], best["difference_high"], "+")
     verdict = "better" if best["difference_low"] > 0 else "worse" if best["difference_high"] < 0 else "no clear gap"
+    which = "The comparison" if len(table) == 1 else f"The best of {len(table):,} comparisons"
     return (
-        f"The best of {counted(len(table), 'comparison')} is “{best.name}”, at {number(best['mean'])}: "
+        f"{which} is “{best.name}”, at {number(best['mean'])}: "
         f"{verdict} ({number(best['difference'], '+')}, interval {gap})."
     )

@@ -21,8 +21,8 @@ class Picture:
     @staticmethod
     def draw(name: str, title: str, caption: str, plot: Callable[..., Any], *args: Any) -> "Picture":
         ax = plot(*args, ax=canvas.blank_axes())
-        if len(ax.get_yticks()) == canvas.MOST_ROWS:
-            caption += f" At most {canvas.MOST_ROWS} rows are drawn, the largest; the CSV has all."
+        if ax.get_title("left"):
+            caption += " Only the largest are drawn; the CSV has all."
         wide = ax.figure.get_figwidth() > canvas.WIDE / 2 + 0.1
         return Picture(name, title, caption, canvas.to_svg(ax), canvas.numbers_of(ax), wide)
 

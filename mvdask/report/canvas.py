@@ -17,7 +17,7 @@ from mvdask.errors import InputError
 
 # Okabe and Ito's colours, which colour-blind readers can tell apart. The first three follow the StaPLR paper.
 PALETTE = ("#d55e00", "#009e73", "#0072b2", "#cc79a7", "#e69f00", "#56b4e9", "#6b4c9a", "#8c6d31")
-INK, BLUE, GREY, FAINT = "#1f2933", "#0072b2", "#7b8794", "#e4e7eb"
+INK, MUTED, BLUE, GREY, FAINT = "#1f2933", "#52606d", "#0072b2", "#7b8794", "#e4e7eb"
 FONT_SIZE = 9
 WIDE, SQUARE = 8.4, (4.1, 4.0)  # inches
 MOST_ROWS = 48
@@ -80,16 +80,18 @@ def legend(ax: Axes, colours: dict[str, str], **where: Any) -> None:
     ax.legend(handles, list(colours), frameon=False, fontsize=FONT_SIZE, handlelength=0.8, **where)
 
 
-def start_rows(ax: Axes | None, names: Sequence[Any], notes: Sequence[str] = (), width: float = WIDE) -> Axes:
+def start_rows(ax: Axes | None, names: Sequence[Any], notes: Sequence[str], out_of: int = 0) -> Axes:
     """Axes with a named row for each item, top down, and a note at the right of each."""
-    ax = start(ax, (width, 0.9 + len(names) * (0.2 if len(names) > 12 else 0.3)))
+    ax = start(ax, (WIDE, 0.9 + len(names) * (0.2 if len(names) > 12 else 0.3)))
+    if out_of > len(names):
+        ax.set_title(f"{len(names)} of {out_of:,} shown", loc="left", size=FONT_SIZE, color=MUTED)
     ax.set_yticks(range(len(names)), [literal(name) for name in names])
     ax.set_ylim(len(names) - 0.4, -0.6)
     ax.tick_params(axis="y", length=0)
     ax.spines["left"].set_visible(False)
     ax.grid(axis="x", color=FAINT)
     for row, note in enumerate(notes):
-        ax.text(1.015, row, note, transform=ax.get_yaxis_transform(), va="center", size=FONT_SIZE, color="#52606d")
+        ax.text(1.015, row, note, transform=ax.get_yaxis_transform(), va="center", size=FONT_SIZE, color=MUTED)
     return ax
 
 
@@ -101,9 +103,18 @@ def draw_intervals(ax: Axes, table: pd.DataFrame, colours: Any = BLUE) -> None:
 
 
 def largest(size: pd.Series) -> pd.Index:
-    """As many items as a figure has rows for, in their own order."""
+    """As many items as a figure has rows for, in their own order. If some must go, so do those of size zero."""
+    if len(size) > MOST_ROWS and (size > 0).any():
+        size = size[size > 0]
     kept = size.fillna(-np.inf).nlargest(MOST_ROWS).index
     return size.index[size.index.isin(kept)]
+
+
+def _fix_layout(ax: Axes) -> None:
+    """Lay the figure out now, or saving would draw it all twice."""
+    figure: Any = ax.figure
+    figure.get_layout_engine().execute(figure)
+    figure.set_layout_engine(None)
 
 
 def to_svg(ax: Axes) -> bytes:
@@ -111,5 +122,6 @@ def to_svg(ax: Axes) -> bytes:
     buffer = io.BytesIO()
     with matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": "mvdask"}), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing from")
+        _fix_layout(ax)
         ax.figure.savefig(buffer, format="svg", metadata={"Date": None})  # type: ignore[union-attr]
     return buffer.getvalue()

@@ -19,13 +19,15 @@ _COLUMNS = (0.17, 0.53, 0.86)  # modalities, the decision, the class that leaves
 
 def levels_of(result: Any) -> pd.DataFrame | None:
     """A row for each level of the cascade fitted on all subjects; None for any other model."""
-    summary = (result.model if isinstance(result, Evaluation) else result).summary()
-    return summary if "split_off" in summary else None
+    model = result.model if isinstance(result, Evaluation) else result
+    return model.summary() if getattr(model, "strategy_", None) == "cascade" else None
 
 
 def _levels(result: Any) -> pd.DataFrame:
     if (levels := levels_of(result)) is None:
-        raise InputError("This figure needs a CaMCCoClassifier, or an evaluation of one.")
+        raise InputError(
+            "This figure needs a fitted CaMCCoClassifier with strategy='cascade', or an evaluation of one."
+        )
     return levels
 
 
@@ -38,7 +40,7 @@ def plot_cascade(result: Any, ax: Axes | None = None) -> Axes:
         names = [literal(path, 30) for path in level["modalities"]]
         if len(names) > MOST_MODALITIES:
             names[MOST_MODALITIES - 1 :] = [f"and {len(names) - MOST_MODALITIES + 1} more"]
-        question = f"{literal(level['split_off'], 22)} or\n{literal(listed(level['rest']), 26)}?"
+        question = f"{literal(level['split_off'], 22)}\nagainst {literal(listed(level['rest']), 22)}"
         sources = _box(ax, 0, row, "\n".join(names), "#f0f2f5", INK)
         decision = _box(ax, 1, row, f"Level {row + 1}\n{question}", BLUE, "white")
         _arrow(ax, sources, decision)

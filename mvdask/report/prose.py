@@ -10,6 +10,10 @@ from mvdask.evaluation.wording import counted, listed, number, population
 
 FEW_GROUPS = 20
 SUSPICIOUS = 0.99
+_FUSIONS = {
+    "smvcca": "Gaussian naive Bayes on modalities fused by supervised multiview canonical correlation analysis",
+    "pca": "Gaussian naive Bayes on the principal components of its modalities",
+}
 
 
 def methods(result: Evaluation) -> str:
@@ -40,9 +44,10 @@ def _model(result: Evaluation) -> list[str]:
             f"Stacking and the choice of penalties used {folds}.",
         ]
     if name.startswith("CaMCCo"):
+        design = "a cascade" if given["strategy"] == "cascade" else f"a {given['strategy']} classifier"
         return [
-            "The model was a cascade of classifiers on modalities fused by supervised multiview canonical "
-            "correlation analysis (CaMCCo; Singanamalli et al., 2017).",
+            f"The model was {design} (CaMCCo; Singanamalli et al., 2017), each decision of which was made by "
+            f"{_FUSIONS.get(given['fusion'], 'stacked penalised logistic regression (StaPLR)')}.",
             f"Whatever the settings left open was chosen within each training set, using {folds}.",
         ]
     if name.startswith("ElasticNet"):
@@ -126,7 +131,7 @@ def cautions(result: Evaluation) -> list[str]:
         found.append("PPV, accuracy and calibration hold at this sample's class shares, not at a population's.")
     return [
         *found,
-        "A view that is not selected may be redundant and not uninformative: see its score alone.",
+        "A view that is not selected may still be informative, with others saying the same. See its score alone.",
         "Whatever was done to the features beforehand, such as harmonising or group ICA, may have seen the test "
         "subjects. That cannot be checked here.",
     ]

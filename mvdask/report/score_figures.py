@@ -92,7 +92,7 @@ def plot_comparison(result: Evaluation, metric: str | None = None, ax: Axes | No
 
 def main_comparisons(result: Evaluation, table: pd.DataFrame) -> pd.DataFrame:
     """The whole models in their order, then the best single views."""
-    single = table.index.isin([f"only {view}" for view in result.tables["views"].index])
+    single = table.index.str.startswith("only ")
     best = pd.Series({name: result.score(name) for name in table.index[single]}, dtype=float)
     return table.loc[[*table.index[~single], *best.nlargest(BEST_SINGLE_VIEWS).index]]
 
@@ -110,7 +110,7 @@ def plot_breakdown(result: Evaluation, variable: str, metric: str | None = None,
     """The score within each level of a subject variable, against the score on everyone."""
     table, name = result.breakdown(variable, metric), metric or result.scorer.primary
     shown = table.loc[canvas.largest(table["subjects"])]
-    ax = canvas.start_rows(ax, list(shown.index), [f"n = {count:,}" for count in shown["subjects"]])
+    ax = canvas.start_rows(ax, list(shown.index), [f"n = {count:,}" for count in shown["subjects"]], len(table))
     ax.axvline(result.score(metric=name), color=GREY, linewidth=0.8, linestyle="--")
     canvas.draw_intervals(ax, shown)
     return canvas.finish(ax, table, title_of(name))

@@ -65,6 +65,8 @@ def _importance(result: Evaluation) -> Blocks:
         for number, branch in enumerate([ROOT, *(b for b in own["weight"] if b in used)], 1):
             title = "Weights at the top level" if branch == ROOT else f"Weights within {branch}"
             caption = _USED + " Compare across branches by MRM, never by weight." * (branch == ROOT and bool(branches))
+            if branch == ROOT and len(branches) > MOST_BRANCHES:
+                caption += f" The {MOST_BRANCHES} branches selected most often follow."
             yield draw(f"weights-{number}", title, caption, view_figures.plot_weights, result, branch)
     yield from _elastic_net(result, MODEL, "")
 
@@ -88,7 +90,7 @@ def _ablation(result: Evaluation) -> Blocks:
     metric = title_of(result.scorer.primary)
     caption = (
         "The model is refitted without each branch or view, so others can stand in for it. Lines are paired 95% "
-        "intervals. Views whose absence changes nothing are not drawn."
+        "intervals."
     )
     yield draw("ablation", f"{metric} lost if never collected", caption, view_figures.plot_ablation, result)
     caption = "Each fit ranks the views on its own training subjects, and is refitted on the first few."
@@ -116,7 +118,9 @@ def _performance(result: Evaluation) -> Blocks:
 def _comparisons(result: Evaluation) -> Blocks:
     if len(result.models) < 2:
         return
-    caption = "With 95% intervals. Of many single views only the best are drawn; the CSV has all."
+    caption = "With 95% intervals."
+    if sum(model.startswith("only ") for model in result.models) > score_figures.BEST_SINGLE_VIEWS:
+        caption += " Only the best single views are drawn; the CSV has all."
     caption += " Grey ticks are the repeats." * (len(result.predictions) > 1)
     yield draw("comparison", "All models, on the same folds", caption, score_figures.plot_comparison, result)
     yield tables.comparison(result)
@@ -126,7 +130,9 @@ def _comparisons(result: Evaluation) -> Blocks:
         if len(whole) > 1:
             yield tables.classes(result, whole, "strategies", "Each class, by strategy")
         if partial.any():
-            yield tables.classes(result, list(partial.index[partial]), "binary-tasks", "Two classes at a time")
+            yield tables.classes(
+                result, list(partial.index[partial]), "binary-tasks", "Two classes at a time", by_class=False
+            )
     if "flat_view_weight" in result.details[MODEL] and result.tables["views"].index.str.contains("/").any():
         for level, title in (("views", "each view on its own"), ("branches", "each branch as one view")):
             yield draw(f"flat-{level}", f"Two levels: {title}", _USED, view_figures.plot_flat_weights, result, level)

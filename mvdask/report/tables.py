@@ -94,15 +94,15 @@ def comparison(result: Evaluation) -> Table:
     return Table("differences", "Paired differences", caption, text, table)
 
 
-def classes(result: Evaluation, models: list[str], name: str, title: str) -> Table:
+def classes(result: Evaluation, models: list[str], name: str, title: str, by_class: bool = True) -> Table:
     table = pd.concat({model: result.class_metrics(model) for model in models}, names=["model"])
-    rows = {
-        (label, model): table["mean"][model, label].rename(_SHORT).map(number)
-        for label in result.labels
-        for model in models
-        if (model, label, "auc") in table.index
-    }
-    text = pd.DataFrame(list(rows.values()))
+    means = table["mean"].to_dict()
+    rows = [(label, model) for model in models for label in result.labels if (model, label, "auc") in means]
+    if by_class:
+        rows.sort(key=lambda row: result.labels.index(row[0]))
+    text = pd.DataFrame(
+        {short: [number(means[m, label, metric]) for label, m in rows] for metric, short in _SHORT.items()}
+    )
     if len(models) > 1:
         text.insert(0, "Model", ["This model" if model == MODEL else model for _, model in rows])
     text.index = pd.Index([str(label) for label, _ in rows], name="Class")

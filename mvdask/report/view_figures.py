@@ -17,6 +17,7 @@ from mvdask.report import canvas
 from mvdask.report.canvas import BLUE, GREY, INK
 
 MOST_VIOLINS, FITS_FOR_VIOLIN = 12, 20
+MOST_ON_LINEAR_SCALE = 200
 
 
 def plot_weights(result: Evaluation, branch: str = ROOT, ax: Axes | None = None) -> Axes:
@@ -41,9 +42,12 @@ def plot_nonzero(result: Evaluation, model: str | None = None, ax: Axes | None =
     counts = _detail(result, "nonzero", "an elastic net", model)
     notes = (counts.median() / result.tables["views"]["features"]).map("{:.1%}".format)
     ax = _boxes(result, counts, notes, "Features with a non-zero coefficient", ax, violins=False)
-    ax.set_xscale("symlog", linthresh=1, linscale=0.4)
-    ax.xaxis.set_major_formatter("{x:,.0f}")
-    ax.set_xlim(-0.3, 1.5 * max(counts.to_numpy().max(), 1))
+    if (most := counts.to_numpy().max()) > MOST_ON_LINEAR_SCALE:
+        ax.set_xscale("symlog", linthresh=1, linscale=0.4)
+        ax.set_xlim(-0.3, 1.5 * most)
+    else:
+        ax.xaxis.set_major_locator(MaxNLocator(integer=True))
+    ax.xaxis.set_major_formatter("{x:z,.0f}")
     return ax
 
 
@@ -58,7 +62,7 @@ def plot_mrm(result: Evaluation, ax: Axes | None = None) -> Axes:
     values = _detail(result, "mrm", "a StaPLR model")
     table = values.describe().T.assign(subjects=result.tables["views"]["subjects"])
     shown = table.loc[canvas.largest(values.abs().mean())]
-    ax = canvas.start_rows(ax, list(shown.index), [f"n = {count:,}" for count in shown["subjects"]])
+    ax = canvas.start_rows(ax, list(shown.index), [f"n = {count:,}" for count in shown["subjects"]], len(table))
     ax.barh(range(len(shown)), shown["50%"], 0.7, color=_colours(result, shown.index, ax))
     ax.hlines(range(len(shown)), shown["25%"], shown["75%"], colors=INK, linewidth=1)
     if not shown["min"].min() < 0:
@@ -73,7 +77,7 @@ def plot_ablation(result: Evaluation, ax: Axes | None = None) -> Axes:
     moved = table.abs().max(axis=1)
     moved = moved[(moved > 0) | ~moved.index.str.contains("/")]
     shown = table.loc[canvas.largest(moved)].set_axis(["mean", "low", "high"], axis=1)
-    ax = canvas.start_rows(ax, list(shown.index), [number(value, "+") for value in shown["mean"]])
+    ax = canvas.start_rows(ax, list(shown.index), [number(value, "+") for value in shown["mean"]], len(table))
     for label, node in zip(ax.get_yticklabels(), shown.index):
         label.set_fontweight("normal" if node in result.tables["views"].index else "bold")
     ax.axvline(0, color=GREY, linewidth=0.8)
@@ -97,7 +101,8 @@ def plot_leading_views(result: Evaluation, ax: Axes | None = None) -> Axes:
 def _detail(result: Evaluation, name: str, needs: str, model: str | None = None) -> pd.DataFrame:
     for each in result.details if model is None else [model]:
         if name in result.details.get(each, {}):
-            return result.details[each][name].astype(float)
+            table = result.details[each][name].astype(float)
+            return table[[node for node in Hierarchy(result.tables["views"].index).walk() if node in table]]
     raise InputError(
         f"This figure needs an evaluation with {needs}{'' if model in (None, MODEL) else f' as {model!r}'}."
     )
@@ -126,7 +131,7 @@ def _boxes(
 ) -> Axes:
     """A box from quartile to quartile for each column of (fits, nodes), with whiskers to the extremes."""
     nodes = canvas.largest(values.abs().mean())
-    ax = canvas.start_rows(ax, [node.removeprefix(prefix) for node in nodes], list(notes[nodes]))
+    ax = canvas.start_rows(ax, [node.removeprefix(prefix) for node in nodes], list(notes[nodes]), values.shape[1])
     colours, rows = _colours(result, nodes, ax), np.arange(len(nodes))
     least, lower, median, upper, most = values[nodes].quantile([0, 0.25, 0.5, 0.75, 1]).to_numpy()
     violins = violins and len(nodes) <= MOST_VIOLINS and len(values) >= FITS_FOR_VIOLIN
