@@ -9,6 +9,7 @@ import argparse
 import time
 
 import numpy as np
+from cca_zoo.linear import MCCA
 from distributed import Client, LocalCluster
 from harness import PeakMemory, cached_store, paper_store, show, timed
 from sklearn.decomposition import PCA
@@ -25,6 +26,16 @@ from mvdask.cohort.simulate_stages import STAGES, simulate_stages
 from mvdask.engine.search import MOST_FUSED, MOST_PRINCIPAL, SHRINKAGES
 
 FOLDS = 50
+
+
+class AnyWidthMCCA(MCCA):
+    """cca-zoo refuses more components than the narrowest view has features, though its solver finds them."""
+
+    def _setup_fit(self, *args):
+        wanted, self.n_components = self.n_components, 1
+        views = super()._setup_fit(*args)
+        self.n_components = wanted
+        return views
 
 
 class PeerSearch:
@@ -61,8 +72,6 @@ class PeerSearch:
         return np.mean(aucs, axis=0).max(axis=1)
 
     def fused(self, paths, side, train, test):
-        from cca_zoo.linear import MCCA
-
         views, known = [self.views[path] for path in paths], np.isin(self.y, self.y[train])
         joined = np.hstack([view[train] / np.sqrt(view[known].var(axis=0).sum()) for view in views])
         nearest = NearestNeighbors(n_neighbors=5, algorithm="brute").fit(joined).kneighbors(return_distance=False)
@@ -72,10 +81,10 @@ class PeerSearch:
         count = min(MOST_FUSED, sum(block.shape[1] for block in blocks))
         for shrinkage in self.shrinkages:
             start = time.perf_counter()
-            weights = MCCA(count, shrinkage=shrinkage).fit(blocks).weights_
+            weights = AnyWidthMCCA(count, shrinkage=shrinkage).fit(blocks).weights_
             self.fits, self.in_mcca = self.fits + 1, self.in_mcca + time.perf_counter() - start
             scores = [view @ matrix for view, matrix in zip(views, weights)]
-            values = sum(part / part[train].std(axis=0) for part in scores)
+            values = sum(part / np.maximum(part[train].std(axis=0), 1e-9) for part in scores)
             aucs += [auc(values[:, :d], side, train, test) for d in range(1, MOST_FUSED + 1)]
             self.per_shrinkage += time.perf_counter() - start
         return aucs
@@ -116,8 +125,6 @@ def against_peer(name, views, y, n_folds, shrinkages):
 
 
 def peer():
-    import cca_zoo.linear  # noqa: F401  (loaded before any clock starts)
-
     views, subjects = simulate_stages()
     rows = [against_peer("paper", views, subjects["diagnosis"], 5, SHRINKAGES)]
     wide = dict.fromkeys(["adas_cog", "csf", "pet"], 20_000)

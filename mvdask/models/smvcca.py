@@ -18,7 +18,7 @@ from mvdask.models.task import SMALLEST_CLASS, Task, check_class_sizes, check_cv
 from mvdask.runtime.records import storable
 from mvdask.solvers.decisions import Trial
 
-UNLABELLED = ""  # as the outcome's name
+UNLABELLED = "(no labels)"  # the outcome's name when there is none
 
 
 @storable

@@ -116,3 +116,11 @@ def test_the_commands(tmp_path, capsys):
     result = mvdask.load_evaluation(tmp_path / "evaluation")
     assert result.confusion().to_numpy().sum() == 54
     assert result.class_metrics("one-vs-all").at[("HC", "auc"), "mean"] > 0.7
+
+
+def test_a_separate_test_cohort():
+    (views, y), (new, truth) = stages(), stages(seed=1, n_subjects=40)
+    new, truth = {path: view.add_prefix("new-", axis=0) for path, view in new.items()}, truth.add_prefix("new-")
+    model = CaMCCoClassifier(selection="all", **QUICK)
+    result = mvdask.evaluate(model, views, y, test=(new, truth))
+    assert_allclose(result.predictions[0, len(y) :], model.fit(views, y).predict_proba(new), atol=1e-4)

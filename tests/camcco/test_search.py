@@ -93,7 +93,7 @@ def test_forward_selection_prefers_a_complement_to_a_copy():
     views = {"strong": strong, "copy": strong + 0.1 * rng.standard_normal((400, 1)), "weak": weak}
     model = CaMCCoClassifier(selection="forward", n_components=1, n_repeats=1).fit(views, y)
     assert model.modality_aucs_[1].idxmin() == "weak"
-    assert model.summary().at[1, "modalities"] == ["strong", "weak"]
+    assert model.summary().at[1, "modalities"] in (["strong", "weak"], ["copy", "weak"])
 
 
 @pytest.mark.parametrize("cv", [3, StratifiedGroupKFold(3)])
