@@ -34,7 +34,6 @@ def connected(args: argparse.Namespace) -> Iterator[None]:
             if address:
                 stack.enter_context(settings(memory=args.memory))
                 client = stack.enter_context(attach(address))
-                stack.enter_context(client.as_current())  # once lost, it must not give way to this machine's cores
                 stack.enter_context(scheduler_watched(client))
             elif args.workers is not None or args.memory:
                 stack.enter_context(local_cluster(args.workers, args.memory))

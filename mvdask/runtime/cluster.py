@@ -37,6 +37,7 @@ class _Checked:
 
     pools: dict[str, Pool] = field(default_factory=dict)  # of those that run this version of mvdask
     sharing: set[tuple[str, str]] = field(default_factory=set)  # (folder, worker)
+    loss_reported: bool = False
 
 
 _checked: WeakKeyDictionary[Any, _Checked] = WeakKeyDictionary()
@@ -54,13 +55,23 @@ def current_client() -> Any:
     try:
         client = distributed.default_client()
     except ValueError:
+        if _unreported_losses():  # a client that closed itself must not give way to this machine in silence
+            raise _lost() from None
         return None
     if client.status != "running":  # it would queue our calls in silence while it tries to reconnect
         raise _lost()
     return client
 
 
+def _unreported_losses() -> list[_Checked]:
+    return [
+        known for client, known in list(_checked.items()) if client.scheduler_comm is None and not known.loss_reported
+    ]
+
+
 def _lost() -> SchedulerError:
+    for known in _unreported_losses():
+        known.loss_reported = True
     return SchedulerError(
         "The connection to the Dask scheduler was lost. Connect again and repeat the call: "
         "with a checkpoint folder, it resumes."
@@ -83,10 +94,25 @@ def on_worker(function: Callable[..., T], *args: Any) -> T:
     client = current_client()
     if client is None:
         return function(*args)
-    with scheduler_watched(client):
+    with scheduler_watched(client), _access_explained(args):
         if client not in _checked:
             _workers(client)
         return _result(client, client.submit(function, *args, pure=False))
+
+
+@contextlib.contextmanager
+def _access_explained(args: tuple[Any, ...]) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        # S3's errors for absent credentials and dead endpoints are not OSErrors.
+        if not isinstance(error, PermissionError) and not type(error).__module__.startswith("botocore"):
+            raise
+        path = args[0] if args and isinstance(args[0], str) else "the data"
+        raise StoreError(
+            f"The workers have no access to {path}: {error}. They use their own mounts, permissions and "
+            "credentials, not those of this session."
+        ) from None
 
 
 def _result(client: Any, future: Any) -> Any:

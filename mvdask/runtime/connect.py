@@ -23,14 +23,17 @@ def attach(address: str | None = None) -> Any:
     address = address or dask.config.get("scheduler-address", None)
     if not address:
         raise InputError("Give the scheduler's address, such as 'tls://host:8786', or set DASK_SCHEDULER_ADDRESS.")
-    security, encrypted = Security(), address.startswith("tls://")
+    security: Any = Security()
+    encrypted = address.startswith("tls://")
     if encrypted and not (security.tls_ca_file and security.tls_client_cert):
         raise InputError(
             f"{address} needs a certificate. Set DASK_DISTRIBUTED__COMM__TLS__CA_FILE, "
             "DASK_DISTRIBUTED__COMM__TLS__CLIENT__CERT and DASK_DISTRIBUTED__COMM__TLS__CLIENT__KEY."
         )
+    options = {"timeout": dask.config.get("mvdask.scheduler-timeout", "10 seconds"), "security": security}
     try:
-        return Client(address, timeout=dask.config.get("mvdask.scheduler-timeout", "10 seconds"), security=security)
+        Client(address, set_as_default=False, **options).close()  # one that fails to start can stay the default
+        return Client(address, **options)
     except (ValueError, RuntimeError, FileNotFoundError) as error:
         raise InputError(f"Cannot use the address {address} with Dask's settings here: {error}") from None
     except OSError:

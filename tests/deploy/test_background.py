@@ -8,7 +8,6 @@ import pytest
 from deploy.processes import eventually
 
 import mvdask
-from mvdask.runtime.background import start
 from mvdask.runtime.cluster import current_client, on_worker
 from mvdask.runtime.graph import map_tasks
 
@@ -25,7 +24,7 @@ def test_job_keeps_the_callers_settings_and_gives_the_plain_result(place, tmp_pa
     views = {name: rng.normal(size=(40, 5)) + y[:, None] for name in "ab"}
     scheduler = dask.config.get("scheduler", None)
     with mvdask.settings(checkpoint=tmp_path):
-        job = start(mvdask.StaPLRClassifier(cv=3).fit, views, y)
+        job = mvdask.start(mvdask.StaPLRClassifier(cv=3).fit, views, y)
     assert current_client() is place
     fitted = job.result()
     assert job.status == "finished" and job.progress.done == job.progress.total > 0
@@ -50,9 +49,9 @@ def test_cancelling_drops_the_jobs_tasks_and_no_others(place, tmp_path):
             on_worker(cleaned.touch)
 
     with mvdask.settings(workers=2):
-        job = start(work)
+        job = mvdask.start(work)
     eventually(lambda: list(tmp_path.glob("*.begun")) and job.progress.step)
-    other = start(map_tasks, abs, [-1, -2])
+    other = mvdask.start(map_tasks, abs, [-1, -2])
     assert repr(job) == "<Job running: step 1, 0 of 50 tasks>"
     with pytest.raises(TimeoutError):
         job.result(timeout=0.01)
@@ -67,9 +66,9 @@ def test_cancelling_drops_the_jobs_tasks_and_no_others(place, tmp_path):
 
 
 def test_failure_is_shown_and_raised(tmp_path):
-    job = start(mvdask.open_cohort, tmp_path / "absent")
+    job = mvdask.start(mvdask.open_cohort, tmp_path / "absent")
     with pytest.raises(mvdask.StoreError, match="does not exist"):
         job.result()
     assert job.status == "failed" and "does not exist" in repr(job)
     with pytest.raises(mvdask.InputError, match="takes a function"):
-        start(job)
+        mvdask.start(job)

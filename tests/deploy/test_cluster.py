@@ -1,4 +1,5 @@
 import argparse
+import contextlib
 import os
 import threading
 import time
@@ -100,6 +101,7 @@ def test_unusable_addresses(capsys):
         attach(f"tls://{address}")
     with pytest.raises(InputError, match="Cannot use the address"):
         attach(f"http://{address}")
+    assert cluster.current_client() is None
 
 
 def test_lost_scheduler_ends_the_command_and_nothing_runs_here_instead(processes, tmp_path, capsys):
@@ -115,3 +117,23 @@ def test_lost_scheduler_ends_the_command_and_nothing_runs_here_instead(processes
                 on_worker(int)
     assert stopped.value.code == where.TRY_AGAIN
     assert "connection to the Dask scheduler was lost" in capsys.readouterr().err
+
+
+def test_scheduler_lost_while_idle_is_reported_once(processes):
+    scheduler = processes.scheduler()
+    processes.worker(scheduler.address)
+    with contextlib.closing(attach(scheduler.address)) as client:  # as in a notebook, outside `with client`
+        assert on_worker(os.getpid) != os.getpid()
+        client._timeout = 0.1  # how long it tries to reconnect
+        kill(scheduler)
+        eventually(lambda: client.status == "closed")
+        with pytest.raises(SchedulerError, match="was lost"):
+            on_worker(os.getpid)
+    assert on_worker(os.getpid) == os.getpid()
+
+
+def test_workers_without_credentials_are_named_as_the_cause(empty_cluster, processes):
+    env = {"AWS_EC2_METADATA_DISABLED": "true", "AWS_ENDPOINT_URL": f"http://127.0.0.1:{free_ports(1)[0]}"}
+    processes.worker(empty_cluster.scheduler.address, env=env | {"HOME": str(processes.folder)})
+    with pytest.raises(StoreError, match="The workers have no access to s3://cohorts/a: .* credentials"):
+        mvdask.open_cohort("s3://cohorts/a")

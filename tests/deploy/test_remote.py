@@ -13,7 +13,6 @@ from s3 import s3_server
 from s3fs import S3FileSystem
 
 import mvdask
-from mvdask.runtime.background import start
 
 STORE = "s3://cohorts/study.zarr"
 WIDE = {"n_subjects": 200, "views": COHORT["views"] | {"functional/alff": 20_000}}
@@ -43,7 +42,7 @@ def address(tmp_path_factory):
 def session(cohort, checkpoint):
     model = mvdask.StaPLRClassifier(cv=3, pos_label="AD")
     with mvdask.settings(checkpoint=checkpoint, progress=True):
-        result = start(mvdask.evaluate, model, cohort, "diagnosis", cv=3, compare="all", ablate=True).result()
+        result = mvdask.start(mvdask.evaluate, model, cohort, "diagnosis", cv=3, compare="all", ablate=True).result()
     model.fit(cohort, "diagnosis")
     return result, model.predict_proba(cohort), cohort["views/structural/area/X"][:2, :3].to_numpy()
 
