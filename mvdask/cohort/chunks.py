@@ -4,7 +4,9 @@ Chunks are plain bytes with a checksum. Reading them directly costs one copy, ru
 makes a lost chunk an error whatever Zarr's version or settings.
 """
 
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -15,6 +17,7 @@ from mvdask.runtime.checkpoint import digest
 
 CHUNK_COLUMNS = 4096
 CHUNK_CELLS = 2**20
+REQUESTS_IN_FLIGHT = 8  # to an object store, whose latency would otherwise set the pace
 
 Selection = slice | np.ndarray
 
@@ -63,10 +66,22 @@ class StoredMatrix:
         if len(bands) == len(strips) == 1 and isinstance(bands[0][1], slice) and isinstance(strips[0][1], slice):
             return self._chunk(bands[0][0], strips[0][0])[outer(bands[0][2], strips[0][2])]
         block = np.empty((len(rows), len(columns)), self.dtype)
-        for i, row_places, chunk_rows in bands:
-            for j, column_places, chunk_columns in strips:
-                block[outer(row_places, column_places)] = self._chunk(i, j)[outer(chunk_rows, chunk_columns)]
+
+        def fill(band: tuple[int, Selection, Selection], strip: tuple[int, Selection, Selection]) -> None:
+            block[outer(band[1], strip[1])] = self._chunk(band[0], strip[0])[outer(band[2], strip[2])]
+
+        if files.is_local(self.url):
+            for band, strip in product(bands, strips):
+                fill(band, strip)
+        else:
+            with ThreadPoolExecutor(REQUESTS_IN_FLIGHT) as pool:
+                list(pool.map(lambda pair: fill(*pair), product(bands, strips)))
         return block
+
+    def announce(self, rows: np.ndarray, columns: np.ndarray) -> None:
+        if files.is_local(self.url):
+            numbers = (np.unique(index // size) for index, size in zip((rows, columns), self.chunks))
+            files.announce(self.chunk_url(i, j) for i, j in product(*numbers))
 
     def write(self, row: int, column: int, block: np.ndarray) -> np.ndarray:
         """Store a block that starts on a chunk's corner and ends on one, or at the matrix's edge.

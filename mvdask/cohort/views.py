@@ -1,5 +1,6 @@
 """The one reader of views: whatever the user gave, models see subjects by features through `View.read`."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -42,10 +43,7 @@ class Reader:
 
     def read(self, subjects: np.ndarray, features: slice | np.ndarray = slice(None)) -> np.ndarray:
         """The block for these subject positions, C-contiguous, with NaN for what is missing. Never write to it."""
-        rows = self.rows[subjects]
-        columns = np.arange(*features.indices(self.n_features)) if isinstance(features, slice) else features
-        if self.columns is not None:
-            columns = self.columns[columns]
+        rows, columns = self._locate(subjects, features)
         there = rows != ABSENT
         if isinstance(self.matrix, StoredMatrix):
             found = self.matrix.read(rows[there], columns)
@@ -56,6 +54,16 @@ class Reader:
         block = np.full((len(rows), len(columns)), np.nan, self.dtype)
         block[there] = found
         return block
+
+    def announce(self, subjects: np.ndarray, features: slice) -> None:
+        """Say that this block will be read soon."""
+        if isinstance(self.matrix, StoredMatrix):
+            rows, columns = self._locate(subjects, features)
+            self.matrix.announce(rows[rows != ABSENT], columns)
+
+    def _locate(self, subjects: np.ndarray, features: slice | np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        columns = np.arange(*features.indices(self.n_features)) if isinstance(features, slice) else features
+        return self.rows[subjects], columns if self.columns is None else self.columns[columns]
 
     def fingerprint(self) -> str:
         """A digest that changes whenever the view's values do."""
@@ -100,6 +108,15 @@ AnyReader = Reader | JoinedReader
 def feature_blocks(start: int, stop: int, width: int = CHUNK_COLUMNS) -> list[slice]:
     """Blocks of a fixed width, so that sums do not depend on how the input was chunked."""
     return [slice(left, min(left + width, stop)) for left in range(start, stop, width)]
+
+
+def blocks_ahead(reader: AnyReader, subjects: np.ndarray, span: slice) -> Iterator[slice]:
+    """The feature blocks of a span, with the disk kept one block ahead of the caller."""
+    blocks = feature_blocks(span.start, span.stop)
+    for number, block in enumerate(blocks):
+        if isinstance(reader, Reader):
+            reader.announce(subjects, slice(block.stop if number else block.start, blocks[: number + 2][-1].stop))
+        yield block
 
 
 @dataclass(frozen=True)

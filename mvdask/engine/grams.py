@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from mvdask.cohort.chunks import CHUNK_COLUMNS
-from mvdask.cohort.views import AnyReader, Reader, feature_blocks
+from mvdask.cohort.views import AnyReader, Reader, blocks_ahead, feature_blocks
 from mvdask.engine.inputs import Workspace, members
 from mvdask.engine.plan import n_spans
 from mvdask.engine.problem import finite
@@ -68,7 +68,7 @@ def add_grams(
 def stream_grams(reader: Reader, subjects: np.ndarray, masks: np.ndarray, span: slice, standardize: bool) -> Grams:
     n, trains = len(subjects), [np.flatnonzero(mask) for mask in masks]
     grams = Grams(subjects, None, None, np.zeros(len(masks), int), np.array([np.inf, 0.0]))
-    for features in feature_blocks(span.start, span.stop):
+    for features in blocks_ahead(reader, subjects, span):
         block = reader.read(subjects, features)
         # Unscaled and complete, a block serves every set, since each is centred afterwards.
         if not standardize and len(trains) > 1:

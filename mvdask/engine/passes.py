@@ -3,7 +3,7 @@
 import numpy as np
 
 from mvdask.cohort.chunks import CHUNK_COLUMNS
-from mvdask.cohort.views import AnyReader, feature_blocks
+from mvdask.cohort.views import AnyReader, blocks_ahead, feature_blocks
 from mvdask.engine.problem import finite
 from mvdask.runtime.graph import Graph, Inline, Ref
 from mvdask.solvers.scaling import Moments, Scaling, scale_block
@@ -40,7 +40,7 @@ def learn_span(
     reader: AnyReader, train: np.ndarray, span: slice, standardize: bool, dual: np.ndarray | None
 ) -> tuple[Scaling, np.ndarray]:
     scalings, products = [], []
-    for features in feature_blocks(span.start, span.stop):
+    for features in blocks_ahead(reader, train, span):
         moments, bands = Moments(features.stop - features.start), _bands(len(train), features)
         for band in bands:
             moments.add(block := reader.read(train[band], features))

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from mvdask.cohort.chunks import CHUNK_COLUMNS
-from mvdask.cohort.views import AnyReader, feature_blocks
+from mvdask.cohort.views import AnyReader, blocks_ahead, feature_blocks
 from mvdask.engine.inputs import Workspace, folds_of
 from mvdask.engine.passes import add_projection, add_pull_back, add_scaling
 from mvdask.engine.plan import ROWS_PER_READ, ViewPlan
@@ -63,7 +63,8 @@ def gram_tile(
     if values is None:
         values, product = np.zeros(shape, np.float32), np.empty(shape, np.float32)
         rooms = [np.empty(size * min(reader.n_features, CHUNK_COLUMNS), np.float32) for size in shape]
-        for features in feature_blocks(0, reader.n_features):
+        both = left if right is None else np.concatenate([left, right])
+        for features in blocks_ahead(reader, both, slice(0, reader.n_features)):
             rows = _read_scaled(reader, scaling, left, features, rooms[0])
             columns = rows if right is None else _read_scaled(reader, scaling, right, features, rooms[1])
             values += np.matmul(rows, columns.T, out=product)

@@ -10,7 +10,7 @@ import re
 import shutil
 import time
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, TypeVar
 
 import fsspec
@@ -132,6 +132,13 @@ def _patiently(read: Callable[[], T]) -> T:
 def read_bytes(url: str, start: int | None = None) -> bytes:
     fs, path = filesystem(url)
     return _patiently(lambda: fs.cat_file(path, start=start))
+
+
+def announce(urls: Iterable[str]) -> None:
+    """Have the kernel start reading local files that will be wanted soon, so that the disk works while we do."""
+    for url in urls if hasattr(os, "posix_fadvise") else ():
+        with contextlib.suppress(OSError), open(url, "rb", buffering=0) as file:  # the read itself reports errors
+            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_WILLNEED)
 
 
 def write_checked(url: str, array: np.ndarray) -> None:

@@ -31,10 +31,8 @@ MAX_LINE_CHARS = 2**26
 BLOCK_BYTES = 2**22
 BATCH_CELLS = 2**21
 TRANSPOSED_CELLS = 2**24
-_NAME_ENCODING = (
-    'Save it as UTF-8, or name its encoding: encoding = "cp1252" for Excel\'s CSV in Western Europe and the Americas, '
-    'encoding = "utf-16" for its Unicode Text.'
-)
+ENCODING_BYTES = 2**20
+_NAME_ENCODING = 'Save it as UTF-8, or name its encoding, as in encoding = "cp1252".'
 
 Rows = list[list[str]]
 
@@ -60,6 +58,13 @@ def open_sheet(url: str, layout: Layout, id_name: str | None = None) -> Sheet:
     return _transposed(sheet) if layout.transpose else sheet
 
 
+def encoding_of(url: str) -> str:
+    with sources.opened(url) as file:
+        head = file.read(ENCODING_BYTES)
+    whole_letters = head.rstrip(bytes(range(128, 256))) if len(head) == ENCODING_BYTES else head
+    return sources.decoded(whole_letters)[1]
+
+
 @contextlib.contextmanager
 def text_lines(url: str, encoding: str, advice: str = _NAME_ENCODING) -> Iterator[Iterator[str]]:
     with sources.opened(url) as file, _decoding(url, encoding, advice):
@@ -78,8 +83,8 @@ def _decoding(url: str, encoding: str, advice: str = _NAME_ENCODING) -> Iterator
 
 
 def _text_sheet(url: str, layout: Layout, id_name: str | None) -> Sheet:
-    top, filled = [], 0
-    with text_lines(url, layout.encoding) as lines:
+    top, filled, encoding = [], 0, layout.encoding or encoding_of(url)
+    with text_lines(url, encoding) as lines:
         for line in lines:
             top.append(line)
             filled += bool(line.strip())
@@ -87,16 +92,16 @@ def _text_sheet(url: str, layout: Layout, id_name: str | None) -> Sheet:
                 break
     separator = layout.separator or _separator(url, top[(layout.header_row or 1) - 1 :])
     if separator == " ":  # runs of spaces, which Arrow does not split
-        with text_lines(url, layout.encoding) as lines:
+        with text_lines(url, encoding) as lines:
             rows = list(csv.reader((line.strip() for line in lines), delimiter=" ", skipinitialspace=True))
         return _sheet_of_rows(url, rows, layout, id_name)
-    with _decoding(url, layout.encoding):
+    with _decoding(url, encoding):
         reader = csv.reader(top, delimiter=separator)
         ending_on = [(reader.line_num, row) for row in reader]
     place, names, first = _header(url, [row for _, row in ending_on], layout, id_name)
     skipped = ending_on[place][0]
     block = max(BLOCK_BYTES, 8 * max(map(len, top)))
-    options = {"skip_rows": skipped, "block_size": block, "encoding": layout.encoding}
+    options = {"skip_rows": skipped, "block_size": block, "encoding": encoding}
     has_rows = any(line.strip() for line in top[skipped:])
     batches = partial(_text_batches, url, separator, len(names), options) if has_rows else lambda _: iter(())
     return Sheet(url, names, batches, first)

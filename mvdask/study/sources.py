@@ -8,6 +8,7 @@ import zlib
 from collections.abc import Iterator
 from typing import IO, Any
 
+from bs4 import UnicodeDammit
 from isal import igzip, isal_zlib
 
 from mvdask.errors import InputError
@@ -30,6 +31,12 @@ def resolve(folder: str, path: str) -> str:
     if files.is_local(path) and not os.path.isabs(os.path.expanduser(path)):
         path = f"{folder}/{path}"
     return files.locate(path)
+
+
+def decoded(raw: bytes) -> tuple[str, str]:
+    """The text and its encoding, for what Windows and spreadsheets save: UTF-8, UTF-16 or Windows-1252."""
+    found = UnicodeDammit(raw, user_encodings=["utf-8", "cp1252"])
+    return found.unicode_markup or "", (found.original_encoding or "utf-8").removesuffix("le").removesuffix("be")
 
 
 def is_gzipped(url: str) -> bool:

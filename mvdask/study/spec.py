@@ -30,7 +30,7 @@ class Layout:
     header_row: int | None = None
     separator: str | None = None
     decimal: str | None = None
-    encoding: str = "utf-8"
+    encoding: str | None = None
     transpose: bool = False
 
 
@@ -117,12 +117,10 @@ def _load_toml(raw: bytes) -> dict[str, Any]:
     if len(raw) > MAX_STUDY_BYTES:
         raise InputError(f"it is over {MAX_STUDY_BYTES // 2**20} MB, the limit. Check that this is the study.toml.")
     try:
-        text = "\n".join(re.split(r"\r\n?", raw.decode("utf-8-sig")))
+        text = "\n".join(re.split(r"\r\n?", sources.decoded(raw)[0]))
         if _ENDLESS_KEY.search(text):
             raise RecursionError
         return tomllib.loads(text)
-    except UnicodeDecodeError:
-        raise InputError("it is not UTF-8 text. Save it with the encoding UTF-8.") from None
     except RecursionError:
         raise InputError(f"it is nested too deeply. Views may lie {MAX_DEPTH} levels deep.") from None
     except ValueError as error:

@@ -152,7 +152,7 @@ def _read_id_list(url: str) -> set[str]:
     if sources.suffix(url) in sheets.WORKBOOKS:
         rows = sheets.workbook_rows(url, Layout())
     else:
-        with sheets.text_lines(url, "utf-8", advice="Save it as UTF-8.") as lines:
+        with sheets.text_lines(url, sheets.encoding_of(url), advice="Save it as UTF-8.") as lines:
             rows = [re.split(r"[,;\t]", line) for line in lines]
     filled = [{cell for raw in row if (cell := cells.tidy(raw).strip("\"'"))} for row in rows]
     if several := next((row for row in filled if len(row) > 1), None):

@@ -69,7 +69,7 @@ def _load_npy(url: str, file: Any) -> Loaded:
 
 def _load_text(url: str, file: Any) -> Loaded:
     """Numbers between spaces, tabs or commas, with or without names along the top and the side."""
-    text = read_whole(url, file).decode("utf-8-sig")
+    text = sources.decoded(read_whole(url, file))[0]
     lines = [line for line in text.splitlines() if line.strip() and not line.startswith("#")]
     if not lines:
         raise ValueError("it is empty")
