@@ -31,12 +31,12 @@ class SparseSolver:
     def _terrain(self) -> Terrain:
         if self.penalty.l1_ratio:
             top = max(1e-12, *(null.lam / self.penalty.l1_ratio for null in self.paths.nulls))
-            return Terrain(top, top / 30, stride=0, roughness=1.0)
+            return Terrain(top, top / 30, stride=1, roughness=1.0)
         given, variances = self.paths.setup.weights, self.paths.matrix.variances
         weights = np.ones(len(variances)) if given is None else given[0]
         penalised = (weights > 0) & (weights < EXCLUDED)
         trace = len(self.batch.y) * float(np.sum(variances[penalised] / weights[penalised]))
-        return ridge_terrain(self.batch, trace, trace, max(np.count_nonzero(penalised), 1))  # a trace bounds the norm
+        return ridge_terrain(self.batch, trace, trace, int(penalised.sum()) or 1)  # a trace bounds the norm
 
     def null(self, fits: np.ndarray) -> np.ndarray:
         return np.column_stack([fits, np.full(len(fits), np.inf)])

@@ -14,7 +14,7 @@ from mvdask.solvers.newton import combine, step_length
 MAX_STEPS = 50
 MAX_CYCLES = 40
 MAX_CONJUGATE_STEPS = 60
-FORCING = 1e-3  # the share of its squared gradient that may remain when a quadratic model counts as solved
+FORCING = 2e-2  # the share of its squared gradient that may remain when a quadratic model counts as solved
 
 
 @kernel
@@ -84,7 +84,7 @@ def _newton_step(
     goal, gain = 0.0, np.nan
     for cycle in range(MAX_CYCLES):
         change = _sweep(design, weight, residual, target, l1, l2, positive, diagonal, working, size)
-        goal = goal if cycle else FORCING * max(change, 1e-2 * enough)
+        goal = goal if cycle else FORCING * max(change, 0.3 * enough)
         if cycle and change <= goal:
             gain = 0.0
             break

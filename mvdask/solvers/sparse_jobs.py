@@ -96,7 +96,7 @@ def _solve(table: np.ndarray, places: np.ndarray, setup: Setup, job: Job) -> tup
     path[0, :n_free] = job.start.free_values
     path[0, n_free + np.searchsorted(job.candidates, job.start.features)] = job.start.coef
     slopes, losses = _follow(design, weights, setup, job, path)
-    used = path[1:].any(axis=0)
+    used = np.count_nonzero(path[1:], axis=0) > 0
     used[:n_free] = True
     features, probed, probe = job.candidates[used[n_free:]], np.zeros(0, int), None
     if job.screened:

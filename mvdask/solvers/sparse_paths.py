@@ -13,6 +13,7 @@ from typing import Protocol
 
 import numpy as np
 
+from mvdask.errors import ConvergenceError
 from mvdask.solvers.batch import TIGHT
 from mvdask.solvers.newton import EXCLUDED
 from mvdask.solvers.sparse_jobs import Job, Point, Setup, Stretch, solve_jobs
@@ -20,6 +21,7 @@ from mvdask.solvers.sparse_screening import NO_FEATURES, Survey, screen, union
 
 SCOUT_REACH = 1.5  # as a ratio of lambdas
 SCOUT_TOLERANCE = 1e-3
+LARGEST_VARIANCE = 1e30  # whose sums float32 can hold
 FEW_FEATURES = 600  # all of which are always candidates
 
 Key = tuple[float, int]  # a path: its mixing value and its fit
@@ -71,6 +73,8 @@ class Paths:
     """Solves paths at the lambdas asked for, and remembers the solutions."""
 
     def __init__(self, matrix: Matrix, setup: Setup) -> None:
+        if not matrix.variances.max(initial=0) < LARGEST_VARIANCE:
+            raise ConvergenceError("some features are too large for the elastic net's solver")
         self.matrix, self.setup = matrix, setup
         weights = np.ones((1, matrix.n_features), np.int8) if setup.weights is None else setup.weights
         self._allowed = [np.flatnonzero(row < np.float64(EXCLUDED)).astype(np.int32) for row in weights]

@@ -4,7 +4,7 @@ A feature's *score* is its gradient over its L1 penalty. A solution on some cand
 if no other feature scores above 1; and the features that score highest are the best candidates for nearby lambdas.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -94,7 +94,7 @@ def screen(
     return _keep_best(kept, found, rooms) if found else kept
 
 
-def _keep_best(kept: list[Shortlist], found: list[tuple[np.ndarray, ...]], rooms: np.ndarray) -> list[Shortlist]:
+def _keep_best(kept: list[Shortlist], found: Sequence[tuple[np.ndarray, ...]], rooms: np.ndarray) -> list[Shortlist]:
     owners, features, scores = map(np.concatenate, zip(*found))
     order = np.argsort(owners.astype(np.min_scalar_type(len(rooms))), kind="stable")
     shares = np.split(order, np.cumsum(np.bincount(owners, minlength=len(rooms)))[:-1])
