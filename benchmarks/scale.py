@@ -9,7 +9,9 @@ import sys
 
 import numpy as np
 import peers
-from harness import PeakMemory, cached_store, load_view, show, timed
+from harness import DATA, PeakMemory, cached_store, load_view, show, timed
+from scipy.linalg.blas import ssyrk
+from threadpoolctl import threadpool_limits
 
 import mvdask
 from mvdask.cohort.chunks import StoredMatrix
@@ -44,8 +46,6 @@ def bare_gram(n, p):
     """`X @ X.T` in memory on all cores, timed on 10,000 x 10,000 and scaled by the number of operations."""
     X = np.random.default_rng(0).standard_normal((10_000, 10_000), np.float32)
     out = np.zeros((10_000, 10_000), np.float32)
-    from scipy.linalg.blas import ssyrk
-
     # BLAS alone: NumPy also mirrors the triangle, which would flatter us once scaled up.
     seconds = min(timed(lambda: ssyrk(1, X.T, c=out.T, trans=1, overwrite_c=True))[0] for _ in range(2))
     return seconds * n * n * p / 1e12
@@ -56,6 +56,8 @@ def fit(name, workers=2):
     with local_cluster(workers, "2GiB") as client:
         model.fit(cohort.isel(subject=slice(200)), "diagnosis")  # imports, and the compiled kernels
         planned, before = mvdask.plan(model, cohort, "diagnosis"), set(client.nthreads())
+        for chunk in (DATA / f"{name}.zarr").glob("views/*/X/c/*/*"):
+            chunk.read_bytes()  # into the page cache, since the bare Gram starts from memory too
         with PeakMemory() as peak:
             seconds = timed(lambda: model.fit(cohort, "diagnosis"))[0]
         restarted = len(before - set(client.nthreads()))
@@ -112,6 +114,9 @@ def main(parts):
         elif name == "speedup":
             rows.append(fit(name, workers=1))
             rows[0]["speedup"] = rows[1]["seconds"] / rows[0]["seconds"]
+            with threadpool_limits(1):
+                alone = bare_gram(1, 1)
+            rows[0]["speedup of a bare Gram"] = alone / bare_gram(1, 1)
         else:
             bare = bare_gram(n, views["voxels"])
             rows[0] |= {"bare s (scaled)": bare, "bare Grams": rows[0]["seconds"] / bare}

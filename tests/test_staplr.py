@@ -118,6 +118,11 @@ def test_container_chunking_and_workers_do_not_matter(tmp_path, on_cluster, monk
     assert_array_equal(probabilities({path: da.from_array(view, (25, -1)) for path, view in views.items()}), expected)
 
 
+def test_an_unseeded_splitter_takes_the_models_seed():
+    unseeded, seeded = (StaPLRClassifier(cv=KFold(3, shuffle=True, random_state=s)).fit(VIEWS, Y) for s in (None, 0))
+    assert_array_equal(unseeded.cv_predictions_, seeded.cv_predictions_)
+
+
 def test_a_fold_never_sees_its_own_outcomes():
     changed = np.r_[1 - Y[:30], Y[30:]]
     before, after = (StaPLRClassifier(cv=KFold(4)).fit(VIEWS, y).cv_predictions_ for y in (Y, changed))

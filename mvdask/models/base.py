@@ -1,5 +1,6 @@
 """What all estimators share: reading X, matching features by name, saving, and the hooks that `evaluate` calls."""
 
+import copy
 import os
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -154,7 +155,10 @@ class CohortEstimator(BaseEstimator):
     def _splitter(self, stratify: bool = True) -> Splitter:
         seed = self.random_state
         seed = int(seed) if isinstance(seed, Integral) else int(check_random_state(seed).randint(2**31))
-        return Splitter(self.cv, seed, stratify)
+        cv = copy.copy(self.cv)
+        if not isinstance(getattr(cv, "random_state", 0), Integral):  # else each task would draw other folds
+            cv.random_state = seed
+        return Splitter(cv, seed, stratify)
 
     def _training_data(self, X: Any) -> Data:
         for name in ("column_views_", "feature_names_in_"):
