@@ -163,10 +163,10 @@ class _Study:
 
     def check(self) -> None:
         """Refuse now what would fail in some fold hours later."""
-        labels = pd.unique(self.task.y) if is_classifier(self.model) else []
+        labels = set(pd.unique(self.task.y)) if is_classifier(self.model) else set()
         for number, run in enumerate(self.folds.runs, 1):
             try:
-                if len(labels) and (lacking := set(labels.tolist()) - set(pd.unique(self.task.y[run.train]).tolist())):
+                if labels and (lacking := labels - set(pd.unique(self.task.y[run.train]))):
                     raise InputError(f"No training subject has the class {some(lacking)}. Use other folds.")
                 for model, task in [(self.model, self.task), *self.rivals.values()]:
                     model._check(task.take(run.train))

@@ -69,7 +69,7 @@ class Evaluation:
     @property
     def tested(self) -> np.ndarray:
         """Which subjects were tested at least once."""
-        return (self.scorer.fold >= 0).any(axis=0)
+        return self.scorer.fold.max(axis=0) >= 0
 
     @cached_property
     def scorer(self) -> Scorer:
@@ -122,7 +122,8 @@ class Evaluation:
 
     def class_metrics(self, model: str = MODEL) -> pd.DataFrame:
         """Each class against the rest."""
-        predictions, rows = self._class_predictions(model), {}
+        predictions = self._class_predictions(model)
+        rows: dict[tuple[Any, str], dict[str, float]] = {}
         for place in classes_covered(predictions):
             scores = self.scorer.score(predictions, CLASS_METRICS, label=place)
             rows |= {(self.labels[place], metric): estimate.row() for metric, estimate in scores.items()}

@@ -58,8 +58,9 @@ def plot_brain_map(result: Any, view: str, ax: Axes | None = None) -> Axes:
 def _draw_slices(
     ax: Axes, volume: np.ndarray, at: np.ndarray, step: np.ndarray, position: np.ndarray, limit: float
 ) -> None:
-    size, left = volume.shape * step, 0.0
-    tallest, text = size[1:].max(), {"size": canvas.FONT_SIZE, "color": canvas.INK, "va": "top"}
+    size, left = step * np.array(volume.shape), 0.0
+    tallest = size[1:].max()
+    text: dict[str, Any] = {"size": canvas.FONT_SIZE, "color": canvas.INK, "va": "top"}
     for axis in range(3):
         plane, (width, height) = volume.take(at[axis], axis).T, np.delete(size, axis)
         extent = (left, left + width, -height / 2, height / 2)

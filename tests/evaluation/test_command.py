@@ -1,12 +1,16 @@
 """`mvdask evaluate`, its parts, and the saved result."""
 
 import json
+import os
+import subprocess
+import sys
 
 import numpy as np
 import pandas as pd
 import pytest
 import xarray as xr
 from numpy.testing import assert_allclose
+from s3 import s3_server
 
 import mvdask
 from mvdask.cli import main
@@ -80,3 +84,17 @@ def test_a_saved_result_is_the_same_and_damage_is_named(store, tmp_path):
         mvdask.load_evaluation(tmp_path)
     with pytest.raises(mvdask.StoreError, match="no evaluation"):
         mvdask.load_evaluation(store)
+
+
+def test_the_run_folder_and_the_report_may_be_on_s3(store):
+    script = f"""
+from mvdask.cli import main
+from mvdask.runtime import files
+run = "s3://cohorts/run"
+assert not main(["evaluate", {store!r}, *"--outcome age --family gaussian --views b --folds 2 --out".split(), run])
+assert not main(["report", run])
+assert b"Predicting age" in files.read_bytes(run + "/report.html")
+assert "mrm.svg" in files.names_in(run + "/report-figures")
+"""
+    with s3_server() as environment:
+        subprocess.run([sys.executable, "-c", script], env=os.environ | environment, check=True)
