@@ -32,7 +32,7 @@ def address(tmp_path_factory):
         here.delenv("AWS_SECRET_ACCESS_KEY")
         S3FileSystem.clear_instance_cache()
         scheduler = processes.scheduler()
-        processes.worker(scheduler.address, "--nthreads=2", env=os.environ | reach)
+        processes.worker(scheduler.address, "--nthreads=2", env=os.environ | reach | {"OMP_NUM_THREADS": "1"})
         with Client(scheduler.address):
             mvdask.simulate_cohort(STORE, **WIDE)
         yield scheduler.address

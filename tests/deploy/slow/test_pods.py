@@ -45,7 +45,7 @@ def test_job_outlives_its_cluster_and_equals_the_local_run(release, node, site, 
     assert not any(SECRET in log.read_text() for log in tmp_path.glob("*.log"))
 
     local = [tools / "image/bin/mvdask", "evaluate", "cohort", *OPTIONS, "--out", "local"]
-    subprocess.run(local, cwd=tmp_path, env=os.environ, check=True)
+    subprocess.run(local, cwd=tmp_path, env={}, check=True)  # like the pods, it inherits no choice of BLAS kernels
     site.s3.get(site.s3.find(OUT), [str(tmp_path / "job") + name.removeprefix(OUT) for name in site.s3.find(OUT)])
     assert_same_run(tmp_path / "job", tmp_path / "local")
 
@@ -87,8 +87,8 @@ def test_jupyter_needs_its_token_and_the_cluster_a_certificate(release, node, si
     assert "workers" in json.loads(fetch(f"{site.http}/api/v1/adaptive_target"))
     assert (fetch(f"{site.http}/health"), fetch(f"{site.http}/info/main/logs.html")) == (b"ok", 404)
 
-    plain = ["env", "DASK_DISTRIBUTED__COMM__REQUIRE_ENCRYPTION=False", "mvdask", "info", "s3://cohorts/study"]
-    refused = node.start(pod, [*plain, "--scheduler", f"tcp://127.0.0.1:{site.port}"])
+    plain = ["env", "DASK_DISTRIBUTED__COMM__REQUIRE_ENCRYPTION=False", "mvdask", "plan", "s3://cohorts/study"]
+    refused = node.start(pod, [*plain, "--outcome=diagnosis", "--scheduler", f"tcp://127.0.0.1:{site.port}"])
     assert "whether it needs tls://" in output(refused, status=75)
 
     ours = node.secret("study-1-tls")
