@@ -1,5 +1,6 @@
 """What the benchmarks share: clocks, a memory gauge, the bare Gram and the paper-sized store."""
 
+import contextlib
 import os
 import tempfile
 import threading
@@ -27,30 +28,36 @@ def timed(function, repeats=1):
 
 
 class PeakMemory:
-    """Samples resident memory in a `with` block: `own` for this process, `child` for the largest child process."""
+    """Peak resident memory in a `with` block, as Linux records it: `own`, and `child` for the largest child."""
 
     def __enter__(self):
         self.own = self.child = 0
+        for process in [psutil.Process(), *psutil.Process().children(recursive=True)]:
+            with contextlib.suppress(OSError):
+                Path(f"/proc/{process.pid}/clear_refs").write_text("5")  # forgets the peak so far
         self._done = threading.Event()
         self._thread = threading.Thread(target=self._watch)
         self._thread.start()
         return self
 
     def _watch(self):
-        process, children, ticks = psutil.Process(), [], 0
-        while not self._done.wait(0.02):
-            children = process.children(recursive=True) if ticks % 25 == 0 else children
-            ticks += 1
-            self.own = max(self.own, process.memory_info().rss)
-            for child in children:
-                try:
-                    self.child = max(self.child, child.memory_info().rss)
-                except psutil.Error:
-                    continue
+        while not self._done.wait(0.5):  # a child's record goes with it
+            self._read()
+
+    def _read(self):
+        self.own = _high_water(os.getpid())
+        self.child = max([self.child, *(_high_water(child.pid) for child in psutil.Process().children(recursive=True))])
 
     def __exit__(self, *_):
         self._done.set()
         self._thread.join()
+        self._read()
+
+
+def _high_water(pid):
+    with contextlib.suppress(OSError, IndexError):
+        return 1024 * int(Path(f"/proc/{pid}/status").read_text().split("VmHWM:")[1].split()[0])
+    return 0
 
 
 def cached_store(name, write):

@@ -11,6 +11,7 @@ _HOMES = {
     "StoreError": "errors",
     "ConvergenceError": "errors",
     "settings": "runtime.settings",
+    "attach": "runtime.connect",
     "start": "runtime.background",
     "open_cohort": "cohort.store",
     "write_cohort": "cohort.writer",

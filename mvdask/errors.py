@@ -20,7 +20,16 @@ class ConvergenceError(MvdaskError, RuntimeError):
     """A solver did not reach the optimum."""
 
 
+def is_s3_error(error: BaseException) -> bool:
+    """S3's errors for absent credentials and dead endpoints are not OSErrors."""
+    return type(error).__module__.startswith("botocore")
+
+
 def some(items: Iterable[object], limit: int = 5) -> str:
     """Quote the first few items for a message."""
     head = list(islice(items, limit + 1))
     return ", ".join(repr(str(item)) for item in head[:limit]) + (", ..." if len(head) > limit else "")
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"

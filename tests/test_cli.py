@@ -92,10 +92,13 @@ def test_bad_input_is_one_line_and_a_failure(cohort, capsys, command, message):
     assert message in error and error.count("\n") == 1 and "secret" not in error
 
 
-def test_a_different_run_does_not_replace_results_unasked(cohort, capsys):
+def test_a_different_run_does_not_replace_results_unasked(cohort, capsys, tmp_path):
     assert run(FIT) == run(FIT) == 0
     assert run(f"{FIT} --seed 1") == 1 and "another seed" in capsys.readouterr().err
-    assert run(f"{FIT} --seed 1 --overwrite") == 0
+    assert run(f"{FIT} --views mri --overwrite") == 0
+    assert not (tmp_path / "run/coefficients/blood.csv").exists()
+    (tmp_path / "summary.csv").write_text("mine")
+    assert run(f"{FIT} --out .") == 1 and (tmp_path / "summary.csv").read_text() == "mine"
 
 
 ABIDE = {

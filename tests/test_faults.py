@@ -180,7 +180,7 @@ def test_workers_killed_added_and_retired_mid_run(cohort, undisturbed, client):
         client.retire_workers([old])
 
     faults = [
-        ("gram_tile", 2, kill_a_worker),
+        ("gram_tiles", 2, kill_a_worker),
         ("tile_product", 30, kill_a_worker),
         ("tile_product", 150, swap_a_worker),
     ]

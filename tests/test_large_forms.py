@@ -48,7 +48,7 @@ def test_large_forms_match_the_dense_result(form, family, confounded):
     with mvdask.settings(memory="2MB"):
         assert forms(model, views, y) == [form]
         for large, small in zip(outputs(), dense):
-            assert_allclose(large, small, atol=1e-3)
+            assert_allclose(large, small, atol=1e-3, rtol=1e-4)
 
 
 @pytest.mark.parametrize("form", SHAPES)

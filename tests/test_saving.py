@@ -1,6 +1,5 @@
 import json
 import shutil
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -11,8 +10,6 @@ from sklearn.model_selection import KFold
 from sklearn.naive_bayes import GaussianNB
 
 import mvdask
-
-STORED = Path(__file__).parent / "formats"
 
 
 class HomeMade(GaussianNB):

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from importlib import import_module
 
 from mvdask import __version__
-from mvdask.errors import MvdaskError
+from mvdask.errors import MvdaskError, is_s3_error
 
 COMMANDS = {
     "demo": "simulate a study and analyse it",
@@ -35,7 +35,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     args = parser.parse_args(argv)
     try:
         return args.run(args) or 0
-    except (MvdaskError, OSError) as error:
+    except Exception as error:
+        if not isinstance(error, MvdaskError | OSError) and not is_s3_error(error):
+            raise
         print(f"mvdask: error: {error}", file=sys.stderr)
         return 1
     except KeyboardInterrupt:

@@ -17,6 +17,7 @@ def run(args: argparse.Namespace) -> None:
         task = analysis.model._task(analysis.cohort, analysis.outcome, **analysis.options)
         model = analysis.model._fit_task(task)
         record = provenance(model, task)
+    run_folder.clear(out)
     model.save(f"{out}/model")
     write_table(model.summary(), f"{out}/summary.csv")
     if hasattr(model, "cv_predictions_"):

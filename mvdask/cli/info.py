@@ -5,6 +5,7 @@ from mvdask.cli import where
 from mvdask.models.display import describe_cohort
 from mvdask.models.saving import is_model
 from mvdask.runtime import files
+from mvdask.runtime.cluster import on_worker
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -13,8 +14,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    if is_model(files.locate(args.path)):
-        print(mvdask.load_model(args.path).describe())
-        return
     with where.connected(args):
-        print(describe_cohort(mvdask.open_cohort(args.path)))
+        if on_worker(is_model, url := files.locate(args.path)):
+            print(on_worker(mvdask.load_model, url).describe())
+        else:
+            print(describe_cohort(mvdask.open_cohort(args.path)))

@@ -6,6 +6,7 @@ import warnings
 
 import mvdask
 from mvdask.cli import where
+from mvdask.errors import counted
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -18,7 +19,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from mvdask.study.findings import counted, counts_as_lines
+    from mvdask.study.findings import counts_as_lines
 
     with where.connected(args), warnings.catch_warnings():
         warnings.showwarning = lambda message, *_, **__: print(f"warning: {message}", file=sys.stderr)

@@ -9,8 +9,7 @@ import pandas as pd
 
 import mvdask
 from mvdask.errors import InputError, some
-
-MODELS = {"staplr": "StaPLRClassifier", "camcco": "CaMCCoClassifier", "elastic-net": "ElasticNetClassifier"}
+from mvdask.models import CLASSIFIERS
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -26,7 +25,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     data.add_argument("--covariates", **names, help="subject variables that enter the model unpenalised")
     data.add_argument("--confounds", **names, help="subject variables to regress out of the features")
     model = parser.add_argument_group("model")
-    model.add_argument("--model", choices=MODELS, default="staplr")
+    model.add_argument("--model", choices=CLASSIFIERS, default="staplr")
     model.add_argument("--family", choices=["binomial", "gaussian", "poisson"], default="binomial", help="for StaPLR")
     model.add_argument("--inner-folds", type=int, metavar="K", help="folds for stacking and tuning")
     model.add_argument("--standardize", action=argparse.BooleanOptionalAction, default=True)
@@ -71,7 +70,7 @@ def _model(args: argparse.Namespace, outcome: pd.Series) -> Any:
             f"The outcome {args.outcome!r} has the classes {some(classes)}. Name the cases with --positive."
         )
     positive = None if args.positive is None else _label(outcome, args.positive)
-    return getattr(mvdask, MODELS[args.model])(pos_label=positive, **parameters)
+    return getattr(mvdask, CLASSIFIERS[args.model])(pos_label=positive, **parameters)
 
 
 def _label(outcome: pd.Series, text: str) -> Any:

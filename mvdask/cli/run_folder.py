@@ -7,7 +7,7 @@ import uuid
 from collections.abc import Iterator
 from typing import Any
 
-from mvdask.errors import StoreError
+from mvdask.errors import StoreError, some
 from mvdask.runtime import files
 from mvdask.runtime.settings import settings
 
@@ -24,6 +24,10 @@ _INCIDENTAL = {
     "memory",
     "progress",
     "part",
+}
+_RESULTS = {
+    *("model", "coefficients", "report.html", "summary.csv", "cv_predictions.csv"),
+    *("evaluation.json", "evaluation.npz", "metrics.csv", "comparison.csv", "importance.csv", "predictions.csv"),
 }
 
 
@@ -50,11 +54,20 @@ def opened(args: argparse.Namespace) -> Iterator[str]:
                 f"{url} holds a finished run with another {changed[0].replace('_', '-')}. "
                 "Choose a new --out, or add --overwrite."
             )
+    elif not args.overwrite and (taken := sorted(_RESULTS.intersection(files.names_in(url)))):
+        raise StoreError(f"{url} already holds {some(taken)}. Choose a new --out, or add --overwrite.")
     probe = f"{url}/.{uuid.uuid4().hex}"  # better to learn now than after hours that nothing can be written
     files.write_bytes(probe, b"")
     files.remove(probe)
     with settings(checkpoint=None if args.no_checkpoint else args.checkpoint or f"{url}/checkpoints"):
         yield url
+
+
+def clear(url: str) -> None:
+    """Remove an earlier run's results, so that none of them can pass for this run's."""
+    if files.exists(f"{url}/run.json"):
+        for name in _RESULTS.intersection(files.names_in(url)):
+            files.remove(f"{url}/{name}")
 
 
 def finish(url: str, args: argparse.Namespace, provenance: dict[str, Any]) -> None:

@@ -5,8 +5,9 @@ The solver runs in the calling process. Each of its products with the Gram is on
 
 import contextlib
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -49,6 +50,10 @@ class Tile:
             return files.read_checked(self.url, self.shape, np.float32, _thread.room)
         except (OSError, files.ChecksumError):
             raise StoreError(f"The Gram tile {self.url} is lost or damaged. Run the same command again.") from None
+
+
+def gram_tiles(reader: AnyReader, scaling: Scaling, wanted: list[list[Any]], keep: bool) -> list[Tile]:
+    return [gram_tile(reader, scaling, left, right, url, keep) for left, right, url in wanted]
 
 
 def gram_tile(
@@ -97,8 +102,8 @@ def tile_product(tile: Tile, left: np.ndarray, right: np.ndarray | None) -> tupl
     return (left @ values, None) if right is None else (right @ values.T, left @ values)
 
 
-def side_of(product: tuple[np.ndarray, np.ndarray], side: int) -> np.ndarray:
-    return product[side]
+def pick(items: Sequence[Any], number: int) -> Any:
+    return items[number]
 
 
 def add_up(terms: list[np.ndarray]) -> np.ndarray:
@@ -133,13 +138,15 @@ class TiledGram:
         self.scaling = add_scaling(graph, self.source, subjects, reader.n_features, standardize, key)
         checked = graph.add(check_spread, reader.path, self.scaling)
         rows = [graph.share(subjects[band]) for band in self.bands]
-        # Diagonal tiles cost half as much, so they go last and even out the workers.
-        self.places = sorted(((i, j) for i in range(len(rows)) for j in range(i + 1)), key=lambda at: at[0] == at[1])
-        self.tiles = []
-        for i, j in self.places:
-            url = folder and f"{folder}/tile-{key}-{plan.rows}-{i}-{j}"
-            right = None if i == j else rows[j]
-            self.tiles.append(graph.add(gram_tile, self.source, checked, rows[i], right, url, plan.in_memory))
+        # A diagonal tile costs half as much. In pairs, all tasks are equal, and no worker is left waiting at the end.
+        tasks = [[(i, j)] for i in range(len(rows)) for j in range(i)]
+        tasks += [[(i, i) for i in range(len(rows))[pair]] for pair in feature_blocks(0, len(rows), 2)]
+        self.places, self.tiles = [place for task in tasks for place in task], []
+        for task in tasks:
+            urls = [folder and f"{folder}/tile-{key}-{plan.rows}-{i}-{j}" for i, j in task]
+            wanted = [[rows[i], None if i == j else rows[j], url] for (i, j), url in zip(task, urls)]
+            made = graph.add(gram_tiles, self.source, checked, wanted, plan.in_memory)
+            self.tiles += [graph.add(pick, made, number) for number in range(len(task))]
         self.trace = self.frobenius = 0.0
 
     def multiply(self, block: np.ndarray) -> np.ndarray:
@@ -150,7 +157,7 @@ class TiledGram:
         for (i, j), tile in zip(self.places, self.tiles):
             product = graph.add(tile_product, tile, parts[i], None if i == j else parts[j])
             for side, band in enumerate((i,) if i == j else (i, j)):
-                terms[band].append(graph.add(side_of, product, side))
+                terms[band].append(graph.add(pick, product, side))
         return np.hstack(graph.compute([graph.add(add_up, column) for column in terms]))
 
 

@@ -11,12 +11,12 @@ from sklearn.linear_model import LogisticRegression, PoissonRegressor, Ridge
 
 import mvdask
 from mvdask.errors import InputError, some
+from mvdask.models import CLASSIFIERS
 from mvdask.models.base import CohortEstimator
 from mvdask.models.encoding import Encoding
 from mvdask.models.task import Run, Task
 
 MODEL = "model"  # the evaluated model's own name among the comparisons
-RIVALS = {"staplr": "StaPLRClassifier", "camcco": "CaMCCoClassifier", "elastic-net": "ElasticNetClassifier"}
 
 
 @dataclass
@@ -48,7 +48,7 @@ def read_comparisons(compare: Any, model: Any, task: Task, variables: pd.DataFra
 
 
 def _add_named(found: Comparisons, name: Any, model: Any, task: Task) -> None:
-    known = ["all", *model.comparisons, "covariates", "availability", *(RIVALS if is_classifier(model) else ())]
+    known = ["all", *model.comparisons, "covariates", "availability", *(CLASSIFIERS if is_classifier(model) else ())]
     if name not in known:
         raise InputError(f"Cannot compare with {name!r}. Choose from {some(known, 30)}, or give an mvdask estimator.")
     if name in model.comparisons:
@@ -61,7 +61,7 @@ def _add_named(found: Comparisons, name: Any, model: Any, task: Task) -> None:
         found.tables |= tables
     else:
         shared = {key: getattr(model, key) for key in ("cv", "standardize", "random_state", "pos_label")}
-        _add_rival(found, name, getattr(mvdask, RIVALS[name])(**shared), model)
+        _add_rival(found, name, getattr(mvdask, CLASSIFIERS[name])(**shared), model)
 
 
 def _add_rival(found: Comparisons, name: str, rival: Any, model: Any) -> None:

@@ -44,9 +44,10 @@ def dataset(
     comparisons = np.empty((len(others), *predictions.shape))
     for place, found in enumerate(others.values()):
         comparisons[place] = folds.spread(found, n)
-    trained = np.zeros((len(folds.runs), n), bool)
+    # Each subject's place in a fit's training rows, from 1. The order matters, since inner folds are dealt in it.
+    trained = np.zeros((len(folds.runs), n), np.min_scalar_type(n))
     for place, run in enumerate(folds.runs):
-        trained[place, run.train] = True
+        trained[place, run.train] = 1 + np.arange(len(run.train))
     labels = np.sort(pd.unique(task.y)) if predictions.shape[2] > 1 else np.array([task.outcome], object)
     return xr.Dataset(
         {

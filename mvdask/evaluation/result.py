@@ -81,7 +81,10 @@ class Evaluation:
     def splits(self) -> list[tuple[np.ndarray, np.ndarray]]:
         """The (train, test) positions of each outer fit, to pass as `cv` here or in scikit-learn."""
         return [
-            (np.flatnonzero(trained), np.flatnonzero((self.scorer.fold == fit).any(axis=0)))
+            (
+                np.argsort(trained)[np.count_nonzero(trained == 0) :],
+                np.flatnonzero((self.scorer.fold == fit).any(axis=0)),
+            )
             for fit, trained in enumerate(self.dataset["trained"].to_numpy())
         ]
 

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from mvdask.cohort.hierarchy import Hierarchy
+from mvdask.errors import counted
 from mvdask.evaluation.comparisons import MODEL
 from mvdask.evaluation.metrics import title_of
 
@@ -36,10 +37,6 @@ def listed(names: Any) -> str:
     if len(names) > MOST_NAMED:
         names = [*names[: MOST_NAMED - 1], f"{len(names) - MOST_NAMED + 1} more"]
     return " and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def _class_name(label: Any) -> str:

@@ -1,7 +1,5 @@
 """The logistic elastic net on all views together: the benchmark of van Loon et al. (2022), section 2.3."""
 
-import os
-from collections.abc import Sequence
 from numbers import Integral, Real
 from typing import Any
 
@@ -10,19 +8,18 @@ import pandas as pd
 from sklearn.utils.validation import check_is_fitted
 
 from mvdask.cohort.hierarchy import ROOT, is_within
-from mvdask.cohort.maps import to_image, write_map
 from mvdask.cohort.views import Data
 from mvdask.engine.inputs import Workspace
 from mvdask.engine.predict import project_views
 from mvdask.engine.problem import Problem, linear_means
 from mvdask.engine.sparse import narrowed
 from mvdask.engine.sparse_net import Grid, fit_net
-from mvdask.errors import InputError, some
+from mvdask.errors import InputError
 from mvdask.models import display
 from mvdask.models.base import CohortClassifier
 from mvdask.models.encoding import adjustments, with_ones
+from mvdask.models.linear import LinearViewsEstimator
 from mvdask.models.task import Run, Task
-from mvdask.runtime import files
 from mvdask.runtime.records import storable
 from mvdask.solvers.families import BINOMIAL
 
@@ -30,7 +27,7 @@ MOST_SETTINGS = 20_000
 
 
 @storable
-class ElasticNetClassifier(CohortClassifier):
+class ElasticNetClassifier(LinearViewsEstimator, CohortClassifier):
     """One logistic elastic net on the features of all views, tuned by cross-validated deviance.
 
     Parameters
@@ -125,10 +122,6 @@ class ElasticNetClassifier(CohortClassifier):
     def _needed_views(self) -> list[str]:
         return [path for path in self.features_ if self.nodes_.at[path, "nonzero"]]
 
-    def _adjusted_for(self) -> tuple[list[str], list[str]]:
-        encodings = (self.covariates_, self.confounds_)
-        return tuple([] if encoding is None else list(encoding.levels) for encoding in encodings)  # type: ignore
-
     def _predict(self, data: Data, covariates: pd.DataFrame | None, confounds: pd.DataFrame | None) -> np.ndarray:
         net, linear = self.net_, np.zeros(len(data.subjects))
         views = [
@@ -154,48 +147,19 @@ class ElasticNetClassifier(CohortClassifier):
         }
 
     @property
-    def selected_views_(self) -> list[str]:
-        """The views with a non-zero coefficient, and so the only ones that prediction needs."""
-        return self._needed_views()
-
-    @property
     def intercept_(self) -> float:
         """The intercept that goes with `coefficients(view)`, with covariates and confounds at their means."""
         net = self.net_
         removed = 0 if net.confound_slopes is None else net.confound_slopes[0]
         return float(net.intercept - net.mean @ (net.factor * net.coef) - removed)
 
-    @property
-    def covariate_weights_(self) -> pd.Series:
-        """Each covariate's coefficient, per unit."""
-        if (encoding := self.covariates_) is None:
-            return pd.Series(dtype=float, name="weight")
-        return pd.Series(self.net_.covariate_weights / encoding.scale, encoding.names, name="weight")
+    def _covariate_coefficients(self) -> np.ndarray:
+        return self.net_.covariate_weights
 
-    def coefficients(self, view: str, standardized: bool = False) -> pd.Series:
-        """A view's coefficient for each feature, per unit; with `standardized`, as the penalty saw them."""
-        check_is_fitted(self)
-        if view not in self.features_:
-            raise InputError(f"There is no view {view!r}. The views are {some(self.features_, 20)}.")
+    def _coefficients(self, view: str, standardized: bool) -> np.ndarray:
         (features, at), values = self._shares()[view], np.zeros(self.features_[view].count)
         values[features] = self.net_.coef[at] * (1 if standardized else self.net_.factor[at])
-        return pd.Series(values, self.features_[view].labels, name=view)
-
-    def coefficient_image(self, view: str) -> Any:
-        """An image view's standardised coefficients, as a nibabel image in its own format and space."""
-        values = self.coefficients(view, standardized=True)
-        if (image := to_image(values.to_numpy(), values.index, self.features_[view].space)) is None:
-            raise InputError(f"View {view!r} did not come from images. Use coefficients({view!r}).")
-        return image
-
-    def write_coefficients(self, folder: str | os.PathLike[str], views: Sequence[str] | None = None) -> list[str]:
-        """Write standardised coefficients as images or tables, and return the paths. Default: the selected views."""
-        check_is_fitted(self)
-        root, written = files.locate(folder), []
-        for path in self.selected_views_ if views is None else views:
-            values = self.coefficients(path, standardized=True)
-            written.append(write_map(values.to_numpy(), values.index, self.features_[path].space, f"{root}/{path}"))
-        return written
+        return values
 
     def summary(self) -> pd.DataFrame:
         """One row for each view and branch: its size, what was missing, and its coefficients' count and L2 norm."""
@@ -210,7 +174,7 @@ class ElasticNetClassifier(CohortClassifier):
             f"Positive class: {self.pos_label_!r} ({self.base_rate_:.1%}).",
             f"Mixing value {self.l1_ratio_:g} and lambda {self.lambda_:.3g}: {len(self.net_.coef):,} features "
             f"selected, in {len(self.selected_views_)} of {len(self.features_)} views.",
-            *(f"{e.role.capitalize()}: {', '.join(e.levels)}." for e in (self.covariates_, self.confounds_) if e),
+            *self._about_adjustments(),
         ]
         norms = [float(f"{norm:.3g}") for norm in table.pop("l2_norm")]
         return display.tree_text(lines, table.assign(**{"L2 norm": norms}).rename(columns={"nonzero": "non-zero"}))

@@ -24,6 +24,11 @@ def check_keys(choice: Any, name: str, hierarchy: Hierarchy) -> None:
         raise InputError(f"{name} names the unknown path or depth {some(unknown)}. It applies to {some(targets, 20)}.")
 
 
+def is_tied_to_nodes(choice: Any) -> bool:
+    """Whether a choice of learner only makes sense for the hierarchy that it was written for."""
+    return isinstance(choice, Mapping) or isinstance(choice, Penalty) and choice.weights is not None
+
+
 def assign_learners(
     hierarchy: Hierarchy, data: Data, base: Any, meta: Any, family: Family, seed: int
 ) -> dict[str, Any]:

@@ -37,8 +37,6 @@ def load_model(path: str | os.PathLike[str], trusted: Sequence[str] = ()) -> Any
         about = json.loads(files.read_bytes(f"{url}/model.json"))
         if about["mvdask_model_format"] > FORMAT:
             raise StoreError(f"{url} was saved by mvdask {about['mvdask']} in a newer format. Upgrade mvdask.")
-        for name in (about["class"], "StaPLRClassifier"):  # importing a class makes its records known
-            getattr(mvdask, name)
         return records.loads(files.read_bytes(f"{url}/model.npz"), trusted)
     except (zipfile.BadZipFile, json.JSONDecodeError, KeyError, EOFError, FileNotFoundError) as error:
         raise StoreError(f"The model in {url} is damaged ({error}). Restore it, or fit it again.") from None

@@ -1,7 +1,7 @@
 """Stacked penalised regression on a hierarchy of views (van Loon et al., 2022)."""
 
-import os
 from collections.abc import Callable, Collection, Sequence
+from dataclasses import replace
 from typing import Any, ClassVar
 
 import numpy as np
@@ -10,7 +10,6 @@ from sklearn.base import RegressorMixin
 from sklearn.utils.validation import check_is_fitted
 
 from mvdask.cohort.hierarchy import ROOT, Hierarchy
-from mvdask.cohort.maps import to_image, write_map
 from mvdask.cohort.views import Data
 from mvdask.engine.inputs import Workspace
 from mvdask.engine.predict import predict_views
@@ -18,12 +17,12 @@ from mvdask.engine.problem import LinearView, Problem, ViewFit
 from mvdask.engine.stacks import Recipe, Stacker
 from mvdask.errors import InputError, some
 from mvdask.models import display, experiment
-from mvdask.models.base import CohortClassifier, CohortEstimator
+from mvdask.models.base import CohortClassifier
 from mvdask.models.encoding import Encoding, adjustments, with_ones
-from mvdask.models.learners import assign_learners, check_keys, seeded
+from mvdask.models.learners import assign_learners, check_keys, is_tied_to_nodes, seeded
+from mvdask.models.linear import LinearViewsEstimator
 from mvdask.models.stack import Stack
 from mvdask.models.task import SMALLEST_CLASS, Run, RunResult, Task, make_task
-from mvdask.runtime import files
 from mvdask.runtime.records import storable
 from mvdask.solvers.families import BINOMIAL, FAMILIES, Family
 from mvdask.solvers.folds import Splitter, plan_folds
@@ -49,7 +48,7 @@ _PARAMETERS = """
 """
 
 
-class _StaPLR(CohortEstimator):
+class _StaPLR(LinearViewsEstimator):
     base: Any
     meta: Any
     stack_on: str
@@ -125,32 +124,21 @@ class _StaPLR(CohortEstimator):
         return plan.run(runs, lambda run: self._problem(task, run, splitter)[0], mine)
 
     def _flat_recipes(self, data: Data, seed: int) -> dict[str, Recipe]:
-        """The paper's two-level models. Learners set by path or depth have no place in them, and take the defaults."""
-        recipe = self._recipe(data, seed)
-        base, meta = (None if isinstance(choice, dict) else choice for choice in (self.base, self.meta))
-        recipes = {}
+        """The paper's two-level models. Their new nodes take the defaults where a learner is tied to the old."""
+        recipe, recipes = self._recipe(data, seed), {}
+        base, meta = (None if is_tied_to_nodes(choice) else choice for choice in (self.base, self.meta))
         for name, depth in (("flat: views", None), ("flat: branches", 1)):
             nodes = {path.replace("/", ":"): path for path in recipe.hierarchy.cut(depth)}
-            learners = assign_learners(Hierarchy([]), data, None, meta, self._family(), seed)
-            for flat, path in nodes.items():
-                own = path in data.views
-                learners[flat] = (
-                    recipe.learners[path]
-                    if own
-                    else assign_learners(Hierarchy([flat]), data, base, None, self._family(), seed)[flat]
-                )
-            recipes[name] = Recipe(
-                {flat: data.joined(path) for flat, path in nodes.items()}, learners, recipe.link_scale, recipe.imputer
-            )
+            joined = Hierarchy(flat for flat, path in nodes.items() if path not in data.views)
+            learners = assign_learners(joined, data, base, meta, self._family(), seed)
+            learners |= {flat: recipe.learners[path] for flat, path in nodes.items() if path in data.views}
+            readers = {flat: data.joined(path) for flat, path in nodes.items()}
+            recipes[name] = replace(recipe, readers=readers, learners=learners)
         return recipes
 
     def _needed_views(self) -> list[str]:
         used = self.stack_.used()
         return [path for path, model in self.view_models_.items() if path in used and model is not None]
-
-    def _adjusted_for(self) -> tuple[list[str], list[str]]:
-        covariates, confounds = ([] if e is None else list(e.levels) for e in (self.covariates_, self.confounds_))
-        return covariates, confounds
 
     def _predict(self, data: Data, covariates: pd.DataFrame | None, confounds: pd.DataFrame | None) -> np.ndarray:
         readers = {path: view.reader for path, view in data.views.items() if self.view_models_.get(path) is not None}
@@ -177,19 +165,6 @@ class _StaPLR(CohortEstimator):
     def intercepts_(self) -> pd.Series:
         """Each node's intercept; a view's goes with `coefficients(view)`."""
         return self.nodes_["intercept"]
-
-    @property
-    def covariate_weights_(self) -> pd.Series:
-        """Each covariate's weight in the root, per unit."""
-        root, encoding = self.stack_.branches[ROOT], self.covariates_
-        if encoding is None or root is None or root.weights is None:
-            return pd.Series(dtype=float, name="weight")
-        return pd.Series(root.weights[len(root.fills) :] / encoding.scale, encoding.names, name="weight")
-
-    @property
-    def selected_views_(self) -> list[str]:
-        """The views that reach the prediction, and so the only ones that it needs."""
-        return self._needed_views()
 
     def mrm(
         self, a: float | str = 0, b: float | str = 1, c: float | None = None, depth: int | None = None
@@ -219,32 +194,14 @@ class _StaPLR(CohortEstimator):
         values = self.stack_.mrm(low, high, float(rest), 0 if self.covariates_ is None else len(self.covariates_.mean))
         return pd.Series(values, name="mrm", dtype=float).rename_axis("path")
 
-    def coefficients(self, view: str, standardized: bool = False) -> pd.Series:
-        """A view's coefficient for each feature, per unit; with `standardized`, as the penalty saw them."""
-        check_is_fitted(self)
-        if view not in self.view_models_:
-            raise InputError(f"There is no view {view!r}. The views are {some(self.view_models_, 20)}.")
+    def _coefficients(self, view: str, standardized: bool) -> np.ndarray | None:
         if not isinstance(model := self.view_models_[view], LinearView):
-            raise InputError(f"View {view!r} has no coefficients: no subject had it, or its learner is not a Penalty.")
-        return pd.Series(
-            model.coef if standardized else model.coef * model.factor, self.features_[view].labels, name=view
-        )
+            return None
+        return model.coef if standardized else model.coef * model.factor
 
-    def coefficient_image(self, view: str) -> Any:
-        """An image view's standardised coefficients, as a nibabel image in its own format and space."""
-        values = self.coefficients(view, standardized=True)
-        if (image := to_image(values.to_numpy(), values.index, self.features_[view].space)) is None:
-            raise InputError(f"View {view!r} did not come from images. Use coefficients({view!r}).")
-        return image
-
-    def write_coefficients(self, folder: str | os.PathLike[str], views: Sequence[str] | None = None) -> list[str]:
-        """Write standardised coefficients as images or tables, and return the paths. Default: the selected views."""
-        linear = [path for path in self.selected_views_ if isinstance(self.view_models_[path], LinearView)]
-        maps = {path: self.coefficients(path, standardized=True) for path in (linear if views is None else views)}
-        root = files.locate(folder)
-        return [
-            write_map(v.to_numpy(), v.index, self.features_[path].space, f"{root}/{path}") for path, v in maps.items()
-        ]
+    def _covariate_coefficients(self) -> np.ndarray | None:
+        root = self.stack_.branches[ROOT]
+        return None if root is None or root.weights is None else root.weights[len(root.fills) :]
 
     def summary(self) -> pd.DataFrame:
         """One row for each node: its size, what was missing, its lambda, its weight and a view's MRM."""
@@ -257,17 +214,14 @@ class _StaPLR(CohortEstimator):
         return display.tree_text(self._headline(), self.summary())
 
     def _headline(self) -> list[str]:
-        lines = [
-            f"{type(self).__name__} of {self.outcome_!r} on {self.n_subjects_:,} subjects. {self._about_outcome()}"
-        ]
         count = len(self.selected_views_)
-        lines.append(
-            f"{count} of {len(self.view_models_)} views selected."
+        lines = [
+            f"{type(self).__name__} of {self.outcome_!r} on {self.n_subjects_:,} subjects. {self._about_outcome()}",
+            f"{count} of {len(self.features_)} views selected."
             if count
-            else "Nothing selected: no view predicts the outcome."
-        )
-        for encoding in filter(None, (self.covariates_, self.confounds_)):
-            lines.append(f"{encoding.role.capitalize()}: {', '.join(encoding.levels)}.")
+            else "Nothing selected: no view adds anything.",
+            *self._about_adjustments(),
+        ]
         if lacking := self.nodes_.at[ROOT, "absent"]:
             lines.append(f"{lacking:,} subjects have no view at all.")
         return lines

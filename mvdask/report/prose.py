@@ -3,10 +3,11 @@
 import pandas as pd
 
 from mvdask.cohort.hierarchy import Hierarchy
+from mvdask.errors import counted
 from mvdask.evaluation import Evaluation
 from mvdask.evaluation.metrics import title_of
 from mvdask.evaluation.scoring import RESAMPLES
-from mvdask.evaluation.wording import counted, listed, number, population
+from mvdask.evaluation.wording import listed, number, population
 
 FEW_GROUPS = 20
 SUSPICIOUS = 0.99

@@ -5,10 +5,11 @@ from typing import Any
 import pandas as pd
 
 from mvdask.cohort.hierarchy import depth_of
+from mvdask.errors import counted
 from mvdask.evaluation import Evaluation
 from mvdask.evaluation.comparisons import MODEL
 from mvdask.evaluation.metrics import CLASS_METRICS, title_of
-from mvdask.evaluation.wording import counted, interval, number, readable
+from mvdask.evaluation.wording import interval, number, readable
 from mvdask.report.blocks import Table
 from mvdask.report.canvas import branch_colours
 from mvdask.report.score_figures import main_comparisons

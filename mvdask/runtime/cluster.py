@@ -17,7 +17,7 @@ from dask.system import CPU_COUNT
 from dask.utils import parse_timedelta
 
 from mvdask import __version__
-from mvdask.errors import MvdaskError, StoreError, some
+from mvdask.errors import MvdaskError, StoreError, is_s3_error, some
 from mvdask.runtime import files
 from mvdask.runtime.memory import Pool, memory_pool
 from mvdask.runtime.settings import current
@@ -105,8 +105,7 @@ def _access_explained(args: tuple[Any, ...]) -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        # S3's errors for absent credentials and dead endpoints are not OSErrors.
-        if not isinstance(error, PermissionError) and not type(error).__module__.startswith("botocore"):
+        if not isinstance(error, PermissionError) and not is_s3_error(error):
             raise
         path = args[0] if args and isinstance(args[0], str) else "the data"
         raise StoreError(

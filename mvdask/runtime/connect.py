@@ -65,7 +65,9 @@ def local_cluster(workers: int | None = None, memory: int | str | None = None) -
         raise InputError(f"A cluster needs at least 1 worker, not {workers}.")
     limit = "auto" if memory is None else memory_in_bytes(memory)
     size = {"n_workers": workers or CPU_COUNT, "threads_per_worker": 1, "memory_limit": limit}
-    with _loopback_cluster(**size, host="127.0.0.1") as cluster, Client(cluster) as client:
+    # With no dashboard to show them, profiles and fast ticks only take time from the workers' cores.
+    quiet = {"distributed.worker.profile.enabled": False, "distributed.admin.tick.interval": "500ms"}
+    with dask.config.set(quiet), _loopback_cluster(**size, host="127.0.0.1") as cluster, Client(cluster) as client:
         yield client
 
 

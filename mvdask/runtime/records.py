@@ -13,6 +13,7 @@ from typing import Any, TypeVar
 import numpy as np
 import pandas as pd
 
+import mvdask
 from mvdask.errors import InputError, some
 
 T = TypeVar("T", bound=type)
@@ -99,10 +100,19 @@ def _build(part: Any, arrays: Any, trusted: Sequence[str]) -> Any:
         case "frame":
             return pd.DataFrame(dict(enumerate(content[0])), content[1]).set_axis(content[2], axis=1)
         case "record":
-            record: Any = object.__new__(_CLASSES[content[0]])
+            record: Any = object.__new__(_class_named(content[0]))
             vars(record).update(content[1])
             return record
     return _load_foreign(arrays[content].tobytes(), trusted)
+
+
+def _class_named(name: str) -> type:
+    """A class registers when it is imported, which in a new process or worker may not have happened yet."""
+    for public in mvdask.__all__:
+        if name in _CLASSES:
+            break
+        getattr(mvdask, public)
+    return _CLASSES[name]
 
 
 def _load_foreign(raw: bytes, trusted: Sequence[str]) -> Any:

@@ -122,7 +122,7 @@ def adaptive_weights(weights: np.ndarray, ridge_coefficients: np.ndarray) -> np.
 def normalised_weights(weights: np.ndarray) -> np.ndarray:
     """Scale each row to a mean of 1. As in glmnet, an excluded feature counts as 1 in that mean."""
     finite = np.isfinite(weights)
-    means = np.where(finite, weights, 1).mean(axis=-1, keepdims=True)
+    means = np.where(finite, weights, 1).sum(axis=-1, keepdims=True) / max(weights.shape[-1], 1)
     return np.where(finite, weights / np.where(means > 0, means, 1), EXCLUDED)
 
 

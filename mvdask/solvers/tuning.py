@@ -19,6 +19,7 @@ from mvdask.solvers.penalty import Penalty
 STEPS_PER_DECADE = 25
 DECADES = 10
 LEAST_GAIN = 1e-4  # in mean loss, over a decade
+ROUGH = 1e-4
 CLEAR_RISE = 1.03
 MAX_RIVALS = 5
 TIE = 1e-12
@@ -81,7 +82,7 @@ class _Search:
             states = self._blend(index, slice(None))
             lambdas = np.full(len(self.tuners), self.grid[index])
             try:
-                losses = self.solver.solve(self.tuners, lambdas, states, LOOSE if self.smooth else TIGHT)
+                losses = self.solver.solve(self.tuners, lambdas, states, self._tolerance())
             except ConvergenceError:
                 # The last decades only make sure. Losing them is harmless once no model is still gaining.
                 deep = self.penalty.lambdas is None and self.grid[index] < 1e-5 * self.grid[0]
@@ -97,6 +98,15 @@ class _Search:
                 self.ends[self._passed_optimum(count) & (self.ends > count)] = count
             if self.ends.max() <= count:
                 return
+
+    def _tolerance(self) -> float:
+        if not self.smooth:
+            return TIGHT
+        if len(self.curve) < 3:
+            return LOOSE
+        # Well past every optimum and still rising, a node only has to show that it is no better.
+        clear = self.curve[-2] > self.curve.min(axis=0) + LEAST_GAIN * self.solver.batch.unit
+        return ROUGH if (clear & (self.curve[-1] > self.curve[-2]) | (self.ends <= len(self.curve))).all() else LOOSE
 
     def _pool(self, sums: np.ndarray) -> np.ndarray:
         return np.bincount(self.model, sums) / self.model_sizes

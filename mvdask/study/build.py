@@ -17,12 +17,11 @@ from mvdask.cohort import store
 from mvdask.cohort.chunks import StoredMatrix
 from mvdask.cohort.hierarchy import is_within
 from mvdask.cohort.writer import check_target
-from mvdask.errors import StoreError, some
+from mvdask.errors import StoreError, counted, some
 from mvdask.runtime import files
 from mvdask.runtime.checkpoint import digest
 from mvdask.runtime.cluster import on_worker, resources
 from mvdask.runtime.graph import Graph, Ref
-from mvdask.study.findings import counted
 from mvdask.study.image_views import ImageJob
 from mvdask.study.plan import Planned
 from mvdask.study.subjects import Subjects

@@ -4,7 +4,7 @@ import contextlib
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from mvdask.errors import InputError
+from mvdask.errors import InputError, counted
 
 
 @dataclass
@@ -59,7 +59,3 @@ def counts_as_lines(counts: dict[str, dict[str, int]]) -> list[str]:
         f"{name:<{width}}  " + ", ".join(f"{what}: {count:,}" for what, count in row.items())
         for name, row in counts.items()
     ]
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"

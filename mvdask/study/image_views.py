@@ -9,12 +9,12 @@ import numpy as np
 from mvdask.cohort.chunks import StoredMatrix
 from mvdask.cohort.hierarchy import MAX_VIEWS
 from mvdask.cohort.views import feature_blocks
-from mvdask.errors import InputError, some
+from mvdask.errors import InputError, counted, some
 from mvdask.runtime.checkpoint import digest
 from mvdask.runtime.cluster import on_worker
 from mvdask.runtime.graph import Graph, Ref
 from mvdask.study import sources
-from mvdask.study.findings import Findings, counted
+from mvdask.study.findings import Findings
 from mvdask.study.grids import Output, Picker, make_picker, other_grid, voxel_map
 from mvdask.study.images import Grid, Image, open_file, read_image
 from mvdask.study.plan import Planned, view_counts

@@ -10,10 +10,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from mvdask.errors import InputError, some
+from mvdask.errors import InputError, counted, some
 from mvdask.study import cells
 from mvdask.study.columns import Header
-from mvdask.study.findings import Findings, counted
+from mvdask.study.findings import Findings
 from mvdask.study.sheets import Sheet
 from mvdask.study.spec import TableSpec
 

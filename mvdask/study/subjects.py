@@ -11,10 +11,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from mvdask.cohort.store import check_variable_names, fit_variable_name
-from mvdask.errors import InputError, some
+from mvdask.errors import InputError, counted, some
 from mvdask.study import cells, sheets, sources
 from mvdask.study.columns import Header
-from mvdask.study.findings import Findings, counted
+from mvdask.study.findings import Findings
 from mvdask.study.rows import Selection, batches, first_text, lookalikes
 from mvdask.study.spec import SUBJECTS, Layout, SubjectSpec
 

@@ -5,10 +5,10 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 import pandas as pd
 
-from mvdask.errors import InputError, some
+from mvdask.errors import InputError, counted, some
 from mvdask.study import cells, sources
 from mvdask.study.columns import Header
-from mvdask.study.findings import Findings, counted
+from mvdask.study.findings import Findings
 from mvdask.study.leaks import Leaks
 from mvdask.study.rows import Batch, Rows, Selection, batches, first_text, lookalikes
 from mvdask.study.sheets import open_sheet

@@ -10,10 +10,10 @@ import pandas as pd
 
 from mvdask.cohort.chunks import StoredMatrix, as_slice
 from mvdask.cohort.views import feature_blocks
-from mvdask.errors import InputError, some
+from mvdask.errors import InputError, counted, some
 from mvdask.runtime.checkpoint import digest
 from mvdask.runtime.graph import Graph, Ref
-from mvdask.study.findings import Findings, counted
+from mvdask.study.findings import Findings
 from mvdask.study.plan import Planned, view_counts
 from mvdask.study.spec import TableSpec, view_title
 from mvdask.study.subjects import Subjects
