@@ -12,8 +12,9 @@ from sklearn.base import clone, is_classifier
 from mvdask.cohort.views import AnyReader, feature_blocks
 from mvdask.engine.inputs import Request, Workspace, folds_of
 from mvdask.engine.passes import add_scaling
-from mvdask.engine.plan import Shape, too_large
+from mvdask.engine.plan import BYTES_PER_HELD_CELL, Shape, too_large
 from mvdask.engine.problem import Problem, ViewFit, finite
+from mvdask.engine.sparse import fit_sparse_view
 from mvdask.errors import InputError
 from mvdask.runtime.cluster import Resources, resources
 from mvdask.runtime.graph import Ref, recall, remember
@@ -25,7 +26,6 @@ from mvdask.solvers.penalty import Penalty
 from mvdask.solvers.scaling import Scaling, learn_scaling, scale_block
 
 MOST_NEWTON_FEATURES = 64
-COPIES_IN_A_FIT = 32  # bytes for each cell: the view, its scaled form, a fold of that, and the estimator's own
 
 Route = Callable[[Workspace, Request], Ref]
 
@@ -47,12 +47,10 @@ class EstimatorView:
 
 def route(shape: Shape, learner: Any, available: Resources) -> Route | None:
     """How to fit this view; None means directly, in one task."""
-    needed = COPIES_IN_A_FIT * shape.n * shape.p
+    needed = BYTES_PER_HELD_CELL * shape.n * shape.p
     if isinstance(learner, Penalty):
         if shape.p <= MOST_NEWTON_FEATURES and needed <= available.task_bytes:
             return None
-        from mvdask.engine.sparse import fit_sparse_view
-
         return fit_sparse_view
     if needed <= available.task_bytes:
         return add_fold_tasks
@@ -104,7 +102,7 @@ def lazy_features(view: EstimatorView, reader: AnyReader, subjects: np.ndarray, 
     """What the estimator sees, as a Dask array in bands of rows that are read on the workers."""
     p, inputs = reader.n_features, [dask.delayed(item, traverse=False) for item in (view, reader)]
     bands = []
-    for band in feature_blocks(0, len(subjects), max(2, resources().task_bytes // (4 * COPIES_IN_A_FIT * p))):
+    for band in feature_blocks(0, len(subjects), max(2, resources().task_bytes // (4 * BYTES_PER_HELD_CELL * p))):
         rows = dask.delayed(EstimatorView.features)(
             *inputs, subjects[band], None if confounds is None else confounds[band]
         )

@@ -21,6 +21,7 @@ GRAM_BATCH_BYTES = 2**26
 BAND_CELLS = 2**23
 FLOPS_PER_SPAN = 4e9
 MOST_SPANS = 8
+BYTES_PER_HELD_CELL = 32  # the view, its scaled form, a fold of that, and the estimator's own
 
 
 @dataclass(frozen=True)

@@ -9,9 +9,8 @@ import numpy as np
 from mvdask.cohort.chunks import CHUNK_COLUMNS
 from mvdask.cohort.views import AnyReader, JoinedReader, Reader, feature_blocks
 from mvdask.engine.inputs import Request, Workspace, folds_of, members, shape_of
-from mvdask.engine.learners import COPIES_IN_A_FIT
 from mvdask.engine.passes import add_projection, add_pull_back
-from mvdask.engine.plan import too_large
+from mvdask.engine.plan import BYTES_PER_HELD_CELL, too_large
 from mvdask.engine.problem import LinearView, Problem, Sample, ViewFit, finite, naming
 from mvdask.runtime.cluster import Resources
 from mvdask.runtime.graph import Graph, Ref, recall, remember
@@ -33,7 +32,7 @@ def fit_sparse_view(space: Workspace, request: Request) -> Ref:
     graph, reader, problem, available = space.graph, request.reader, request.problem, space.resources
     sample = problem.on(reader.present)
     cells = (len(sample.train) + len(sample.test)) * reader.n_features
-    if cells <= MOST_CELLS_IN_A_TASK and COPIES_IN_A_FIT * cells <= available.task_bytes:
+    if cells <= MOST_CELLS_IN_A_TASK and BYTES_PER_HELD_CELL * cells <= available.task_bytes:
         inputs = (graph.share(reader), graph.share(problem), space.folds(problem), request.learner)
         return graph.add(fit_in_memory, *inputs, key=request.key, save=True)
     if (fit := recall("fit_streamed", request.key)) is None:
