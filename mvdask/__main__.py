@@ -1,6 +1,6 @@
 import sys
 
-from mvdask.cli import main
+from mvdask.cli import program
 
 if __name__ == "__main__":
-    sys.exit(main())
+    sys.exit(program())

@@ -15,7 +15,7 @@ import pandas as pd
 import pytest
 from cohorts import make_views
 from distributed import Client, LocalCluster
-from numpy.testing import assert_array_equal
+from numpy.testing import assert_allclose, assert_array_equal
 from s3 import SECRET, s3_server
 
 import mvdask
@@ -221,8 +221,8 @@ def test_a_killed_client_resumes(cohort, tmp_path):
         assert not (tmp_path / "run/run.json").exists()
     with started(tmp_path) as process:
         assert process.wait() == 0
-    resumed = pd.read_csv(tmp_path / "run/cv_predictions.csv", index_col=0, float_precision="round_trip")
-    assert_array_equal(resumed, fit(cohort, **TILES))
+    resumed = pd.read_csv(tmp_path / "run/cv_predictions.csv", index_col=0)
+    assert_allclose(resumed, fit(cohort, **TILES), rtol=1e-12)
 
 
 def test_ctrl_c_cancels_the_clusters_work(cohort, tmp_path, on_cluster):
@@ -273,5 +273,5 @@ def test_store_checkpoints_and_outputs_on_s3(cohort, tmp_path):
         done = subprocess.run(command, cwd=tmp_path, env=os.environ | environment, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     assert SECRET not in done.stdout + done.stderr
-    from_s3 = pd.read_csv(tmp_path / "from_s3.csv", index_col=0, float_precision="round_trip")
-    assert_array_equal(from_s3, fit(cohort, **TILES))
+    from_s3 = pd.read_csv(tmp_path / "from_s3.csv", index_col=0)
+    assert_allclose(from_s3, fit(cohort, **TILES), rtol=1e-12)

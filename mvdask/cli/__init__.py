@@ -1,6 +1,7 @@
 """The `mvdask` command. Each subcommand is a module with `add_arguments(parser)` and `run(args)`."""
 
 import argparse
+import gc
 import sys
 from collections.abc import Sequence
 from importlib import import_module
@@ -19,6 +20,15 @@ COMMANDS = {
     "predict": "apply a saved model to a cohort",
     "report": "write the HTML report of an evaluation",
 }
+
+
+def program() -> int:
+    """The entry point. Start-up makes a million objects that live to the end, so the collector runs less often."""
+    gc.set_threshold(200_000)
+    try:
+        return main()
+    finally:
+        gc.freeze()
 
 
 def main(argv: Sequence[str] | None = None) -> int:

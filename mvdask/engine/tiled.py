@@ -30,7 +30,7 @@ MOST_SPREAD = 1e6  # of the features' variances, for float32 tiles
 _thread = threading.local()
 
 
-@dataclass(frozen=True)
+@dataclass
 class Tile:
     shape: tuple[int, int]
     url: str | None
@@ -42,7 +42,9 @@ class Tile:
     def load(self) -> np.ndarray:
         """The values, good until this thread's next load."""
         if self.values is not None or self.url is None:
-            return np.asarray(self.values)
+            # A tile that moved between workers may lie misaligned, and NumPy would then round differently.
+            self.values = np.require(np.asarray(self.values), requirements="A")
+            return self.values
         size = 4 * self.shape[0] * self.shape[1] + files.CHECKSUM_BYTES
         if len(getattr(_thread, "room", ())) < size:
             _thread.room = np.empty(size, np.uint8)

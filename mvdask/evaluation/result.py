@@ -16,7 +16,7 @@ from mvdask.errors import InputError, some
 from mvdask.evaluation import wording
 from mvdask.evaluation.comparisons import MODEL
 from mvdask.evaluation.metrics import CLASS_METRICS, METRICS
-from mvdask.evaluation.saving import save_evaluation
+from mvdask.evaluation.saving import read_evaluation, save_evaluation
 from mvdask.evaluation.scoring import Estimate, Scorer, classes_covered
 
 
@@ -266,3 +266,8 @@ class Evaluation:
 
 def _table(rows: dict[Any, dict[str, Any]], index: Any) -> pd.DataFrame:
     return pd.DataFrame.from_dict(rows, orient="index").rename_axis(index)
+
+
+def load_evaluation(path: str | os.PathLike[str], trusted: Sequence[str] = ()) -> Evaluation:
+    """Read the `Evaluation` that `save` or `mvdask evaluate` wrote. `trusted` is as for `load_model`."""
+    return Evaluation(*read_evaluation(path, trusted))

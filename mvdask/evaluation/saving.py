@@ -27,10 +27,8 @@ def save_evaluation(result: Any, path: str | os.PathLike[str]) -> None:
     files.write_bytes(f"{url}/evaluation.json", json.dumps(about, indent=1).encode())
 
 
-def load_evaluation(path: str | os.PathLike[str], trusted: Sequence[str] = ()) -> Any:
-    """Read the `Evaluation` that `save` or `mvdask evaluate` wrote. `trusted` is as for `load_model`."""
-    from mvdask.evaluation.result import Evaluation
-
+def read_evaluation(path: str | os.PathLike[str], trusted: Sequence[str]) -> tuple[Any, ...]:
+    """The fields of an `Evaluation`."""
     url = files.locate(path)
     if not files.exists(f"{url}/evaluation.json"):
         raise StoreError(f"There is no evaluation in {url}. Give the folder that `save` or `mvdask evaluate` wrote.")
@@ -42,4 +40,4 @@ def load_evaluation(path: str | os.PathLike[str], trusted: Sequence[str] = ()) -
         record = about["record"]
     except (zipfile.BadZipFile, ValueError, KeyError, EOFError, FileNotFoundError) as error:
         raise StoreError(f"The evaluation in {url} is damaged ({error}). Restore it, or run it again.") from None
-    return Evaluation(xr.Dataset(arrays, attrs=attrs), details, tables, record, load_model(f"{url}/model", trusted))
+    return xr.Dataset(arrays, attrs=attrs), details, tables, record, load_model(f"{url}/model", trusted)

@@ -23,8 +23,10 @@ class Batch:
 
     def __post_init__(self) -> None:
         # A cluster delivers read-only arrays, for which Numba would compile every kernel again.
-        object.__setattr__(self, "y", np.require(self.y, float, "CW"))
-        object.__setattr__(self, "folds", replace(self.folds, roles=np.require(self.folds.roles, requirements="CW")))
+        object.__setattr__(self, "y", np.require(self.y, float, ["C", "W"]))
+        object.__setattr__(
+            self, "folds", replace(self.folds, roles=np.require(self.folds.roles, requirements=["C", "W"]))
+        )
 
     @cached_property
     def n_train(self) -> np.ndarray:
@@ -111,7 +113,9 @@ class Solver(Protocol):
     """Solves fits at given lambdas. A fit's state is a row of numbers, and a blend of states is a state."""
 
     batch: Batch
-    terrain: Terrain
+
+    @property
+    def terrain(self) -> Terrain: ...
 
     def null(self, fits: np.ndarray) -> np.ndarray:
         """The intercept-only states."""
