@@ -1,6 +1,6 @@
 """Pick each view's form and block sizes from its shape and the memory at hand. Plain arithmetic; reads no data."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from dask.utils import format_bytes
@@ -21,6 +21,7 @@ GRAM_BATCH_BYTES = 2**26
 BAND_CELLS = 2**23
 FLOPS_PER_SPAN = 4e9
 MOST_SPANS = 8
+SMALL_TALL_CELLS = 2**22  # quicker in one task than in rounds, however many workers idle
 BYTES_PER_HELD_CELL = 32  # the view, its scaled form, a fold of that, and the estimator's own
 
 
@@ -78,6 +79,19 @@ def plan_view(shape: Shape, resources: Resources) -> ViewPlan:
         if plan.task_bytes <= resources.task_bytes:
             return plan
     raise too_large(shape, min(plan.task_bytes for plan in plans), resources)
+
+
+def as_one_task(plan: ViewPlan, tall_fits: int, resources: Resources) -> ViewPlan | None:
+    """A tall view's plan for running whole in one task, if it fits and there are enough such fits for all threads."""
+    size = plan.task_bytes + 3 * plan.kept_bytes // 2
+    plenty = tall_fits >= 2 * resources.threads or resources.threads == 1
+    if (
+        plan.form == "tall"
+        and size <= resources.task_bytes
+        and (plenty or plan.shape.n * plan.shape.p <= SMALL_TALL_CELLS)
+    ):
+        return replace(plan, task_bytes=size, kept_bytes=0, in_memory=True)
+    return None
 
 
 def too_large(shape: Shape, needed: int, resources: Resources) -> InputError:

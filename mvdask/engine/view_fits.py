@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from dataclasses import replace
 from itertools import islice
 from typing import Any, TypeVar
 
@@ -12,7 +11,7 @@ from mvdask.engine import dense, learners, tiled
 from mvdask.engine.grams import add_grams
 from mvdask.engine.inputs import Request, Workspace, folds_of, shape_of
 from mvdask.engine.passes import add_scaling
-from mvdask.engine.plan import ViewPlan, plan_view
+from mvdask.engine.plan import ViewPlan, as_one_task, plan_view
 from mvdask.engine.problem import absent_view
 from mvdask.engine.staging import check_scratch
 from mvdask.engine.tall import fit_tall
@@ -24,7 +23,6 @@ from mvdask.runtime.progress import progress_bar
 from mvdask.solvers.penalty import Penalty
 
 T = TypeVar("T")
-SMALL_TALL_CELLS = 2**22  # quicker in one task than in rounds, however many workers idle
 
 
 def batched(items: Iterable[T], size: int) -> Iterator[list[T]]:
@@ -105,12 +103,11 @@ def _add_from_grams(space: Workspace, plan: ViewPlan, group: list[Request]) -> d
 def _fit_tall(space: Workspace, planned: list[tuple[ViewPlan, list[Request]]]) -> dict[str, Ref]:
     """Whole fits as tasks where there are enough to fill the workers; otherwise one at a time, spread over all."""
     graph, fits, spread = space.graph, {}, []
-    plenty = sum(len(group) for _, group in planned) >= 2 * space.resources.threads or space.resources.threads == 1
+    count = sum(len(group) for _, group in planned)
     for plan, group in planned:
-        fits_a_task = plan.task_bytes + 1.5 * plan.kept_bytes <= space.resources.task_bytes
         for r in group:
-            if fits_a_task and (plenty or plan.shape.n * plan.shape.p <= SMALL_TALL_CELLS):
-                inputs = (graph.share(r.reader), *_inputs(space, r), replace(plan, in_memory=True))
+            if whole := as_one_task(plan, count, space.resources):
+                inputs = (graph.share(r.reader), *_inputs(space, r), whole)
                 fits[r.key] = graph.add(fit_tall, *inputs, key=r.key, save=True)
             else:
                 spread.append((plan, r))

@@ -8,10 +8,11 @@ from dask.utils import format_bytes, format_time
 
 from mvdask.cohort.hierarchy import ROOT, Hierarchy
 from mvdask.engine.costs import branch_seconds, measure_flops, view_cost
-from mvdask.engine.plan import Shape, plan_view
+from mvdask.engine.plan import Shape, as_one_task, plan_view
 from mvdask.engine.staging import check_scratch
 from mvdask.errors import InputError
 from mvdask.models.staplr import StaPLRClassifier, StaPLRRegressor
+from mvdask.runtime.allocator import LARGEST_REUSED_BYTES
 from mvdask.runtime.cluster import PROCESS_BYTES, Resources, resources
 from mvdask.runtime.settings import current
 
@@ -73,10 +74,10 @@ def plan_shapes(
     shapes: list[Shape], available: Resources, flops: float, sets: int = 1, standardize: bool = True
 ) -> Plan:
     rows, client_bytes, waiting, longest = {}, 0, 0.0, 0.0
-    for shape in shapes:
-        if not shape.n:
-            continue
-        view = plan_view(shape, available)
+    views = [plan_view(shape, available) for shape in shapes if shape.n]
+    tall_fits = sets * sum(view.form == "tall" for view in views)
+    for view in views:
+        view, shape = as_one_task(view, tall_fits, available) or view, view.shape
         grams = sets if standardize else min(sets, 2)
         cost, stored = view_cost(view, flops, sets, grams), bool(current().checkpoint)
         rows[shape.path] = {
@@ -103,7 +104,7 @@ def plan_shapes(
     return Plan(
         table,
         available.threads,
-        int(PROCESS_BYTES + held),
+        int(PROCESS_BYTES + 2 * LARGEST_REUSED_BYTES + held),  # the allocator keeps some freed arrays
         PROCESS_BYTES + client_bytes + 48 * int(table["features"].sum()) + 32 * n * len(table),
         int(table["scratch"].sum() if current().checkpoint else table["scratch"].max()),
         int(table["read"].sum()),
