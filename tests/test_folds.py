@@ -30,6 +30,13 @@ def test_a_number_means_shuffled_stratified_folds():
     assert [test.tolist() for _, test in Splitter(5, 7, True).split(y)] == [test.tolist() for _, test in expected]
 
 
+@given(seed=st.integers(0, 999), k=st.integers(2, 10))
+def test_folds_of_a_numeric_outcome_have_the_same_quantiles(seed, k):
+    ranks = np.random.default_rng(seed).permutation(30 * k)
+    for _, held_out in Splitter(k, seed, True, numeric=True).split(np.exp(ranks / 50)):
+        assert np.bincount(ranks[held_out] // (3 * k)).tolist() == [3] * 10
+
+
 def test_splitters_that_cannot_serve_are_refused():
     y, groups = np.arange(40) % 2.0, np.arange(40) % 10
     assert plan_folds(Splitter(GroupKFold(3), 0, True), y, groups).n_models == 4

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 from dask import is_dask_collection
-from sklearn.base import BaseEstimator, ClassifierMixin, clone
+from sklearn.base import BaseEstimator, ClassifierMixin, clone, is_regressor
 from sklearn.utils import check_array, check_random_state, column_or_1d
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted
@@ -158,7 +158,7 @@ class CohortEstimator(BaseEstimator):
         cv = copy.copy(self.cv)
         if not isinstance(getattr(cv, "random_state", 0), Integral):  # else each task would draw other folds
             cv.random_state = seed
-        return Splitter(cv, seed, stratify)
+        return Splitter(cv, seed, stratify, numeric=is_regressor(self))
 
     def _training_data(self, X: Any) -> Data:
         for name in ("column_views_", "feature_names_in_"):

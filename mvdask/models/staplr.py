@@ -92,7 +92,7 @@ class _StaPLR(LinearViewsEstimator):
         return Problem(run.train, run.test, self._family(), y, groups, *settings), encodings[0], encodings[1]
 
     def _fit(self, task: Task) -> None:
-        everyone, splitter = np.arange(len(task.y)), self._splitter(self._family() == BINOMIAL)
+        everyone, splitter = np.arange(len(task.y)), self._splitter()
         problem, self.covariates_, self.confounds_ = self._problem(task, Run(everyone, everyone[:0]), splitter)
         recipe = self._recipe(task.data, splitter.seed)
         if task.groups is not None or not isinstance(self.cv, int):  # these can fail, and should before any read
@@ -112,7 +112,7 @@ class _StaPLR(LinearViewsEstimator):
         ablate: bool = False,
         mine: Callable[[int], bool] | None = None,
     ) -> list[RunResult]:
-        splitter = self._splitter(self._family() == BINOMIAL)
+        splitter = self._splitter()
         plan = experiment.Experiment(
             task.data,
             self._recipe(task.data, splitter.seed),

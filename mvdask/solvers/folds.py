@@ -11,6 +11,7 @@ from mvdask.errors import InputError
 from mvdask.solvers.families import HELD_OUT, TRAIN
 
 Split = tuple[np.ndarray, np.ndarray]
+QUANTILES = 10
 
 
 @dataclass(frozen=True)
@@ -20,11 +21,12 @@ class Splitter:
     cv: Any
     seed: int
     stratify: bool
+    numeric: bool = False  # the outcome is a number, so its strata are quantiles
 
     def split(self, y: np.ndarray, groups: np.ndarray | None = None) -> list[Split]:
         """(training positions, held-out positions) for each fold. `groups` are integer codes."""
         if isinstance(self.cv, Integral):
-            labels = np.unique(y, return_inverse=True)[1] if self.stratify else np.zeros(len(y), int)
+            labels = self._strata(y, groups)
             fold = self._deal(labels) if groups is None else self._deal_groups(labels, groups)
             return [(np.flatnonzero(fold != k), np.flatnonzero(fold == k)) for k in range(fold.max() + 1)]
         # Splitters that ignore groups warn when they are given some.
@@ -36,6 +38,13 @@ class Splitter:
             raise InputError(f"cv={self.cv!r} cannot split {len(y)} subjects: {error} Use fewer folds.") from None
         check_splits(splits, groups, self.cv)
         return splits
+
+    def _strata(self, y: np.ndarray, groups: np.ndarray | None) -> np.ndarray:
+        if self.stratify and not self.numeric:
+            return np.unique(y, return_inverse=True)[1]
+        # Where folds' means differ, out-of-fold intercepts run against the outcome, and the stack over-shrinks.
+        count = int(np.clip(len(y) // self.cv, 1, QUANTILES)) if self.stratify and groups is None else 1
+        return y.argsort(kind="stable").argsort() * count // len(y)
 
     def _count(self, available: int, what: str) -> int:
         if available < 2:
