@@ -39,7 +39,10 @@ def test_plain_xarray_reads_the_same_values(store):
 def test_views_are_joined_by_id(tmp_path):
     extra = pd.DataFrame([[1.0, 2, 3]], ["new"], TABLE.columns)
     lazy = xr.DataArray(da.from_array(WIDE[:0:-1, :5], 70), {"subject": IDS[:0:-1]}, ("subject", "feature"))
-    cohort = mvdask.write_cohort(tmp_path / "c", {"t": pd.concat([TABLE[:0:-1], extra]), "d": lazy}, SUBJECTS)
+    cohort = mvdask.write_cohort(
+        tmp_path / "c", {"t": pd.concat([TABLE[:0:-1], extra]), "d": lazy, "bare": WIDE[:, :2]}, SUBJECTS
+    )
+    assert_array_equal(cohort["views/bare/X"], [*WIDE[:, :2], [np.nan, np.nan]])
     assert cohort.subject.values.tolist() == [*IDS, "new"]
     assert_array_equal(cohort["views/t/X"][1:300], TABLE[1:])
     assert_array_equal(cohort["views/d/X"][1:300], WIDE[1:, :5])

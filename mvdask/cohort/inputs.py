@@ -68,7 +68,9 @@ def from_mapping(arrays: Mapping[str, Any], table: pd.DataFrame | None = None) -
     views = {}
     for path, (view, ids) in parsed.items():
         rows = view.reader.rows
-        if ids is None and not (one_order and len(rows) == len(subjects)):
+        if ids is None and table is not None and len(rows) == len(table):  # the table's subjects come first
+            rows = np.pad(rows, (0, len(subjects) - len(rows)), constant_values=ABSENT)
+        elif ids is None and not (one_order and len(rows) == len(subjects)):
             raise InputError(
                 f"View {path!r} has {len(rows)} rows and no subject ids, so it cannot be matched to the "
                 f"{len(subjects)} subjects of the other inputs. Give it ids, or give all inputs the same rows."
