@@ -103,6 +103,14 @@ def test_one_corrupt_scan_is_fitted_exactly_or_refused_by_row(standardize):
         model.fit(views, y)
 
 
+def test_a_job_whose_tiles_exceed_the_disk_is_refused_at_once(tmp_path, monkeypatch):
+    views, y = data("tiled")
+    monkeypatch.setattr("mvdask.runtime.files.free_bytes", lambda _: 10**6)  # room for two of the five Grams
+    with mvdask.settings(memory="2MB", checkpoint=tmp_path), pytest.raises(mvdask.InputError, match="Gram tiles take"):
+        mvdask.evaluate(StaPLRClassifier(), views, y, cv=5)
+    assert not list(tmp_path.iterdir())
+
+
 def test_tiles_refuse_features_that_float32_would_lose():
     views, y = data("tiled")
     views["v"][:, 0] *= 1e6

@@ -180,6 +180,14 @@ def test_noise_selects_nothing_and_separation_fits():
     assert_allclose(StaPLRClassifier().fit(separated, Y).predict_proba(separated)[:, 1], Y, atol=1e-2)
 
 
+@pytest.mark.parametrize("unit", [1e-10, 1e10])
+def test_the_unit_of_a_gaussian_outcome_does_not_matter(unit):
+    views, y = make_views(family="gaussian")
+    plain, scaled = (StaPLRRegressor(cv=3).fit(views, y * factor).predict(views) / factor for factor in (1, unit))
+    assert plain.std() > 1
+    assert_allclose(scaled, plain, atol=1e-3)
+
+
 def test_three_cases_are_enough():
     y = np.arange(120) < 3
     assert np.isfinite(StaPLRClassifier().fit(VIEWS, y).cv_predictions_).all(axis=None)
@@ -202,6 +210,8 @@ INFINITE = {"v": np.where(np.eye(120, 300), np.inf, 1.0)}
         ({"views": ["pet"]}, VIEWS, Y, {}, "no view or branch 'pet'"),
         ({"base": {"pet": Penalty()}}, VIEWS, Y, {}, "unknown path or depth 'pet'"),
         ({"pos_label": "ill"}, TABLES, OUTCOME, {}, "'ill' is not one of"),
+        ({}, list(VIEWS.values()), Y, {}, "Name each view"),
+        ({"random_state": -1}, VIEWS, Y, {}, "must lie from 0"),
         ({"cv": 1}, VIEWS, Y, {}, "at least 2"),
         ({"base": Penalty(lambdas=[0])}, VIEWS, Y, {}, "positive, finite"),
         ({}, VIEWS, Y, {"confounds": np.where(Y, "north", "south")}, "determine the outcome"),

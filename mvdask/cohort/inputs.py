@@ -38,7 +38,10 @@ def check_ids(ids: pd.Index, owner: str) -> pd.Index:
 
 def from_cohort(tree: xr.DataTree) -> Data:
     if "views" not in tree.children or "subject" not in tree.indexes:
-        raise InputError("X is a DataTree, but not a cohort. Pass the root that open_cohort returns.")
+        raise InputError(
+            "X is a DataTree, but not a cohort. Pass the root that open_cohort returns, and select subjects from it "
+            "with a list, as in cohort.sel(subject=[...])."
+        )
     subjects = tree.indexes["subject"]
     check_ids(subjects, "The cohort")
     leaves = {leaf.path.removeprefix(tree["views"].path + "/"): leaf for leaf in tree["views"].leaves}

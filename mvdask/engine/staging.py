@@ -34,7 +34,7 @@ def check_scratch(purpose: str, size: int) -> str:
     if (free := on_worker(files.free_bytes, root)) < size:
         raise InputError(
             f"{purpose} take {format_bytes(size)} in {root}, which has {format_bytes(int(free))} free. "
-            "Free some space, or keep checkpoints elsewhere."
+            "Free some space, keep checkpoints elsewhere, or keep none."
         )
     return root
 

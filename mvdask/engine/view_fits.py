@@ -129,7 +129,8 @@ def _check_scratch(space: Workspace, planned: list[tuple[ViewPlan, list[Request]
         return
     if folder := space.graph.folder:
         if not any(name.startswith("tile-") for name in on_worker(names_in, folder)):  # else they may all be there
-            check_scratch("The Gram tiles", sum(plan.kept_bytes for plan, _ in planned))
+            counts = [len(_by_training_set(group)) if group[0].problem.standardize else 1 for _, group in planned]
+            check_scratch("The Gram tiles", sum(plan.kept_bytes * count for (plan, _), count in zip(planned, counts)))
     elif size := max(plan.kept_bytes * (not plan.in_memory) for plan, _ in planned):
         check_scratch("The Gram tiles", size)
 

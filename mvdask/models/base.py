@@ -155,6 +155,8 @@ class CohortEstimator(BaseEstimator):
     def _splitter(self, stratify: bool = True) -> Splitter:
         seed = self.random_state
         seed = int(seed) if isinstance(seed, Integral) else int(check_random_state(seed).randint(2**31))
+        if not 0 <= seed < 2**32:
+            raise InputError(f"The seed, random_state, must lie from 0 to {2**32 - 1}, not {seed}.")
         cv = copy.copy(self.cv)
         if not isinstance(getattr(cv, "random_state", 0), Integral):  # else each task would draw other folds
             cv.random_state = seed
@@ -215,6 +217,8 @@ class CohortEstimator(BaseEstimator):
     def _matrix(self, X: Any) -> Any:
         if isinstance(X, str | os.PathLike):
             raise InputError(f"X is the path {os.fspath(X)!r}. Open it first, with mvdask.open_cohort.")
+        if isinstance(X, list | tuple) and any(getattr(item, "ndim", 0) == 2 for item in X):
+            raise InputError("X is a list of matrices. Name each view in a dict, as in {'mri/thickness': table}.")
         if isinstance(X, pd.DataFrame | xr.DataArray | np.ma.MaskedArray) or is_dask_collection(X):
             return X
         return check_array(X, ensure_all_finite=False, estimator=self, input_name="X")

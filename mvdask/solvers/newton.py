@@ -48,7 +48,7 @@ class NewtonSolver:
         fits = np.arange(len(batch.folds.model))
         states = self.null(fits)[:, : self.width].copy()
         self._minimise(fits, self.weights[batch.folds.model] * EXCLUDED, np.zeros(states.shape), states, 1e-8)
-        top = 1e-12
+        top = 1e-12 * batch.unit
         for fit, state in enumerate(states):
             design, weights = self._design(fit), self.weights[batch.folds.model[fit]]
             slopes = (batch.family.mean(state @ design) - batch.y) * (batch.folds.roles[fit] == TRAIN)
@@ -123,7 +123,7 @@ def minimise_all(
                     working[size] = a
                     size += 1
             hessian = _hessian(columns, curvature, l2, working[:size])
-            gain = _solve_quadratic(hessian, gradient, b, l1, positive, working[:size], step)
+            gain = _solve_quadratic(hessian, gradient, b, l1, positive, working[:size], step, 1e-12 * tolerance)
             combine(columns, step, moved)
             t = step_length(code, y, role, scale, eta, moved, b, step, l1, l2)
             for a in range(p):
@@ -192,7 +192,7 @@ def step_length(
 @kernel
 def _solve_quadratic(
     hessian: np.ndarray, gradient: np.ndarray, b: np.ndarray, l1: np.ndarray, positive: np.ndarray,
-    working: np.ndarray, step: np.ndarray,
+    working: np.ndarray, step: np.ndarray, least_gain: float,
 ) -> float:  # fmt: skip
     """Minimise g's + s'Hs / 2 + sum(l1 |b + s|) over the working set. Fills in `step`, and returns s'Hs."""
     size = len(working)
@@ -224,7 +224,7 @@ def _solve_quadratic(
             sign[blocker], step[working[blocker]] = 0.0, -b[working[blocker]]
             continue
         # Otherwise free the zero coefficient that would gain the most.
-        best, entrant = 1e-22 * hessian[0, 0], -1
+        best, entrant = least_gain * hessian[0, 0], -1
         for a in range(size):
             excess = (-slope[a] if positive[working[a]] else abs(slope[a])) - l1[working[a]] * (1 + 1e-9)
             if sign[a] == 0 and excess > 0 and excess**2 / hessian[a, a] > best:

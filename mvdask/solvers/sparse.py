@@ -30,7 +30,7 @@ class SparseSolver:
 
     def _terrain(self) -> Terrain:
         if self.penalty.l1_ratio:
-            top = max(1e-12, *(null.lam / self.penalty.l1_ratio for null in self.paths.nulls))
+            top = max(1e-12 * self.batch.unit, *(null.lam / self.penalty.l1_ratio for null in self.paths.nulls))
             return Terrain(top, top / 30, stride=1, roughness=1.0)
         given, variances = self.paths.setup.weights, self.paths.matrix.variances
         weights = np.ones(len(variances)) if given is None else given[0]
