@@ -212,6 +212,7 @@ INFINITE = {"v": np.where(np.eye(120, 300), np.inf, 1.0)}
         ({"pos_label": "ill"}, TABLES, OUTCOME, {}, "'ill' is not one of"),
         ({}, list(VIEWS.values()), Y, {}, "Name each view"),
         ({"random_state": -1}, VIEWS, Y, {}, "must lie from 0"),
+        ({}, VIEWS, Y, {"covariates": [*map(str, range(70, 89)), "89+"] * 6}, r"numbers, but also '89\+'"),
         ({"cv": 1}, VIEWS, Y, {}, "at least 2"),
         ({"base": Penalty(lambdas=[0])}, VIEWS, Y, {}, "positive, finite"),
         ({}, VIEWS, Y, {"confounds": np.where(Y, "north", "south")}, "determine the outcome"),

@@ -28,11 +28,8 @@ class Encoding:
         levels: dict[str, list[str] | None] = {}
         for name, column in table.infer_objects().items():
             found = None if pd.api.types.is_numeric_dtype(column) else sorted(set(column.dropna().astype(str)))
-            if found is not None and len(found) > min(MOST_LEVELS, len(table) // 2):
-                raise InputError(
-                    f"{str(name)!r} in {role} is text with {len(found)} different values, such as {some(found, 3)}. "
-                    "Make it numeric, or merge its levels."
-                )
+            if found is not None:
+                _check_levels(found, len(table), f"{str(name)!r} in {role}")
             levels[str(name)] = found
         raw = Encoding(role, levels, np.zeros(0), np.zeros(0))._raw(table)
         scale = raw.std(ddof=0).where(raw.max() > raw.min(), np.inf)
@@ -69,6 +66,18 @@ class Encoding:
                 codes = pd.Index(levels).get_indexer(table[name].astype(str))
                 columns += [np.where(codes < 0, np.nan, codes == code) for code in range(len(levels))]
         return pd.DataFrame(dict(enumerate(columns)), index=range(len(table)))
+
+
+def _check_levels(levels: list[str], n_rows: int, owner: str) -> None:
+    """Refuse text that is not categories: numbers with a few stray entries, such as "89+", or ids."""
+    words = [level for level, number in zip(levels, pd.to_numeric(levels, errors="coerce")) if np.isnan(number)]
+    if 0 < len(words) < len(levels) / 5:
+        raise InputError(f"{owner} holds numbers, but also {some(words, 3)}. Replace those with numbers or gaps.")
+    if len(levels) > min(MOST_LEVELS, n_rows // 2):
+        raise InputError(
+            f"{owner} is text with {len(levels)} different values, such as {some(levels, 3)}. "
+            "Make it numeric, or merge its levels."
+        )
 
 
 def adjustments(task: Task, run: Run, y: np.ndarray) -> tuple[list[Encoding | None], list[np.ndarray | None]]:
