@@ -14,10 +14,9 @@ from mvdask.cohort.views import AnyReader, feature_blocks
 from mvdask.engine.dense import read_view
 from mvdask.engine.grams import Grams, add_grams, spans
 from mvdask.engine.inputs import Workspace, shape_of
-from mvdask.engine.passes import add_pull_back, add_scaling, learn_span, project
+from mvdask.engine.passes import add_pull_back, add_scaling, add_up, learn_span, project
 from mvdask.engine.plan import plan_gram
 from mvdask.engine.problem import finite
-from mvdask.engine.tiled import add_up
 from mvdask.engine.view_fits import batched
 from mvdask.errors import InputError
 from mvdask.runtime.graph import Ref
@@ -170,8 +169,7 @@ def dual_weights(block: Block, weights: np.ndarray) -> np.ndarray:
 
 
 def unscaled(scaling: Scaling, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    # A feature seen in one subject is constant, and its mean would be that subject's value.
-    return np.where(scaling.factor != 0, scaling.mean, 0), scaling.factor[:, None] * weights
+    return scaling.mean_to_save, scaling.factor[:, None] * weights
 
 
 def unscaled_pull_back(pulled_back: tuple[Scaling, np.ndarray]) -> tuple[np.ndarray, np.ndarray]:

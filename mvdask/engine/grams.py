@@ -7,6 +7,7 @@ import numpy as np
 from mvdask.cohort.chunks import CHUNK_COLUMNS
 from mvdask.cohort.views import AnyReader, Reader, blocks_ahead, feature_blocks
 from mvdask.engine.inputs import Workspace, members
+from mvdask.engine.passes import add_up
 from mvdask.engine.plan import n_spans
 from mvdask.engine.problem import finite
 from mvdask.runtime.graph import Ref
@@ -34,7 +35,7 @@ class Grams:
         """Set `number`'s train-by-train and test-by-train Grams, about the mean of `train`."""
         rows = np.searchsorted(self.subjects, np.concatenate([train, test]))
         parts = [part for part in (self.shared, None if self.own is None else self.own[number]) if part is not None]
-        gram = (parts[0] if len(parts) == 1 else parts[0] + parts[1])[rows].take(rows[: len(train)], axis=1)
+        gram = add_up(parts)[rows].take(rows[: len(train)], axis=1)
         # (x_i - m).(x_j - m) = K_ij - k_i - k_j + m.m, where k_i is x_i's mean product with the training rows.
         gram -= gram.mean(axis=1, keepdims=True)
         gram -= gram[: len(train)].mean(axis=0)
@@ -104,10 +105,10 @@ def _add_product(grams: Grams, total: np.ndarray, block: np.ndarray, scaling: Sc
 
 
 def sum_grams(parts: list[Grams]) -> Grams:
-    def add_up(matrices: list[np.ndarray | None]) -> np.ndarray | None:
+    def total(matrices: list[np.ndarray | None]) -> np.ndarray | None:
         found = [matrix for matrix in matrices if matrix is not None]
-        return sum(found[1:], found[0]) if found else None
+        return add_up(found) if found else None
 
     sizes = np.array([min(part.sizes[0] for part in parts), max(part.sizes[1] for part in parts)])
-    shared, own = add_up([part.shared for part in parts]), add_up([part.own for part in parts])
+    shared, own = total([part.shared for part in parts]), total([part.own for part in parts])
     return Grams(parts[0].subjects, shared, own, np.sum([part.empty_cells for part in parts], axis=0), sizes)

@@ -22,6 +22,11 @@ def _bands(n: int, features: slice) -> list[slice]:
     return feature_blocks(0, n, BLOCK_CELLS // (features.stop - features.start))
 
 
+def add_up(terms: list[np.ndarray]) -> np.ndarray:
+    """The sum in the order given, so that a rerun rounds the same way."""
+    return sum(terms[1:], terms[0])
+
+
 def add_scaling(graph: AnyGraph, source: Ref, train: np.ndarray, p: int, standardize: bool, key: str) -> Ref:
     """A ref to the view's `Scaling`. `source` is a ref to its reader."""
     rows = graph.share(train)

@@ -116,9 +116,7 @@ class LinearView:
 
     @staticmethod
     def of(fit: GlmFit, scaling: Scaling, coef: np.ndarray) -> "LinearView":
-        # A feature seen in one subject is constant, and its mean would be that subject's value.
-        mean = np.where(scaling.factor != 0, scaling.mean, 0)
-        return LinearView(mean, scaling.factor, coef, fit.intercept, fit.confound_slopes)
+        return LinearView(scaling.mean_to_save, scaling.factor, coef, fit.intercept, fit.confound_slopes)
 
 
 def linear_means(family: Family, fit: GlmFit | LinearView, linear: np.ndarray, confounds: np.ndarray | None) -> Any:

@@ -5,8 +5,9 @@ The solver runs in the calling process. Each of its products with the Gram is on
 
 import contextlib
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
+from operator import getitem
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,7 @@ import numpy as np
 from mvdask.cohort.chunks import CHUNK_COLUMNS
 from mvdask.cohort.views import AnyReader, blocks_ahead, feature_blocks
 from mvdask.engine.inputs import Workspace, folds_of
-from mvdask.engine.passes import add_projection, add_pull_back, add_scaling
+from mvdask.engine.passes import add_projection, add_pull_back, add_scaling, add_up
 from mvdask.engine.plan import ROWS_PER_READ, ViewPlan
 from mvdask.engine.problem import LinearView, Problem, ViewFit, finite, naming
 from mvdask.engine.staging import scratch_folder
@@ -93,23 +94,14 @@ def _read_scaled(
 def tile_norms(tile: Tile, diagonal: bool) -> tuple[np.ndarray, float]:
     """The tile's part of the Gram's diagonal, and of its squared Frobenius norm."""
     values = tile.load()
-    return values.diagonal().astype(float) if diagonal else np.zeros(0), (2 - diagonal) * glm.frobenius_norm(
-        values
-    ) ** 2
+    squares = glm.frobenius_norm(values) ** 2
+    return (values.diagonal().astype(float), squares) if diagonal else (np.zeros(0), 2 * squares)
 
 
 def tile_product(tile: Tile, left: np.ndarray, right: np.ndarray | None) -> tuple[np.ndarray, np.ndarray | None]:
     """What the tile adds to the product's two bands, given the block's columns for those bands."""
     values = tile.load()
     return (left @ values, None) if right is None else (right @ values.T, left @ values)
-
-
-def pick(items: Sequence[Any], number: int) -> Any:
-    return items[number]
-
-
-def add_up(terms: list[np.ndarray]) -> np.ndarray:
-    return sum(terms[1:], terms[0])
 
 
 def check_spread(path: str, scaling: Scaling) -> Scaling:
@@ -148,7 +140,7 @@ class TiledGram:
             urls = [folder and f"{folder}/tile-{key}-{plan.rows}-{i}-{j}" for i, j in task]
             wanted = [[rows[i], None if i == j else rows[j], url] for (i, j), url in zip(task, urls)]
             made = graph.add(gram_tiles, self.source, checked, wanted, plan.in_memory)
-            self.tiles += [graph.add(pick, made, number) for number in range(len(task))]
+            self.tiles += [graph.add(getitem, made, number) for number in range(len(task))]
         self.trace = self.frobenius = 0.0
 
     def multiply(self, block: np.ndarray) -> np.ndarray:
@@ -159,7 +151,7 @@ class TiledGram:
         for (i, j), tile in zip(self.places, self.tiles):
             product = graph.add(tile_product, tile, parts[i], None if i == j else parts[j])
             for side, band in enumerate((i,) if i == j else (i, j)):
-                terms[band].append(graph.add(pick, product, side))
+                terms[band].append(graph.add(getitem, product, side))
         return np.hstack(graph.compute([graph.add(add_up, column) for column in terms]))
 
 

@@ -23,6 +23,11 @@ class Scaling:
         return bool(np.isfinite(self.variance.sum()))
 
     @property
+    def mean_to_save(self) -> np.ndarray:
+        """Zero for constants: a feature seen in one subject is constant, and its mean is that subject's value."""
+        return np.where(self.factor != 0, self.mean, 0)
+
+    @property
     def spread(self) -> float:
         """The largest variance over the median one; infinite if float32 could not even hold the squares."""
         varying = self.variance[self.variance > 0]
