@@ -33,6 +33,13 @@ def test_equals_scikit_learn_stacking(tmp_path, on_cluster):
     assert (model.mrm() > 0).all() and model.weights_.isna().all()
 
 
+def test_a_value_that_only_one_subject_has_is_not_saved(tmp_path):
+    views = {"a": np.column_stack([VIEWS["a"], np.r_[1234.5, np.full(119, np.nan)]])}
+    for base in (None, GaussianNB()):
+        StaPLRClassifier(base=base, cv=3).fit(views, Y).save(tmp_path)
+        assert np.float64(1234.5).tobytes() not in (tmp_path / "model.npz").read_bytes()
+
+
 def test_an_estimator_loses_the_confounds_within_each_fold():
     views, y = make_views(widths={"a": 4}, family="gaussian")
     site = np.column_stack([np.ones(120), np.random.default_rng(0).normal(size=120)])

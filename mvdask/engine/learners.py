@@ -86,7 +86,7 @@ def fit_fold(
         features = features - batch.confounds @ slopes
     estimator, held_out = estimators.fit_model(learner, features, batch, model)
     return held_out, None if model else (
-        EstimatorView(scaling.mean, scaling.factor, slopes, estimator),
+        EstimatorView(scaling.mean_to_save, scaling.factor, slopes, estimator),
         scaling.empty_cells,
     )
 
@@ -145,14 +145,14 @@ def fit_incrementally(space: Workspace, request: Request) -> Ref:
     )
     views, held_out = [], []
     for model, roles in enumerate(batch.folds.roles[: batch.folds.n_models]):
-        view = EstimatorView(scaling.mean, scaling.factor, None, estimators.stand_in(batch, model))
+        view = EstimatorView(scaling.mean_to_save, scaling.factor, None, estimators.stand_in(batch, model))
         if view.estimator is None:
             rows = np.random.default_rng(problem.splitter.seed).permutation(np.flatnonzero(roles == TRAIN))
             features = lazy_features(view, reader, sample.train[rows], None)
             targets = da.from_array(estimators.targets(batch)[rows], features.chunks[:1])
             classes = {"classes": [0, 1]} if is_classifier(request.learner) else {}
             learner = Incremental(clone(request.learner), shuffle_blocks=False).fit(features, targets, **classes)
-            view = EstimatorView(scaling.mean, scaling.factor, None, learner.estimator_)
+            view = EstimatorView(scaling.mean_to_save, scaling.factor, None, learner.estimator_)
         views.append(view)
         held_out.append(predict_blockwise(view, reader, sample.train[roles == HELD_OUT], None))
     test = predict_blockwise(views[0], reader, sample.test, None)
