@@ -2,11 +2,12 @@
 
 import contextlib
 import os
-import socket
 import subprocess
 import sys
 import time
 import urllib.request
+
+from ports import free_ports
 
 SECRET = "never-to-be-logged-7f3a"
 
@@ -14,8 +15,7 @@ SECRET = "never-to-be-logged-7f3a"
 @contextlib.contextmanager
 def s3_server():
     """Yields the environment variables that reach the server, which has the empty bucket "cohorts"."""
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
+    [port] = free_ports(1)
     endpoint = f"http://127.0.0.1:{port}"
     environment = {
         "AWS_ENDPOINT_URL": endpoint,

@@ -6,9 +6,10 @@ import pickle
 import numpy as np
 import pandas as pd
 import pytest
-from deploy.processes import Processes, free_ports
+from deploy.processes import Processes
 from deploy.study import COHORT
 from distributed import Client
+from ports import free_ports
 from s3 import s3_server
 from s3fs import S3FileSystem
 

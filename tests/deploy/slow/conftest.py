@@ -3,10 +3,11 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
-from deploy.processes import Processes, free_ports
+from deploy.processes import Processes
 from deploy.slow.control_plane import ControlPlane, Release
 from deploy.slow.node import Node
 from deploy.study import simulate
+from ports import free_ports
 from s3 import SECRET, s3_server
 from s3fs import S3FileSystem
 

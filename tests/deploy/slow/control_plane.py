@@ -4,7 +4,8 @@ import json
 import secrets
 import subprocess
 
-from deploy.processes import ROOT, eventually, free_ports
+from deploy.processes import ROOT, eventually
+from ports import free_ports
 
 CHART = ROOT / "deploy/chart"
 

@@ -8,8 +8,9 @@ import subprocess
 import urllib.error
 import urllib.request
 
-from deploy.processes import eventually, free_ports, kill, listening_hosts, listens, output
+from deploy.processes import eventually, kill, listening_hosts, listens, output
 from deploy.study import OPTIONS, assert_same_run
+from ports import free_ports
 from s3 import SECRET
 
 from mvdask.runtime.cluster import usable_bytes
@@ -35,7 +36,8 @@ def test_job_outlives_its_cluster_and_equals_the_local_run(release, node, site, 
 
     runner, cluster = node.start(runner_pod), [node.start(pod) for pod in cluster_pods]
     eventually(lambda: fits() or runner.poll() is not None)
-    assert all(listening_hosts(process.pid) == {"127.0.0.1"} for process in cluster)
+    for process in cluster:
+        assert listening_hosts(process.pid) == {"127.0.0.1"}, process.log.read_text()
     for process in cluster:  # pre-empted, and replaced by their Deployments
         kill(process)
     kept = fits()
