@@ -6,7 +6,7 @@ import sys
 import time
 import uuid
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterator
 from concurrent.futures import CancelledError
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
@@ -114,26 +114,40 @@ def _access_explained(args: tuple[Any, ...]) -> Iterator[None]:
         ) from None
 
 
-def _result(client: Any, future: Any) -> Any:
-    """Wait for a task. While the cluster has no worker, say so, and in the end give up."""
+def completed(client: Any, futures: list[Any]) -> Generator[Any, None, None]:
+    """Each future once it is done; those left on an early exit are cancelled.
+
+    While the cluster has no worker, say so, and in the end give up.
+    """
+    from distributed import as_completed
+
     patience = dask.config.get("mvdask.worker-timeout", "15 minutes")
-    empty_since = None
-    while not future.done():
-        with contextlib.suppress(TimeoutError):
-            future.exception(timeout=POLL_SECONDS)  # unlike `result`, it starts no transfer that a timeout would cut
-            break
-        if client.nthreads():
-            empty_since = None
-        elif empty_since is None:
-            empty_since = time.monotonic()
-            print(f"Waiting up to {patience} for a worker to join {client.scheduler.address}.", file=sys.stderr)
-        elif time.monotonic() - empty_since > parse_timedelta(patience):
-            future.cancel()
-            raise MvdaskError(
-                f"No worker joined {client.scheduler.address} in {patience}. Look at the workers' logs and at the "
-                "queue of pods or jobs. To wait longer, set DASK_MVDASK__WORKER_TIMEOUT, such as to '2 hours'."
-            )
-    return future.result()
+    finished, empty_since = as_completed(futures), None
+    del futures  # a result is freed once it has been yielded and used
+    try:
+        while not finished.is_empty():
+            with finished.thread_condition:
+                ready = finished.thread_condition.wait_for(finished.has_ready, POLL_SECONDS)
+            if ready or client.nthreads():
+                empty_since = None
+                yield from finished.next_batch(block=False)
+            elif empty_since is None:
+                empty_since = time.monotonic()
+                print(f"Waiting up to {patience} for a worker to join {client.scheduler.address}.", file=sys.stderr)
+            elif time.monotonic() - empty_since > parse_timedelta(patience):
+                raise MvdaskError(
+                    f"No worker joined {client.scheduler.address} in {patience}. Look at the workers' logs and at the "
+                    "queue of pods or jobs. To wait longer, set DASK_MVDASK__WORKER_TIMEOUT, such as to '2 hours'."
+                )
+    finally:
+        if unfinished := list(finished.futures):
+            with contextlib.suppress(Exception):  # the scheduler may be what failed
+                client.cancel(unfinished)
+
+
+def _result(client: Any, future: Any) -> Any:
+    [done] = completed(client, [future])
+    return done.result()
 
 
 def _workers(client: Any) -> dict[str, dict[str, Any]]:

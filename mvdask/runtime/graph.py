@@ -15,7 +15,7 @@ from threadpoolctl import ThreadpoolController
 
 from mvdask.errors import MvdaskError
 from mvdask.runtime import checkpoint, files
-from mvdask.runtime.cluster import current_client, on_worker, scheduler_watched
+from mvdask.runtime.cluster import completed, current_client, on_worker, scheduler_watched
 from mvdask.runtime.progress import progress_bar
 from mvdask.runtime.settings import current
 
@@ -175,23 +175,24 @@ def _run_here(tasks: dict[Any, Any], keys: list[Any], bar: Any) -> Sequence[Any]
 
 
 def _run_there(client: Any, tasks: dict[Any, Any], keys: list[Any], bar: Any) -> list[Any]:
-    from distributed import KilledWorker, as_completed
+    from distributed import KilledWorker
 
     watched = keys if bar.disable else list(dict.fromkeys([*keys, *tasks]))
     with warnings.catch_warnings():
         # Arrays ride in the graph because scattered data would be lost with its worker.
         warnings.filterwarnings("ignore", "Sending large graph")
         futures = client.get(tasks, watched, sync=False)
-    results, finished = futures[: len(keys)], as_completed(futures)
+    results, finished = futures[: len(keys)], completed(client, futures)
     del futures  # each other result is freed once it has been counted and used
     try:
-        for future in finished:
-            if future.status in ("error", "cancelled"):
-                future.result()
-            bar.update()
+        with contextlib.closing(finished):
+            for future in finished:
+                if future.status in ("error", "cancelled"):
+                    future.result()
+                bar.update()
     except BaseException as error:
         with contextlib.suppress(Exception):  # the scheduler may be what failed
-            client.cancel([*results, *finished.futures])
+            client.cancel(results)
         if isinstance(error, KilledWorker):
             raise MvdaskError(
                 f"Workers died repeatedly while running {error.task}, most often for lack of memory. "

@@ -6,8 +6,9 @@ import time
 
 import dask
 import pytest
-from deploy.processes import eventually, free_ports, kill, listening_hosts
+from deploy.processes import eventually, kill, listening_hosts
 from distributed import Client, LocalCluster
+from ports import free_ports
 
 import mvdask
 from mvdask.cli import main, where
@@ -34,6 +35,15 @@ def test_cluster_without_workers_says_that_it_waits_and_gives_up(empty_cluster, 
     with dask.config.set({"mvdask.worker-timeout": "0.2s"}), pytest.raises(MvdaskError, match="No worker joined"):
         mvdask.open_cohort("anywhere")
     assert capsys.readouterr().err.count("Waiting up to 0.2s for a worker") == 1
+
+
+def test_graph_that_loses_its_last_worker_gives_up(empty_cluster, processes, tmp_path):
+    worker, begun = processes.worker(empty_cluster.scheduler.address), tmp_path / "begun"
+    empty_cluster.wait_for_workers(1)
+    threading.Thread(target=lambda: eventually(begun.exists) and kill(worker)).start()
+    with dask.config.set({"mvdask.worker-timeout": "0.2s"}), pytest.raises(MvdaskError, match="No worker joined"):
+        map_tasks(lambda path: (path.touch(), time.sleep(600)), [begun])
+    eventually(lambda: not empty_cluster.cluster.scheduler.tasks)
 
 
 def test_autoscaler_starts_from_zero(empty_cluster):
