@@ -6,12 +6,13 @@ import pytest
 from cohorts import make_views
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.special import expit
+from sklearn.base import clone
 from sklearn.model_selection import KFold
 from sklearn.preprocessing import scale
 
 import mvdask
 from mvdask import Penalty, StaPLRClassifier, StaPLRRegressor
-from mvdask.engine import plan, tiled, view_fits
+from mvdask.engine import plan, sparse_net, tiled, view_fits
 from mvdask.models.task import Run
 from mvdask.runtime.cluster import Resources
 
@@ -80,6 +81,41 @@ def test_outer_folds_in_the_large_forms(form, standardize, monkeypatch):
         for large, small in zip(model._cross_fit(task, runs), dense):
             assert_allclose(large.predictions, small.predictions, atol=1e-3)
     assert len(built) == (0 if form == "tall" else 2 if standardize else 1)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{}, {"l1_ratio": 0.3, "positive": True}, {"adaptive": True}, {"relax": True}, {"weights": [0, 3, *[1] * 28]}],
+    ids=str,
+)
+def test_sparse_penalties_on_a_tall_view_match_newton(options, monkeypatch):
+    views, y = data("tall")
+    confounds = np.random.default_rng(0).normal(size=(len(y), 2)) + y[:, None] / 9
+    base = Penalty(**{"l1_ratio": 1, "lambdas": [0.1, 0.02, 0.004]} | options)
+    exact = StaPLRClassifier(**GRID | {"base": base}).fit(views, y, confounds=confounds)
+    monkeypatch.setattr(view_fits.learners, "route", None)  # so that no other route can serve
+    with mvdask.settings(memory="2MB"):
+        tall = clone(exact).fit(views, y, confounds=confounds)
+    assert_allclose(tall.cv_predictions_, exact.cv_predictions_, atol=1e-3)
+    assert_array_equal(tall.coefficients("v") == 0, exact.coefficients("v") == 0)
+    assert 0 < np.count_nonzero(tall.coefficients("v")) < 30
+
+
+def test_elastic_net_on_a_tall_cohort_matches_its_working_sets(on_cluster, monkeypatch):
+    views, y = make_views(3000, {"a": 25, "b": 10})
+    views["a"][::17], views["b"][3::5, 2] = np.nan, np.nan
+    noise = np.random.default_rng(0).normal(size=(len(y), 3)) + y[:, None] / 4
+    extra = {"covariates": noise[:, :1] + noise[:, 1:2], "confounds": noise[:, 1:]}
+    model = mvdask.ElasticNetClassifier(l1_ratios=[0, 0.5, 1], n_lambdas=8, lambda_min_ratio=1e-3, cv=3)
+    held = clone(model).fit(views, y, **extra)
+    monkeypatch.setattr(sparse_net, "Paths", None)
+    with mvdask.settings(memory="1MB"):
+        tall = clone(model).fit(views, y, **extra)
+        with on_cluster():
+            assert_array_equal(model.fit(views, y, **extra).cv_results_, tall.cv_results_)
+    assert_allclose(tall.cv_results_, held.cv_results_, rtol=2e-4)
+    assert_allclose(tall.predict_proba(views, **extra), held.predict_proba(views, **extra), atol=1e-4)
+    assert tall.summary()["nonzero"].equals(held.summary()["nonzero"])
 
 
 def test_a_job_that_cannot_fit_is_refused_before_any_read(tmp_path):

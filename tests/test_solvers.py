@@ -5,6 +5,8 @@ import oracle
 import pytest
 from numpy.testing import assert_allclose
 from scipy.special import expit
+from sklearn.base import clone
+from sklearn.preprocessing import scale
 
 from mvdask import ConvergenceError, Penalty
 from mvdask.solvers import glm, ridge, streaming, tuning
@@ -12,6 +14,8 @@ from mvdask.solvers.batch import Batch
 from mvdask.solvers.families import FAMILIES, HELD_OUT, TRAIN
 from mvdask.solvers.folds import Splitter, plan_folds
 from mvdask.solvers.scaling import learn_scaling
+from mvdask.solvers.streaming import Passes
+from mvdask.solvers.streaming_sparse import tall_solver
 
 
 def hard_case(name):
@@ -63,7 +67,9 @@ def fit(form, X, batch, penalty):
     if form == "features":
         return glm.fit_features(X, batch, penalty)
     if form == "rows":
-        return glm.fit_with(lambda b: streaming.StreamingSolver(RowsInMemory(X, b), b, X.T @ X, None), batch, penalty)
+        return glm.fit_with(
+            lambda b: tall_solver(Passes(RowsInMemory(X, b), b, X.T @ X, None), penalty), batch, penalty
+        )
     dtype = learn_scaling(X, False).dtype
     gram = (X.astype(dtype) @ X.astype(dtype).T).astype(float)
     if form == "gram":
@@ -93,9 +99,9 @@ def test_ridge_matches_newton_or_refuses(name, form):
         return
     for roles in batch.folds.roles[1 : batch.folds.n_models]:
         eta = oracle.linear(lambda *a: oracle.ridge(*a, family), X, y, roles == TRAIN, lam)
-        scale = 1 if family == "binomial" else y.std()
+        unit = 1 if family == "binomial" else y.std()
         expected = oracle.MEANS[family](eta[roles == HELD_OUT])
-        assert_allclose(result.out_of_fold[roles == HELD_OUT], expected, atol=2e-3 * scale, rtol=0)
+        assert_allclose(result.out_of_fold[roles == HELD_OUT], expected, atol=2e-3 * unit, rtol=0)
 
 
 def test_products_serve_a_gram_of_very_low_rank():
@@ -125,19 +131,38 @@ def test_default_search_finds_the_best_lambda_in_ten_decades(name):
 
 @pytest.mark.parametrize("family", FAMILIES)
 @pytest.mark.parametrize(("l1_ratio", "positive"), [(1, True), (1, False), (0.4, False), (0, True)])
-def test_penalised_fits_meet_the_optimality_conditions(family, l1_ratio, positive):
+@pytest.mark.parametrize("form", ["features", "rows"])
+def test_penalised_fits_meet_the_optimality_conditions(form, family, l1_ratio, positive):
     rng = np.random.default_rng(2)
     X = rng.normal(size=(150, 9)) * 0.2 + rng.normal(size=(150, 1))
     X = np.column_stack([X, X[:, 0], np.zeros(150)]) - np.r_[X.mean(axis=0), X[:, 0].mean(), 0]
     y = (rng.random(150) < expit(3 * X[:, 0] - 2 * X[:, 1])).astype(float)
-    result = glm.fit_features(X, make_batch(y, family), Penalty(l1_ratio, positive))
+    result = fit(form, X, make_batch(y, family), Penalty(l1_ratio, positive))
     residual = oracle.MEANS[family](result.intercept + X @ result.coef) - y
     gradient = X.T @ residual / len(y) + result.lam * (1 - l1_ratio) * result.coef
-    active, bound = result.coef != 0, result.lam * l1_ratio
-    assert active.any() and abs(residual.mean()) < 1e-7
-    assert_allclose(gradient[active], -bound * np.sign(result.coef[active]), atol=1e-7)
-    assert ((-gradient if positive else abs(gradient))[~active] <= bound + 1e-7).all()
+    active, bound, atol = result.coef != 0, result.lam * l1_ratio, {"features": 1e-7, "rows": 1e-6}[form]  # in float32
+    assert active.any() and abs(residual.mean()) < atol
+    assert_allclose(gradient[active], -bound * np.sign(result.coef[active]), atol=atol)
+    assert ((-gradient if positive else abs(gradient))[~active] <= bound + atol).all()
     assert not positive or (result.coef >= 0).all()
+
+
+@pytest.mark.parametrize("penalty", [Penalty(1), Penalty(0.5, True), Penalty(0, True)], ids=repr)
+@pytest.mark.parametrize("name", [name for name in CASES if "wide" not in name and "square" not in name])
+def test_sparse_penalties_by_rows_match_newton(name, penalty):
+    X, y, family, lam = hard_case(name)
+    batch, penalty = make_batch(y, family), clone(penalty).set_params(lambdas=[lam])
+    found, exact = (fit(form, X, batch, penalty).out_of_fold for form in ("rows", "features"))
+    assert_allclose(found, exact, atol=2e-3 * (1 if family == "binomial" else y.std()), rtol=0)
+
+
+def test_a_missing_value_code_left_in_one_cell_does_not_fake_convergence():
+    rng = np.random.default_rng(1)
+    X = rng.normal(size=(3000, 30)) + rng.normal(size=(3000, 1))
+    batch = make_batch((rng.random(3000) < expit(X[:, 0] - X[:, 1])) * 1.0)
+    X[5, 0] = 999_999
+    found, exact = (fit(form, scale(X), batch, Penalty(1, lambdas=[1e-5])) for form in ("rows", "features"))
+    assert_allclose(found.out_of_fold, exact.out_of_fold, atol=1e-3)
 
 
 def test_a_stalled_iteration_is_finished_by_newton_or_reported(monkeypatch):

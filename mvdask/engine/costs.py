@@ -12,7 +12,7 @@ from mvdask.runtime.graph import map_tasks
 
 # Typical counts for a default search, and speeds that vary little between machines.
 ITERATIONS = 65
-PASSES = 45
+PASSES = 60
 READ_BYTES_PER_SECOND = 2.5e9
 SECONDS_PER_SCALED_CELL = 1e-9
 SECONDS_PER_FITTED_ROW = 4e-9  # for one fit in one iteration

@@ -12,7 +12,7 @@ from sklearn.base import clone, is_classifier
 from mvdask.cohort.views import AnyReader, feature_blocks
 from mvdask.engine.inputs import Request, Workspace, folds_of
 from mvdask.engine.passes import add_scaling
-from mvdask.engine.plan import BYTES_PER_HELD_CELL, Shape, too_large
+from mvdask.engine.plan import BYTES_PER_HELD_CELL, Shape, is_for_newton, too_large
 from mvdask.engine.problem import Problem, ViewFit, finite
 from mvdask.engine.sparse import fit_sparse_view
 from mvdask.errors import InputError
@@ -24,8 +24,6 @@ from mvdask.solvers.families import HELD_OUT, TRAIN
 from mvdask.solvers.folds import Folds
 from mvdask.solvers.penalty import Penalty
 from mvdask.solvers.scaling import Scaling, learn_scaling, scale_block
-
-MOST_NEWTON_FEATURES = 64
 
 Route = Callable[[Workspace, Request], Ref]
 
@@ -49,9 +47,7 @@ def route(shape: Shape, learner: Any, available: Resources) -> Route | None:
     """How to fit this view; None means directly, in one task."""
     needed = BYTES_PER_HELD_CELL * shape.n * shape.p
     if isinstance(learner, Penalty):
-        if shape.p <= MOST_NEWTON_FEATURES and needed <= available.task_bytes:
-            return None
-        return fit_sparse_view
+        return None if is_for_newton(shape, available) else fit_sparse_view
     if needed <= available.task_bytes:
         return add_fold_tasks
     if hasattr(learner, "partial_fit"):

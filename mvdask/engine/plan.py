@@ -22,6 +22,8 @@ BAND_CELLS = 2**23
 FLOPS_PER_SPAN = 4e9
 MOST_SPANS = 8
 SMALL_TALL_CELLS = 2**22  # quicker in one task than in rounds, however many workers idle
+MOST_NEWTON_FEATURES = 64
+LEAST_ROWS_PER_FEATURE = 20  # for a sparse penalty to gain from passes over the rows
 BYTES_PER_HELD_CELL = 32  # the view, its scaled form, a fold of that, and the estimator's own
 
 
@@ -79,6 +81,20 @@ def plan_view(shape: Shape, resources: Resources) -> ViewPlan:
         if plan.task_bytes <= resources.task_bytes:
             return plan
     raise too_large(shape, min(plan.task_bytes for plan in plans), resources)
+
+
+def is_for_newton(shape: Shape, resources: Resources) -> bool:
+    """Whether a penalty that is not plain ridge is best solved exactly, in one task."""
+    small = shape.p <= MOST_NEWTON_FEATURES and shape.n <= MOST_DIRECT_ROWS
+    return small and BYTES_PER_HELD_CELL * shape.n * shape.p <= resources.task_bytes
+
+
+def plan_sparse_tall(shape: Shape, resources: Resources) -> ViewPlan | None:
+    """The tall form for a penalty that is not plain ridge, if it suits the shape and fits in memory."""
+    if shape.n < LEAST_ROWS_PER_FEATURE * shape.p or is_for_newton(shape, resources):
+        return None
+    plan = _tall(shape, resources)
+    return plan if plan.task_bytes <= resources.task_bytes else None
 
 
 def as_one_task(plan: ViewPlan, tall_fits: int, resources: Resources) -> ViewPlan | None:

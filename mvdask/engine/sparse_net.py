@@ -8,21 +8,25 @@ import numpy as np
 from mvdask.cohort.views import AnyReader
 from mvdask.engine.grams import Grams, add_grams
 from mvdask.engine.inputs import Workspace, shape_of
-from mvdask.engine.plan import plan_gram, too_large
+from mvdask.engine.plan import ViewPlan, plan_gram, plan_sparse_tall, too_large
 from mvdask.engine.problem import Problem, naming
 from mvdask.engine.sparse import Streamed
+from mvdask.engine.tall import BandedRows
 from mvdask.errors import InputError
-from mvdask.runtime.graph import one_blas_thread, recall, remember
+from mvdask.runtime.graph import Graph, one_blas_thread, recall, remember
 from mvdask.runtime.progress import progress_bar
 from mvdask.runtime.records import storable
 from mvdask.solvers import glm
 from mvdask.solvers.batch import LOOSE, TIGHT, Batch
 from mvdask.solvers.folds import plan_folds
+from mvdask.solvers.penalised import PenalisedSolver
 from mvdask.solvers.sparse import Axes, spread
 from mvdask.solvers.sparse_jobs import Point, Setup
 from mvdask.solvers.sparse_paths import InMemory, Paths
+from mvdask.solvers.streaming_sparse import ProximalPasses, walk_together
 from mvdask.solvers.tuning import TIE
 
+LEAST_TALL_CELLS = 2**20  # below this, a graph for each pass over the rows costs more than it saves
 LEAST_MIXING = 1e-3  # no lambda makes a ridge null, so its grid starts where this mixing value's would, as in glmnet
 
 
@@ -77,14 +81,56 @@ def net_setup(problem: Problem) -> Setup:
     return Setup(replace(batch, folds=folds.select(usable)), covariates=problem.covariates)
 
 
+@dataclass(frozen=True)
+class Choice:
+    """A search's grid and deviances, and the full fit at the best of them."""
+
+    lambdas: np.ndarray
+    deviances: np.ndarray
+    free_values: np.ndarray  # the intercept, then the covariates' weights
+    features: np.ndarray
+    coef: np.ndarray
+
+
 def _fit_net(space: Workspace, reader: AnyReader, problem: Problem, grid: Grid) -> NetFit:
-    setup, ratios = net_setup(problem), grid.l1_ratios
-    from_gram = ratios[-1] == 0 and reader.n_features > len(problem.train)
-    shape = shape_of(reader, len(problem.train))
+    setup, shape = net_setup(problem), shape_of(reader, len(problem.train))
+    from_gram = grid.l1_ratios[-1] == 0 and shape.p > shape.n
     if from_gram and (needed := plan_gram(shape).task_bytes + 16 * shape.n**2) > space.resources.task_bytes:
         raise InputError(f"{too_large(shape, needed, space.resources)} Or leave 0 out of l1_ratios.")
     matrix = Streamed(reader, problem.train, problem.standardize, space.resources)
-    paths = Paths(matrix, setup)
+    is_large = shape.n * shape.p >= LEAST_TALL_CELLS or shape.p > matrix.capacity
+    if is_large and (plan := plan_sparse_tall(shape, space.resources)):
+        found = _search_by_rows(matrix, setup, grid, plan)
+    else:
+        found = _search_working_sets(space, matrix, problem, setup, grid, from_gram)
+    features, coef, scaling = found.features[found.coef != 0], found.coef[found.coef != 0], matrix.scaling
+    slopes = None if problem.confounds is None else setup.batch.confound_slopes(matrix.image(features, coef[None])[0])
+    return NetFit(
+        found.lambdas, found.deviances, np.array(best_place(found.deviances)), features, scaling.mean[features],
+        scaling.factor[features], coef, float(found.free_values[0]), found.free_values[1:].copy(), slopes,
+        np.array(matrix.empty_cells),
+    )  # fmt: skip
+
+
+def _search_by_rows(matrix: Streamed, setup: Setup, grid: Grid, plan: ViewPlan) -> Choice:
+    graph, batch, p = Graph(), setup.batch, matrix.n_features
+    source, scaling = graph.persist([graph.share(matrix.reader), graph.share(matrix.scaling)])
+    rows = BandedRows(Graph, source, scaling, matrix.subjects, batch, plan, setup.covariates)
+    minimiser = ProximalPasses(rows.passes())
+    weights = np.arange(1, minimiser.width) <= p
+    lambdas = grid.lambdas(PenalisedSolver(minimiser, 1, weights=weights).entry_lambdas()[0])
+    with progress_bar("Fitting paths", lambdas.shape[1], "lambda") as bar:
+        losses, states = walk_together(minimiser, weights, grid.l1_ratios, lambdas, bar.update)
+    row, column = best_place(deviances := 2 * losses / batch.n_held_out.sum())
+    best, solver = states[row, column, None], PenalisedSolver(minimiser, grid.l1_ratios[row], weights=weights)
+    solver.solve(np.zeros(1, int), lambdas[row, column, None], best, TIGHT / 10)
+    return Choice(lambdas, deviances, np.r_[best[0, 0], best[0, 1 + p :]], np.arange(p), best[0, 1 : 1 + p])
+
+
+def _search_working_sets(
+    space: Workspace, matrix: Streamed, problem: Problem, setup: Setup, grid: Grid, from_gram: bool
+) -> Choice:
+    paths, ratios = Paths(matrix, setup), grid.l1_ratios
     lambdas, count = grid.lambdas(paths.nulls[0].lam), len(ratios) - from_gram
     total = lambdas[:count].size * len(paths.nulls)
     with progress_bar("Fitting paths", total, "fit") as bar:
@@ -92,21 +138,14 @@ def _fit_net(space: Workspace, reader: AnyReader, problem: Problem, grid: Grid) 
             paths, ratios[:count], lambdas[:count], lambda left: bar.update(total - left - bar.n)
         )
     if from_gram:
-        grams = add_grams(space, reader, problem.train, [problem.train], problem.standardize)
+        grams = add_grams(space, matrix.reader, problem.train, [problem.train], problem.standardize)
         [(curve, ridge)] = space.graph.compute([space.graph.add(tune_ridge, grams, problem.train, setup, lambdas[-1])])
         deviances = np.vstack([deviances, curve])
-    row, column = np.unravel_index(first_best(deviances), deviances.shape)
-    if row < count:
-        point = final_point(paths, ratios[row], lambdas[row, column])
-        free_values, features, coef = point.free_values, point.features, point.coef
-    else:
-        free_values, features, coef = ridge[0], np.arange(reader.n_features), matrix.pull_back(ridge[1][None])[0]
-    features, coef, scaling = features[coef != 0], coef[coef != 0], matrix.scaling
-    slopes = None if problem.confounds is None else setup.batch.confound_slopes(matrix.image(features, coef[None])[0])
-    return NetFit(
-        lambdas, deviances, np.array([row, column]), features, scaling.mean[features], scaling.factor[features], coef,
-        float(free_values[0]), free_values[1:].copy(), slopes, np.array(matrix.empty_cells),
-    )  # fmt: skip
+    row, column = best_place(deviances)
+    if row == count:
+        return Choice(lambdas, deviances, ridge[0], np.arange(matrix.n_features), matrix.pull_back(ridge[1][None])[0])
+    point = final_point(paths, ratios[row], lambdas[row, column])
+    return Choice(lambdas, deviances, point.free_values, point.features, point.coef)
 
 
 def cross_validate(
@@ -119,9 +158,9 @@ def cross_validate(
     return 2 * np.reshape(losses, lambdas.shape) / paths.setup.batch.n_held_out.sum()
 
 
-def first_best(deviances: np.ndarray) -> int:
+def best_place(deviances: np.ndarray) -> tuple[np.intp, ...]:
     """Ties go to the sparser model: the larger mixing value, then the larger lambda."""
-    return int(np.argmax(deviances <= deviances.min() + TIE))
+    return np.unravel_index(np.argmax(deviances <= deviances.min() + TIE), deviances.shape)
 
 
 def final_point(paths: Paths, ratio: float, lam: float) -> Point:
@@ -144,5 +183,5 @@ def tune_ridge(
     axes = ridge_axes(grams, subjects)
     paths = Paths(InMemory(axes.scores), setup)
     [curve] = cross_validate(paths, np.zeros(1), lambdas[None])
-    point = final_point(paths, 0, lambdas[first_best(curve)])
+    point = final_point(paths, 0, lambdas[best_place(curve)])
     return curve, (point.free_values, axes.dual(spread([point], np.arange(len(axes.energies)))[0]))

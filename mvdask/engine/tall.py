@@ -1,7 +1,7 @@
 """Views with far more subjects than features: bands of rows, and one small graph for each pass over them."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -12,10 +12,11 @@ from mvdask.engine.plan import ViewPlan
 from mvdask.engine.problem import LinearView, Problem, ViewFit, naming
 from mvdask.runtime.graph import Inline, Ref
 from mvdask.solvers import glm, streaming
-from mvdask.solvers.batch import Batch
+from mvdask.solvers.batch import Batch, Solver
 from mvdask.solvers.folds import Folds
 from mvdask.solvers.penalty import Penalty
 from mvdask.solvers.scaling import Scaling
+from mvdask.solvers.streaming_sparse import tall_solver
 
 
 @dataclass(frozen=True)
@@ -25,7 +26,7 @@ class Band:
     subjects: np.ndarray
     y: np.ndarray
     roles: np.ndarray
-    confounds: np.ndarray | None
+    extra: np.ndarray  # columns that follow the features: any covariates, then any confounds
     kept: np.ndarray | None = None
 
     def __sizeof__(self) -> int:
@@ -35,15 +36,15 @@ class Band:
         if self.kept is not None:
             return self.kept
         scaled = scaling.apply(reader.read(self.subjects))
-        return scaled if self.confounds is None else np.hstack([scaled, self.confounds], dtype=np.float32)
+        return np.hstack([scaled, self.extra], dtype=np.float32) if self.extra.size else scaled
 
 
 def load_band(band: Band, reader: AnyReader, scaling: Scaling, keep: bool) -> Band:
-    return Band(band.subjects, band.y, band.roles, band.confounds, band.values(reader, scaling)) if keep else band
+    return replace(band, kept=band.values(reader, scaling)) if keep else band
 
 
-def band_moments(band: Band, values: np.ndarray) -> np.ndarray:
-    features = values if band.confounds is None else values[:, : -band.confounds.shape[1]]
+def band_moments(band: Band, values: np.ndarray, n_confounds: int) -> np.ndarray:
+    features = values[:, : values.shape[1] - n_confounds]
     return (features.T @ features).astype(float)
 
 
@@ -76,14 +77,21 @@ class BandedRows:
         train: np.ndarray,
         batch: Batch,
         plan: ViewPlan,
+        covariates: np.ndarray | None = None,
     ) -> None:
         self.new_graph, self.source, self.scaling, self.batch = new_graph, source, scaling, batch
+        self.n_covariates, self.n_confounds = (0 if c is None else c.shape[1] for c in (covariates, batch.confounds))
+        extra = np.hstack([np.zeros((len(train), 0)), *(c for c in (covariates, batch.confounds) if c is not None)])
         graph, bands = new_graph(), []
         for rows in feature_blocks(0, len(train), plan.rows):
-            confounds = None if batch.confounds is None else batch.confounds[rows]
-            band = Band(train[rows], batch.y[rows], batch.folds.roles[:, rows], confounds)
+            band = Band(train[rows], batch.y[rows], batch.folds.roles[:, rows], extra[rows])
             bands.append(graph.add(load_band, band, source, scaling, plan.in_memory))
         self.bands = graph.persist(bands)
+
+    def passes(self) -> streaming.Passes:
+        confounded = self.total(band_confounds, self.n_confounds) if self.n_confounds else None
+        moments = self.total(band_moments, self.n_confounds)
+        return streaming.Passes(self, self.batch, moments, confounded, self.n_covariates)
 
     def total(self, function: Callable[..., np.ndarray], *args: Any) -> np.ndarray:
         """The sum over the bands, in their order."""
@@ -121,10 +129,8 @@ def fit_tall(
     [scaling] = graph.compute([held_scaling])
     batch = sample.batch(folds)
 
-    def make_solver(usable: Batch) -> streaming.StreamingSolver:
-        rows = BandedRows(new_graph, source, held_scaling, sample.train, usable, plan)
-        confounded = None if usable.confounds is None else rows.total(band_confounds, usable.confounds.shape[1])
-        return streaming.StreamingSolver(rows, usable, rows.total(band_moments), confounded)
+    def make_solver(usable: Batch) -> Solver:
+        return tall_solver(BandedRows(new_graph, source, held_scaling, sample.train, usable, plan).passes(), penalty)
 
     def linear(coef: np.ndarray, subjects: np.ndarray = sample.train) -> np.ndarray:
         return graph.compute([add_projection(graph, source, subjects, scaling.mean, scaling.factor * coef)])[0]

@@ -11,7 +11,7 @@ from mvdask.engine import dense, learners, tiled
 from mvdask.engine.grams import add_grams
 from mvdask.engine.inputs import Request, Workspace, folds_of, shape_of
 from mvdask.engine.passes import add_scaling
-from mvdask.engine.plan import ViewPlan, as_one_task, plan_view
+from mvdask.engine.plan import ViewPlan, as_one_task, plan_sparse_tall, plan_view
 from mvdask.engine.problem import absent_view
 from mvdask.engine.staging import check_scratch
 from mvdask.engine.tall import fit_tall
@@ -55,6 +55,8 @@ def fit_views(space: Workspace, requests: list[Request]) -> dict[str, Ref]:
         if isinstance(learner, Penalty) and learner.is_plain_ridge:
             plan = plan_view(shape, space.resources)
             planned[plan.form].append((plan, group))
+        elif isinstance(learner, Penalty) and (tall := plan_sparse_tall(shape, space.resources)):
+            planned["tall"].append((tall, group))
         else:
             others.append((learners.route(shape, learner, space.resources), group))
     _check_scratch(space, planned["tiled"])

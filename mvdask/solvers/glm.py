@@ -10,7 +10,8 @@ from mvdask.errors import ConvergenceError
 from mvdask.solvers.batch import Batch, Solver, ridge_terrain
 from mvdask.solvers.designs import Basis, Kernel
 from mvdask.solvers.families import HELD_OUT
-from mvdask.solvers.newton import EXCLUDED, NewtonSolver
+from mvdask.solvers.newton import Newton
+from mvdask.solvers.penalised import PenalisedSolver
 from mvdask.solvers.penalty import Penalty
 from mvdask.solvers.ridge import RidgeSolver
 from mvdask.solvers.tuning import tune
@@ -83,7 +84,7 @@ def fit_features(
         fit = _fit_basis(batch.residualise(features @ axes), moments, p, batch, penalty)
         coef = axes @ fit.coef if len(fit.coef) else np.zeros(p)
     else:
-        fit = fit_with(lambda usable: _newton_solver(features, usable, penalty, weights, n_free), batch, penalty)
+        fit = fit_with(lambda b: PenalisedSolver.of(Newton(features, b), penalty, weights, n_free), batch, penalty)
         coef = fit.coef if len(fit.coef) else np.zeros(p)
     return finished(fit, batch, np.where(features.any(axis=0), coef, 0), features.dot)
 
@@ -97,33 +98,6 @@ def _principal_axes(features: np.ndarray) -> np.ndarray:
         return axes[:, eigenvalues > FLOAT64_RESOLUTION * eigenvalues[-1]]
     singular_values, axes = np.linalg.svd(features, full_matrices=False)[1:]  # squaring would lose small features
     return axes[singular_values > FLOAT64_RESOLUTION * singular_values[0]].T
-
-
-def _newton_solver(
-    features: np.ndarray, batch: Batch, penalty: Penalty, weights: np.ndarray | None, n_free: int
-) -> NewtonSolver:
-    penalised = np.arange(features.shape[1]) < features.shape[1] - n_free
-    positive = penalised & penalty.positive
-    factors = np.zeros((batch.folds.n_models, len(penalised)))
-    factors[:, penalised] = 1 if weights is None else weights
-    if penalty.adaptive:
-        ridge = NewtonSolver(features, batch, 0, positive, penalised.astype(float))
-        factors = adaptive_weights(factors, tune(ridge, Penalty()).states[:, 1:])
-    factors[:, penalised] = normalised_weights(factors[:, penalised])
-    return NewtonSolver(features, batch, penalty.l1_ratio, positive, factors, penalty.relax)
-
-
-def adaptive_weights(weights: np.ndarray, ridge_coefficients: np.ndarray) -> np.ndarray:
-    """Infinite where ridge gave exactly zero."""
-    with np.errstate(divide="ignore", invalid="ignore"):
-        return np.where(weights > 0, weights / np.abs(ridge_coefficients), 0)
-
-
-def normalised_weights(weights: np.ndarray) -> np.ndarray:
-    """Scale each row to a mean of 1. As in glmnet, an excluded feature counts as 1 in that mean."""
-    finite = np.isfinite(weights)
-    means = np.where(finite, weights, 1).sum(axis=-1, keepdims=True) / max(weights.shape[-1], 1)
-    return np.where(finite, weights / np.where(means > 0, means, 1), EXCLUDED)
 
 
 def _fit_basis(scores: np.ndarray, moments: np.ndarray, n_features: int, batch: Batch, penalty: Penalty) -> GlmFit:

@@ -4,93 +4,52 @@ Each fit minimises mean(loss) + sum(l1 * |b|) + sum(l2 * b^2) / 2, with some b k
 model is solved exactly by an active set, since stacked predictions are too correlated for coordinate descent.
 """
 
-from functools import cached_property
-
 import numpy as np
 
 from mvdask.errors import ConvergenceError
-from mvdask.solvers.batch import Batch, Terrain, ridge_terrain
+from mvdask.solvers.batch import Batch
 from mvdask.solvers.families import HELD_OUT, TRAIN, derivatives, dot, kernel, total, total_loss
 
 MAX_ITERATIONS = 200
-RELAXED_RIDGE = 1e-9  # keeps an unpenalised refit finite on separable data
-EXCLUDED = 1e100  # the penalty weight of a feature that must stay out
+LEAST_CURVATURE = 1e-4  # ends fits that separate the classes on unpenalised columns, whose optimum is infinite
 
 
-class NewtonSolver:
-    """A state is [intercept, coefficients], and with `relax` the same again for the unpenalised refit."""
+class Newton:
+    """A `Minimiser`, of centred features."""
 
-    def __init__(
-        self,
-        features: np.ndarray,
-        batch: Batch,
-        l1_ratio: float = 0.0,
-        positive: np.ndarray | bool = False,
-        weights: np.ndarray | float = 1.0,
-        relax: bool = False,
-    ) -> None:
-        """`features` are centred. `weights` may differ by feature and, as a matrix, by model."""
-        n, p = features.shape
-        self.batch, self.l1_ratio, self.relax, self.width = batch, l1_ratio, relax, 1 + p
-        self.columns = np.vstack([np.ones(n), features.T])
-        self.positive = np.r_[False, np.broadcast_to(positive, p)]
-        self.weights = np.zeros((batch.folds.n_models, 1 + p))
-        self.weights[:, 1:] = weights
+    def __init__(self, features: np.ndarray, batch: Batch) -> None:
+        self.batch, self.width = batch, 1 + features.shape[1]
+        self.columns = np.vstack([np.ones(len(features)), features.T])
 
-    @cached_property
-    def terrain(self) -> Terrain:
-        batch, weights = self.batch, self.weights.min(axis=0)
-        penalised = weights > 0
-        scaled = self.columns[penalised] / np.sqrt(weights[penalised, None])
-        if not self.l1_ratio:
-            moments = scaled @ scaled.T if len(scaled) < len(batch.y) else scaled.T @ scaled
-            return ridge_terrain(batch, np.trace(moments), float(np.linalg.norm(moments)), max(len(scaled), 1))
-        fits = np.arange(len(batch.folds.model))
-        states = self.null(fits)[:, : self.width].copy()
-        self._minimise(fits, self.weights[batch.folds.model] * EXCLUDED, np.zeros(states.shape), states, 1e-8)
-        top = 1e-12 * batch.unit
-        for fit, state in enumerate(states):
-            design, weights = self._design(fit), self.weights[batch.folds.model[fit]]
-            slopes = (batch.family.mean(state @ design) - batch.y) * (batch.folds.roles[fit] == TRAIN)
-            pull = np.abs(design @ slopes)[weights > 0] / weights[weights > 0] / batch.n_train[fit]
-            top = max(top, pull.max(initial=0) / self.l1_ratio)
-        return Terrain(top, top / 30, stride=4, roughness=1.0)
+    def moments(self, multipliers: np.ndarray) -> np.ndarray:
+        scaled = self.columns[1:] * multipliers[:, None]
+        return scaled @ scaled.T if len(scaled) < len(self.batch.y) else scaled.T @ scaled
 
-    def null(self, fits: np.ndarray) -> np.ndarray:
-        return np.tile(self.batch.null_states(fits, self.width), 1 + self.relax)
+    def gradients(self, fits: np.ndarray, states: np.ndarray) -> np.ndarray:
+        batch, gradients = self.batch, np.empty_like(states)
+        for j, (fit, state) in enumerate(zip(fits, states)):
+            design = self._design(fit)
+            gradients[j] = design @ ((batch.family.mean(state @ design) - batch.y) * (batch.folds.roles[fit] == TRAIN))
+        return gradients / batch.n_train[fits, None]
 
     def linear(self, fits: np.ndarray, states: np.ndarray) -> np.ndarray:
-        states = states[:, -self.width :]
         return states[:, :1] + self.batch.deconfound(fits, states[:, 1:] @ self.columns[1:])
-
-    def coefficients(self, state: np.ndarray) -> tuple[float, np.ndarray]:
-        return state[-self.width], state[len(state) - self.width + 1 :]
-
-    def solve(self, fits: np.ndarray, lambdas: np.ndarray, states: np.ndarray, tolerance: float) -> np.ndarray:
-        strength = lambdas[:, None] * self.weights[self.batch.folds.model[fits]]
-        solutions = np.ascontiguousarray(states[:, : self.width])
-        losses = self._minimise(fits, strength * self.l1_ratio, strength * (1 - self.l1_ratio), solutions, tolerance)
-        states[:, : self.width] = solutions
-        if self.relax:
-            left_out = (solutions == 0) & (strength > 0)
-            losses = self._minimise(fits, left_out * EXCLUDED, (strength > 0) * RELAXED_RIDGE, solutions, tolerance)
-            states[:, self.width :] = solutions
-        return losses
 
     def _design(self, fit: int) -> np.ndarray:
         if self.batch.confounds is None:
             return self.columns
         return np.vstack([self.columns[0], self.batch.deconfound(np.full(self.width - 1, fit), self.columns[1:])])
 
-    def _minimise(
-        self, fits: np.ndarray, l1: np.ndarray, l2: np.ndarray, states: np.ndarray, tolerance: float
-    ) -> np.ndarray:
+    def minimise(
+        self, fits: np.ndarray, l1: np.ndarray, l2: np.ndarray, positive: np.ndarray, states: np.ndarray,
+        tolerance: float,
+    ) -> np.ndarray:  # fmt: skip
         batch, losses = self.batch, np.empty(len(fits))
         # Confounds give each fit a design of its own.
         for part in [slice(0, None)] if batch.confounds is None else [slice(j, j + 1) for j in range(len(fits))]:
             minimise_all(
                 batch.family.code, self._design(fits[part.start]), batch.y, batch.folds.roles, batch.n_train,
-                fits[part], l1[part], l2[part], self.positive, tolerance * batch.unit, states[part], losses[part],
+                fits[part], l1[part], l2[part], positive, tolerance * batch.unit, states[part], losses[part],
             )  # fmt: skip
         if np.isnan(losses).any():
             raise ConvergenceError(f"Newton's method did not converge in {MAX_ITERATIONS} steps")
@@ -109,9 +68,6 @@ def minimise_all(
     gradient, step, working = np.empty(p), np.empty(p), np.empty(p, np.int64)
     for j in range(len(fits)):
         b, l1, l2, role, scale = states[j], all_l1[j], all_l2[j], roles[fits[j]], 1 / n_train[fits[j]]
-        for a in range(p):
-            if positive[a] and b[a] < 0:
-                b[a] = 0.0
         combine(columns, b, eta)
         losses[j] = np.nan
         for _ in range(MAX_ITERATIONS):
@@ -130,8 +86,7 @@ def minimise_all(
                 b[a] += t * step[a]
             for i in range(n):
                 eta[i] += t * moved[i]
-            # The floor ends fits that separate the classes on unpenalised columns, whose optimum is infinite.
-            if gain <= tolerance * max(total(curvature), 1e-4) and t == 1 or t == 0:
+            if gain <= tolerance * max(total(curvature), LEAST_CURVATURE) and t == 1 or t == 0:
                 losses[j] = total_loss(code, eta, y, role, HELD_OUT)
                 break
 

@@ -10,7 +10,8 @@ from mvdask.errors import ConvergenceError
 from mvdask.solvers.batch import TIGHT, Batch, Terrain
 from mvdask.solvers.designs import Basis, Design
 from mvdask.solvers.families import HELD_OUT, TRAIN, derivatives, dot, kernel, total, total_loss
-from mvdask.solvers.newton import NewtonSolver
+from mvdask.solvers.newton import Newton
+from mvdask.solvers.penalised import PenalisedSolver
 
 MAX_ITERATIONS = 300
 RESCALE_EVERY = 12
@@ -70,7 +71,7 @@ class RidgeSolver:
         """Solve by damped Newton in float64 what the iteration could not."""
         if not isinstance(self.design, Basis):
             raise ConvergenceError(f"the ridge solver did not converge at lambda {lambdas.max():.3g}")
-        newton = NewtonSolver(self.design.scores, self.batch)
+        newton = PenalisedSolver(Newton(self.design.scores, self.batch))
         starts = np.where(np.isfinite(states).all(axis=1)[:, None], states, self.null(fits))
         solutions = np.ascontiguousarray(starts[:, : 1 + self.design.width])
         newton.solve(fits, lambdas, solutions, tolerance)

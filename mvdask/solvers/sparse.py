@@ -8,7 +8,7 @@ import scipy.linalg
 
 from mvdask.solvers import glm
 from mvdask.solvers.batch import Batch, Terrain, ridge_terrain
-from mvdask.solvers.newton import EXCLUDED
+from mvdask.solvers.penalised import EXCLUDED, adaptive_weights, normalised_weights
 from mvdask.solvers.penalty import Penalty
 from mvdask.solvers.sparse_jobs import Job, Point, Setup
 from mvdask.solvers.sparse_paths import InMemory, Key, Matrix, Paths
@@ -158,8 +158,8 @@ def fit_sparse(matrix: Matrix, batch: Batch, penalty: Penalty) -> glm.GlmFit:
             pilot = Penalty(positive=penalty.positive)
             ridge = _solver(matrix, Setup(usable, None, pilot.positive), pilot)
             coefficients = ridge.coefficient_rows(tune(ridge, pilot).states)
-            weights = glm.adaptive_weights(np.ones((1, 1)) if weights is None else weights, coefficients)
-        weights = None if weights is None else glm.normalised_weights(weights)
+            weights = adaptive_weights(np.ones((1, 1)) if weights is None else weights, coefficients)
+        weights = None if weights is None else normalised_weights(weights)
         return _solver(matrix, Setup(usable, weights, bool(penalty.positive)), penalty)
 
     def linear(coef: np.ndarray) -> np.ndarray:

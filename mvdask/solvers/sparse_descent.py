@@ -9,8 +9,9 @@ float32 and added up in float64, so each corrects the rounding of the last.
 import numpy as np
 
 from mvdask.solvers.families import HELD_OUT, derivatives, kernel, total, total_loss
-from mvdask.solvers.newton import combine, step_length
+from mvdask.solvers.newton import LEAST_CURVATURE, combine, step_length
 
+LANES = 64  # rows are padded to a multiple of this, so that vectorised loops leave no remainder
 MAX_STEPS = 50
 MAX_CYCLES = 40
 MAX_CONJUGATE_STEPS = 60
@@ -39,8 +40,8 @@ def walk(
         converged = False
         for _ in range(MAX_STEPS):
             derivatives(code, eta, y, role, scale, slope, curvature)
-            enough = tolerance * max(total(curvature), 1e-4)
-            gain = _newton_step(design, slope, curvature, b, l1, l2, positive, enough, step, moved)
+            enough = tolerance * max(total(curvature), LEAST_CURVATURE)
+            gain = newton_step(design, slope, curvature, b, l1, l2, positive, FORCING, enough, step, moved)
             t = step_length(code, y, role, scale, eta, moved, b, step, l1, l2)
             if not t * gain >= 0:
                 break
@@ -59,9 +60,9 @@ def walk(
 
 
 @kernel
-def _newton_step(
+def newton_step(
     design: np.ndarray, slope: np.ndarray, curvature: np.ndarray, b: np.ndarray, l1: np.ndarray, l2: np.ndarray,
-    positive: np.ndarray, enough: float, step: np.ndarray, moved: np.ndarray,
+    positive: np.ndarray, forcing: float, enough: float, step: np.ndarray, moved: np.ndarray,
 ) -> float:  # fmt: skip
     """Fill in the step s and its effect on each row. Returns s'Hs, or NaN if the model is too ill-conditioned."""
     m, n = design.shape
@@ -84,7 +85,7 @@ def _newton_step(
     goal, gain = 0.0, np.nan
     for cycle in range(MAX_CYCLES):
         change = _sweep(design, weight, residual, target, l1, l2, positive, diagonal, working, size)
-        goal = goal if cycle else FORCING * max(change, 0.3 * enough)
+        goal = goal if cycle else max(forcing * change, 0.3 * FORCING * enough)
         if cycle and change <= goal:
             gain = 0.0
             break

@@ -8,11 +8,11 @@ import numpy as np
 from mvdask.errors import ConvergenceError
 from mvdask.solvers.batch import Batch
 from mvdask.solvers.families import derivatives
-from mvdask.solvers.newton import RELAXED_RIDGE, minimise_all
-from mvdask.solvers.sparse_descent import walk
+from mvdask.solvers.newton import minimise_all
+from mvdask.solvers.penalised import RELAXED_RIDGE
+from mvdask.solvers.sparse_descent import LANES, walk
 from mvdask.solvers.sparse_screening import LOWEST_SCORE, Probe, Survey, room_for, uncertain
 
-LANES = 64  # rows are padded to a multiple of this, so that vectorised loops leave no remainder
 MOST_EXACT_FEATURES = 1500
 
 

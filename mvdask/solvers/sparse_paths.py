@@ -15,7 +15,7 @@ import numpy as np
 
 from mvdask.errors import ConvergenceError
 from mvdask.solvers.batch import TIGHT
-from mvdask.solvers.newton import EXCLUDED
+from mvdask.solvers.penalised import EXCLUDED
 from mvdask.solvers.sparse_jobs import Job, Point, Setup, Stretch, solve_jobs
 from mvdask.solvers.sparse_screening import NO_FEATURES, Survey, screen, union
 

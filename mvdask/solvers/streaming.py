@@ -1,25 +1,30 @@
-"""Ridge GLMs on views with far more subjects than features, by passes over the rows.
+"""GLMs on views with far more subjects than features, by passes over the rows.
 
 Nothing the size of the cohort is kept between passes. With so many rows, every fit's Hessian is close to
-curvature * X'X / n + lambda, so limited-memory BFGS started from that needs about three passes a lambda.
+curvature * X'X / n plus the penalty's, so limited-memory BFGS started from that needs about four passes a lambda.
 A state is [intercept, coefficients].
 """
 
-from typing import Protocol
+from collections.abc import Callable
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
 from mvdask.errors import ConvergenceError
-from mvdask.solvers.batch import Batch, ridge_terrain
+from mvdask.solvers.batch import TIGHT, Batch, ridge_terrain
 from mvdask.solvers.families import HELD_OUT, TRAIN, derivatives, kernel, total, total_loss
+from mvdask.solvers.newton import LEAST_CURVATURE
 
 MAX_PASSES = 400
 HISTORY = 12
+# Fits aim below their tolerance, for some extra passes, since float32 may not get there. A loss is taken before the
+# last step; and a fit that lacks a rare feature's few carriers is far flatter along it than its model, hiding an error.
+MARGIN, FINAL_MARGIN, MAX_EXTRA_PASSES = 0.1, 1e-4, 12
 ROWS_IN_CACHE = 2048
 
 
 class Rows(Protocol):
-    """The scaled view with the confounds as further columns, wherever its rows are kept."""
+    """The scaled view with any covariates, then the confounds, as further columns, wherever its rows are kept."""
 
     def sums(self, fits: np.ndarray, states: np.ndarray) -> np.ndarray:
         """`pass_sums`, added up over all rows."""
@@ -66,78 +71,114 @@ def _to_slopes(
             row[i] = slope[i]
 
 
-class StreamingSolver:
-    def __init__(self, rows: Rows, batch: Batch, moments: np.ndarray, confounded: np.ndarray | None) -> None:
-        """`moments` is X'X, and `confounded` is `confound_sums` over all rows."""
-        self.rows, self.batch, self.width = rows, batch, len(moments)
-        self.terrain = ridge_terrain(batch, np.trace(moments), float(np.linalg.norm(moments)), self.width)
-        # Each fit's regression of the features on the confounds: (fits, confounds, features).
-        self.slopes = None if confounded is None else batch.confound_inverses @ confounded
-        if confounded is not None and self.slopes is not None:
-            moments = moments - confounded[0].T @ self.slopes[0]
-        eigenvalues, self.axes = np.linalg.eigh(moments)
-        self.variances = np.maximum(eigenvalues, 0) / len(batch.y)
+class Iterate(NamedTuple):
+    """Where some fits stand, one to a row. Gradients are of the loss alone."""
 
-    def null(self, fits: np.ndarray) -> np.ndarray:
-        return self.batch.null_states(fits, 1 + self.width)
+    states: np.ndarray
+    gradients: np.ndarray
+    curvatures: np.ndarray
+    l1: np.ndarray
+    l2: np.ndarray
+    moves: np.ndarray  # (steps, fits, width), oldest first; zero where a fit did not move
+    changes: np.ndarray  # of the gradient, over those
+
+
+class Passes:
+    """The loss of a batch of fits, and a line search on it along whatever steps a caller proposes."""
+
+    def __init__(
+        self, rows: Rows, batch: Batch, moments: np.ndarray, confounded: np.ndarray | None, n_covariates: int = 0
+    ) -> None:
+        """`moments` is X'X, and `confounded` is `confound_sums` over all rows."""
+        self.rows, self.batch, self.moments, self.width = rows, batch, moments, 1 + len(moments)
+        self.slopes = None  # each fit's regression of the features on the confounds: (fits, confounds, features)
+        if confounded is not None and batch.confounds is not None:
+            self.slopes = batch.confound_inverses @ confounded
+            self.slopes[:, :, len(moments) - n_covariates :] = 0
+            shared, fitted = confounded[0].T @ self.slopes[0], batch.confounds.T @ batch.confounds @ self.slopes[0]
+            moments = moments - shared - shared.T + self.slopes[0].T @ fitted
+        self.covariances = moments / len(batch.y)
 
     def linear(self, fits: np.ndarray, states: np.ndarray) -> np.ndarray:
         return self.rows.linear(self._with_confounds(fits, states))
-
-    def coefficients(self, state: np.ndarray) -> tuple[float, np.ndarray]:
-        return state[0], state[1:]
-
-    def solve(self, fits: np.ndarray, lambdas: np.ndarray, states: np.ndarray, tolerance: float) -> np.ndarray:
-        losses, curvatures, gradients = self._evaluate(fits, lambdas, states)
-        history: list[tuple[np.ndarray, ...]] = []
-        reach = np.ones(len(fits))
-        for _ in range(MAX_PASSES):
-            directions = self._direction(gradients, curvatures, lambdas, history)
-            descent = -np.sum(gradients * directions, axis=1)
-            active = np.flatnonzero(~(descent <= tolerance * self.batch.unit * curvatures))
-            if not len(active):
-                return losses
-            steps = reach[active, None] * directions[active]
-            trial = self._evaluate(fits[active], lambdas[active], states[active] + steps)
-            # By the trapezoid rule, the objective fell unless the slope is now steeply uphill.
-            fell = np.sum(trial[2] * directions[active], axis=1) <= 0.5 * descent[active]
-            reach[active] = np.where(fell, np.minimum(2 * reach[active], 1), reach[active] / 4)
-            moved, change, taken = np.zeros_like(states), np.zeros_like(states), active[fell]
-            moved[taken], change[taken] = steps[fell], trial[2][fell] - gradients[taken]
-            states += moved
-            losses[taken], curvatures[taken], gradients[taken] = (part[fell] for part in trial)
-            history = [*history[1 - HISTORY :], (moved, change)]
-        raise ConvergenceError(f"the ridge solver did not converge at lambda {lambdas.max():.3g}")
 
     def _with_confounds(self, fits: np.ndarray, states: np.ndarray) -> np.ndarray:
         if self.slopes is None:
             return states
         return np.hstack([states, -np.einsum("kqp,kp->kq", self.slopes[fits], states[:, 1:])])
 
-    def _evaluate(self, fits: np.ndarray, lambdas: np.ndarray, states: np.ndarray) -> tuple[np.ndarray, ...]:
+    def evaluate(self, fits: np.ndarray, states: np.ndarray) -> tuple[np.ndarray, ...]:
         """Held-out losses, mean curvatures and gradients."""
         sums = self.rows.sums(fits, self._with_confounds(fits, states))
         means = sums[:, 1:] / self.batch.n_train[fits, None]
-        gradients = means[:, 1 : 2 + self.width].copy()
+        gradients = means[:, 1 : 1 + self.width].copy()
         if self.slopes is not None:
-            gradients[:, 1:] -= np.einsum("kqp,kq->kp", self.slopes[fits], means[:, 2 + self.width :])
-        gradients[:, 1:] += lambdas[:, None] * states[:, 1:]
-        return sums[:, 0].copy(), means[:, 0], gradients
+            gradients[:, 1:] -= np.einsum("kqp,kq->kp", self.slopes[fits], means[:, 1 + self.width :])
+        return sums[:, 0].copy(), means[:, 0].copy(), gradients
 
-    def _direction(
-        self, gradients: np.ndarray, curvatures: np.ndarray, lambdas: np.ndarray, history: list[tuple[np.ndarray, ...]]
-    ) -> np.ndarray:
-        """The two-loop recursion. A pair of zeros, from a fit that did not move, changes nothing."""
-        direction, pending = -gradients, []
-        for moved, change in reversed(history):
+    def descend(
+        self, fits: np.ndarray, l1: np.ndarray, l2: np.ndarray, states: np.ndarray, tolerance: float,
+        propose: Callable[[Iterate, float], np.ndarray],
+    ) -> np.ndarray:  # fmt: skip
+        """As `Minimiser.minimise`. `propose` gives the step to the minimum of each fit's quadratic model."""
+        losses, curvatures, gradients = self.evaluate(fits, states)
+        enough, extra_passes = tolerance * self.batch.unit, np.zeros(len(fits), int)
+        fine = enough * (FINAL_MARGIN if tolerance < TIGHT else MARGIN)
+        active, reach, history = np.arange(len(fits)), np.ones(len(fits)), np.zeros((2, 0, *states.shape))
+        for _ in range(MAX_PASSES):
+            b, g, c, own_l1, own_l2 = (part[active] for part in (states, gradients, curvatures, l1, l2))
+            steps = propose(Iterate(b, g, c, own_l1, own_l2, *history), fine)
+            descent = -np.sum((g + own_l2 * b) * steps + own_l1 * (np.abs(b + steps) - np.abs(b)), axis=1)
+            error = np.abs(descent) / np.maximum(c, LEAST_CURVATURE)
+            extra_passes[active] += error <= enough
+            going = ~(error <= fine) & (extra_passes[active] <= MAX_EXTRA_PASSES)
+            states[active[~going]] += steps[~going]  # it costs no pass, and makes the zeros exact
+            active, steps, descent = active[going], steps[going], descent[going]
+            if not len(active):
+                return losses
+            moves = reach[active, None] * steps
+            trial = self.evaluate(fits[active], states[active] + moves)
+            changes = trial[2] - gradients[active]
+            # By the trapezoid rule, the objective fell unless the slope is now steeply uphill.
+            fell = np.sum((changes + l2[active] * moves) * steps, axis=1) <= 1.5 * descent
+            reach[active] = np.where(fell, np.minimum(2 * reach[active], 1), reach[active] / 4)
+            states[taken := active[fell]] += moves[fell]
+            losses[taken], curvatures[taken], gradients[taken] = (part[fell] for part in trial)
+            latest = np.where(fell[:, None], [moves, changes], 0)[:, None]
+            history = np.ascontiguousarray(np.concatenate([history[:, 1 - HISTORY :, going], latest], axis=1))
+        raise ConvergenceError(f"the solver did not converge in {MAX_PASSES} passes over the subjects")
+
+
+class StreamingSolver:
+    """Plain ridge, whose starting Hessians all have the axes of X'X."""
+
+    def __init__(self, passes: Passes) -> None:
+        self.passes, self.batch, self.linear, moments = passes, passes.batch, passes.linear, passes.moments
+        self.terrain = ridge_terrain(self.batch, np.trace(moments), float(np.linalg.norm(moments)), len(moments))
+        eigenvalues, self.axes = np.linalg.eigh(passes.covariances)
+        self.variances = np.maximum(eigenvalues, 0)
+
+    def null(self, fits: np.ndarray) -> np.ndarray:
+        return self.batch.null_states(fits, self.passes.width)
+
+    def coefficients(self, state: np.ndarray) -> tuple[float, np.ndarray]:
+        return state[0], state[1:]
+
+    def solve(self, fits: np.ndarray, lambdas: np.ndarray, states: np.ndarray, tolerance: float) -> np.ndarray:
+        l2 = np.outer(lambdas, np.arange(self.passes.width) > 0)
+        return self.passes.descend(fits, np.zeros_like(l2), l2, states, tolerance, self._two_loops)
+
+    def _two_loops(self, at: Iterate, _: float) -> np.ndarray:
+        step, pending = -(at.gradients + at.l2 * at.states), []
+        for moved, change in zip(at.moves[::-1], (at.changes + at.l2 * at.moves)[::-1]):
             bend = np.sum(moved * change, axis=1, keepdims=True)
             inverse = np.divide(1, bend, out=np.zeros_like(bend), where=bend > 0)
-            share = inverse * np.sum(moved * direction, axis=1, keepdims=True)
-            direction = direction - share * change
+            share = inverse * np.sum(moved * step, axis=1, keepdims=True)
+            step = step - share * change
             pending.append((moved, change, inverse, share))
-        direction[:, 0] /= curvatures
-        diagonal = curvatures[:, None] * self.variances + lambdas[:, None]
-        direction[:, 1:] = (direction[:, 1:] @ self.axes / diagonal) @ self.axes.T
+        step[:, 0] /= at.curvatures
+        diagonal = at.curvatures[:, None] * self.variances + at.l2[:, 1:]
+        step[:, 1:] = (step[:, 1:] @ self.axes / diagonal) @ self.axes.T
         for moved, change, inverse, share in reversed(pending):
-            direction += moved * (share - inverse * np.sum(change * direction, axis=1, keepdims=True))
-        return direction
+            step += moved * (share - inverse * np.sum(change * step, axis=1, keepdims=True))
+        return step
