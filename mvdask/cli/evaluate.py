@@ -68,9 +68,8 @@ def run(args: argparse.Namespace) -> None:
     if result is None:
         print("Part {} of {} is done. When all are, run the same command without --part.".format(*args.part))
         return
-    run_folder.clear(out)
-    _write_results(result, out)
-    run_folder.finish(out, args, result.record)
+    with run_folder.replacing(out, args, result.record):
+        _write_results(result, out)
     print(f"{result.describe()}\n\nThe results are in {out}. For the figures, run: mvdask report {args.out}")
 
 

@@ -17,12 +17,11 @@ def run(args: argparse.Namespace) -> None:
         task = analysis.model._task(analysis.cohort, analysis.outcome, **analysis.options)
         model = analysis.model._fit_task(task)
         record = provenance(model, task)
-    run_folder.clear(out)
-    model.save(f"{out}/model")
-    write_table(model.summary(), f"{out}/summary.csv")
-    if hasattr(model, "cv_predictions_"):
-        write_table(model.cv_predictions_, f"{out}/cv_predictions.csv")
-    if hasattr(model, "write_coefficients"):
-        model.write_coefficients(f"{out}/coefficients")
-    run_folder.finish(out, args, record)
+    with run_folder.replacing(out, args, record):
+        model.save(f"{out}/model")
+        write_table(model.summary(), f"{out}/summary.csv")
+        if hasattr(model, "cv_predictions_"):
+            write_table(model.cv_predictions_, f"{out}/cv_predictions.csv")
+        if hasattr(model, "write_coefficients"):
+            model.write_coefficients(f"{out}/coefficients")
     print(f"{model.describe()}\n\nThe model is in {out}/model")

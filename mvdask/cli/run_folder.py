@@ -12,6 +12,7 @@ from mvdask.runtime import files
 from mvdask.runtime.settings import settings
 
 FORMAT = 1
+FINISHED, UNFINISHED = "run.json", "run.unfinished.json"  # the second claims the results while they are being written
 # These say where and how a command runs. The others say what it computes.
 _INCIDENTAL = {
     "run",
@@ -43,15 +44,19 @@ def _request(args: argparse.Namespace) -> dict[str, Any]:
     return {name: value for name, value in vars(args).items() if name not in _INCIDENTAL}
 
 
+def _record_in(url: str) -> str | None:
+    return next(filter(files.exists, (f"{url}/{name}" for name in (FINISHED, UNFINISHED))), None)
+
+
 @contextlib.contextmanager
 def opened(args: argparse.Namespace) -> Iterator[str]:
-    """The folder's URL, with checkpoints on. A different, finished run there is not replaced unasked."""
+    """The folder's URL, with checkpoints on. A different run's results there are not replaced unasked."""
     url = files.locate(args.out)
-    if files.exists(f"{url}/run.json") and not args.overwrite:
-        before = json.loads(files.read_bytes(f"{url}/run.json")).get("request", {})
+    if (record := _record_in(url)) and not args.overwrite:
+        before = json.loads(files.read_bytes(record)).get("request", {})
         if changed := [name for name, value in _request(args).items() if before.get(name) != value]:
             raise StoreError(
-                f"{url} holds a finished run with another {changed[0].replace('_', '-')}. "
+                f"{url} holds a run with another {changed[0].replace('_', '-')}. "
                 "Choose a new --out, or add --overwrite."
             )
     elif not args.overwrite and (taken := sorted(_RESULTS.intersection(files.names_in(url)))):
@@ -63,14 +68,14 @@ def opened(args: argparse.Namespace) -> Iterator[str]:
         yield url
 
 
-def clear(url: str) -> None:
-    """Remove an earlier run's results, so that none of them can pass for this run's."""
-    if files.exists(f"{url}/run.json"):
-        for name in _RESULTS.intersection(files.names_in(url)):
-            files.remove(f"{url}/{name}")
-
-
-def finish(url: str, args: argparse.Namespace, provenance: dict[str, Any]) -> None:
-    """Record the run, last of all."""
-    record = {"mvdask_run_format": FORMAT, "request": _request(args), **provenance}
-    files.write_bytes(f"{url}/run.json", json.dumps(record, indent=1).encode())
+@contextlib.contextmanager
+def replacing(url: str, args: argparse.Namespace, provenance: dict[str, Any]) -> Iterator[None]:
+    """Clear an earlier run's results for the block to write this one's, and record the run last of all."""
+    record = json.dumps({"mvdask_run_format": FORMAT, "request": _request(args), **provenance}, indent=1).encode()
+    earlier = _RESULTS.intersection(files.names_in(url)) if _record_in(url) else set()
+    files.write_bytes(f"{url}/{UNFINISHED}", record)
+    for name in (FINISHED, *earlier):
+        files.remove(f"{url}/{name}")
+    yield
+    files.write_bytes(f"{url}/{FINISHED}", record)
+    files.remove(f"{url}/{UNFINISHED}")
