@@ -1,34 +1,41 @@
 """Time every feature through every interface, at three sizes and on awkward shapes, with peak memory.
 
-    python benchmarks/interfaces.py [latency] [sizes] [shapes] [features]
+    python benchmarks/interfaces.py [latency] [shapes] [small] [usual] [large]
 
-StaPLR's peer is glmnet on views rotated to their principal axes: one timed path, times 121 paths a view, shared
-perfectly among the cores. It needs Rscript with glmnet on PATH. The other models have benchmarks of their own
-against their peers; here they stand beside the StaPLR fit of the same cohort.
+The peer is glmnet, with ridge on views rotated to their principal axes: timed paths, multiplied up to the job's, and
+shared perfectly among the cores. It needs Rscript with glmnet on PATH. Where it cannot do the job, a physical limit
+stands in its place. camcco.py and ingest.py have those features' peers.
 """
 
+import functools
 import os
 import subprocess
 import sys
 import tempfile
 from collections import Counter
+from collections.abc import Callable
+from typing import NamedTuple
 
 import dask.array as da
 import numpy as np
-import pandas as pd
 import peers
-from harness import DATA, PeakMemory, load_view, paper_store, show, timed
+from harness import DATA, PeakMemory, bare_gram_seconds, load_view, paper_store, show, timed
 
 import mvdask
+from mvdask import CaMCCoClassifier, ElasticNetClassifier, Penalty, StaPLRClassifier, StaPLRRegressor
 from mvdask.cohort.simulate import simulate_subjects, simulate_views
+from mvdask.report import write_report
 from mvdask.runtime.connect import local_cluster
 
 SIZES = {
     "small": (100, {"a": 5, "b/c": 20, "b/d": 60}),
     "usual": (500, {"a/b": 70, "a/c": 150, "d/e": 5_000, "d/f": 50_000}),
-    "ten times": (5_000, {"a/b": 70, "a/c": 150, "d/e": 5_000, "d/f": 50_000}),
+    "large": (5_000, {"a/b": 70, "a/c": 150, "d/e": 5_000, "d/f": 50_000}),
 }
 MEDIUM = {"a/b": 70, "a/c": 150, "d/e": 20_000}
+FOLDS = 5
+LONG_SECONDS = 100  # a job that takes longer on a cohort is not repeated through the other interfaces
+POSITIVE = ["--outcome", "diagnosis", "--positive", "AD"]
 
 
 def simulate(n, widths, prevalence=0.3):
@@ -38,14 +45,22 @@ def simulate(n, widths, prevalence=0.3):
     return {path: view.lazy().compute() for path, view in views.items()}, y, subjects
 
 
-def peer_seconds(views, y):
+def peer_seconds(views, y, family="binomial", l1_ratio=0, lowest=None):
+    """glmnet's 121 paths for each view."""
     total, examples = 0.0, {view.shape: view for view in views.values()}
     for shape, count in Counter(view.shape for view in views.values()).items():
         view = np.asarray(examples[shape], np.float32)
         present = ~np.isnan(view).all(axis=1)
-        rotating, axes = timed(lambda X=view[present]: peers.rotated(peers.standardised(X)))
-        total += count * (rotating + peers.glmnet_path(axes, y[present]) * peers.PATHS_PER_VIEW / peers.CORES)
+        preparing, X = timed(lambda X=view[present]: (np.asarray if l1_ratio else peers.rotated)(peers.standardised(X)))
+        path = peers.glmnet_path(X, y[present], family, l1_ratio, lowest)
+        total += count * (preparing + path * peers.PATHS_PER_VIEW / peers.CORES)
     return total
+
+
+def net_peer_seconds(views, y):
+    """Eleven mixing values, of which the ridge and 0.5 are timed."""
+    ridge, mixed = (peer_seconds({"": np.hstack([*views.values()])}, y, "binomial", mix, 0.01) for mix in (0, 0.5))
+    return (ridge + 10 * mixed) / 11
 
 
 def measure(case, function, peer=None, own=True):
@@ -65,9 +80,9 @@ def command(*words, **environment):
     )
 
 
-def fit_command(store, **environment):
-    with tempfile.TemporaryDirectory() as out:
-        command("fit", store, "--outcome", "diagnosis", "--positive", "AD", "--out", out, **environment)
+def command_with_output(*words, **environment):
+    with tempfile.TemporaryDirectory() as folder:
+        command(*words, "--out", f"{folder}/out", **environment)
 
 
 def write(name):
@@ -82,33 +97,19 @@ def latency():
         mvdask.StaPLRClassifier().fit(cohort, "diagnosis").save(folder)
         model, one = mvdask.load_model(folder), cohort.isel(subject=[7])
     arrays = {path: load_view(one, path) for path in model.selected_views_}
+    fit = functools.partial(command_with_output, "fit", DATA / "small.zarr", *POSITIVE)
     with tempfile.TemporaryDirectory() as cache:
-        first = measure(
-            "first `mvdask fit`, compiling", lambda: fit_command(DATA / "small.zarr", NUMBA_CACHE_DIR=cache), own=False
-        )
+        first = measure("first `mvdask fit`, compiling", lambda: fit(NUMBA_CACHE_DIR=cache), own=False)
+    imports = [sys.executable, "-c", "import dask.threaded, numba, sklearn.base, xarray, zarr"]
     rows = [
         measure("100 x 85 fit, warm", lambda: mvdask.StaPLRClassifier().fit(views, y)),
         measure("mvdask --help", lambda: command("--help"), own=False),
         first,
+        measure("importing the libraries alone", lambda: subprocess.run(imports, check=True), own=False),
         measure("predict one subject, paper size, arrays", lambda: model.predict_proba(arrays)),
         measure("predict one subject, paper size, store", lambda: model.predict_proba(one)),
     ]
     show("Latency", rows)
-
-
-def sizes():
-    rows = []
-    for name in SIZES:
-        views, y, cohort = write(name)
-        peer, model = peer_seconds(views, y), mvdask.StaPLRClassifier()
-        rows.append(measure(f"{name}: arrays", lambda m=model, X=views, y=y: m.fit(X, y), peer))
-        del views
-        rows.append(measure(f"{name}: cohort", lambda m=model, X=cohort: m.fit(X, "diagnosis"), peer))
-        with local_cluster():
-            model.fit(cohort.isel(subject=slice(100)), "diagnosis")
-            rows.append(measure(f"{name}: cluster", lambda m=model, X=cohort: m.fit(X, "diagnosis"), peer, own=False))
-        rows.append(measure(f"{name}: command", lambda name=name: fit_command(DATA / f"{name}.zarr"), peer, own=False))
-    show("StaPLR fit", rows)
 
 
 def awkward_cohorts():
@@ -133,42 +134,95 @@ def shapes():
         measure(name, lambda X=views, y=y: mvdask.StaPLRClassifier().fit(X, y), peer_seconds(views, y))
         for name, views, y in awkward_cohorts()
     ]
-    show("StaPLR fit on awkward shapes", rows)
+    for n, p in (1_000, 2_000), (5_000, 200), (50_000, 100):
+        views, y, _ = simulate(n, {"view": p})
+        for name, model, peer in (
+            ("lasso", StaPLRClassifier(base=Penalty(1)), peer_seconds(views, y, l1_ratio=1)),
+            ("elastic net", ElasticNetClassifier(), net_peer_seconds(views, y)),
+        ):
+            rows.append(measure(f"{name}, {n:,} x {p:,}", functools.partial(model.fit, views, y), peer))
+    show("Fits on awkward shapes; StaPLR with ridge views unless named", rows)
 
 
-def features():
-    rows = []
-    for name in SIZES:
-        rows += [row | {"size": name} for row in feature_rows(name)]
-    table = pd.DataFrame(rows).pivot_table(index="case", columns="size", sort=False)
-    show(
-        "Every feature, on a cohort", table.set_axis([": ".join(c[::-1]) for c in table.columns], axis=1).reset_index()
-    )
+class Feature(NamedTuple):
+    name: str
+    call: Callable  # of the arrays, or of the cohort
+    words: list | None  # of the command
+    beside: str = ""
+    seconds: float = np.nan
 
 
-def feature_rows(name):
-    views, _, cohort = write(name)
-    rows = [measure("write_cohort", lambda X=views: mvdask.write_cohort(DATA / "copy.zarr", X, overwrite=True))]
-    del views
-    model = mvdask.StaPLRClassifier()
+def features(views, y, cohort, store):
+    age, share = cohort["age"].to_numpy().astype(float), len(y) * (FOLDS - 1) // FOLDS
+    fit, model, glmnet = ["fit", store, *POSITIVE], StaPLRClassifier().fit(cohort, y), peer_seconds(views, y)
+    gram = bare_gram_seconds(cohort)
+    model.save(DATA / "model")
+    yield Feature("StaPLR", lambda X: StaPLRClassifier().fit(X, y), fit, "glmnet", glmnet)
+    yield Feature(
+        "StaPLR with confounds", lambda X: StaPLRClassifier().fit(X, y, confounds=age), [*fit, "--confounds", "age"],
+        "glmnet", glmnet,
+    )  # fmt: skip
+    yield Feature(
+        "Gaussian StaPLR", lambda X: StaPLRRegressor().fit(X, age),
+        ["fit", store, "--outcome", "age", "--family", "gaussian"], "glmnet", peer_seconds(views, age, "gaussian"),
+    )  # fmt: skip
+    yield Feature(
+        "elastic net", lambda X: ElasticNetClassifier().fit(X, y), [*fit, "--model", "elastic-net"],
+        "glmnet", net_peer_seconds(views, y),
+    )  # fmt: skip
+    yield Feature(
+        f"evaluate, {FOLDS} folds", lambda X: mvdask.evaluate(model, X, y, cv=FOLDS, repeats=1),
+        ["evaluate", store, *POSITIVE, "--folds", FOLDS],
+        "glmnet", FOLDS * peer_seconds({path: view[:share] for path, view in views.items()}, y[:share]),
+    )  # fmt: skip
+    yield Feature("CaMCCo", lambda X: CaMCCoClassifier().fit(X, y), [*fit, "--model", "camcco"], "bare Gram", gram)
+    yield Feature("SMVCCA", lambda X: mvdask.SMVCCA().fit(X, y), None, "bare Gram", gram)
+    product = timed(lambda: [views[path] @ views[path][0] for path in model.selected_views_], 3)[0]
+    yield Feature("predict", model.predict_proba, ["predict", DATA / "model", store], "X @ b", product)
+
+
+def size(name):
+    views, y, cohort = write(name)
+    store, rows = DATA / f"{name}.zarr", []
+    for feature in features(views, y, cohort, store):
+        found = {"cohort": measure("", functools.partial(feature.call, cohort))}
+        if found["cohort"]["seconds"] < LONG_SECONDS:
+            found["arrays"] = measure("", functools.partial(feature.call, views))
+            with local_cluster():
+                StaPLRClassifier().fit(cohort.isel(subject=slice(100)), "diagnosis")  # the workers' imports
+                found["cluster"] = measure("", functools.partial(feature.call, cohort), own=False)
+            if feature.words:
+                found["command"] = measure("", functools.partial(command_with_output, *feature.words), own=False)
+        times = {interface: row["seconds"] for interface, row in found.items()}
+        peaks = " ".join(f"{row['peak GB']:.2f}" for row in found.values())
+        rows.append({"feature": feature.name, **times, feature.beside: feature.seconds, "peak GB of each": peaks})
+    show(f"{name}: seconds. The peaks of a cohort and of arrays include the arrays, which this process holds", rows)
+    show(f"{name}: the rest", small_jobs(views, y, cohort, store))
+
+
+def small_jobs(views, y, cohort, store):
+    result = mvdask.evaluate(StaPLRClassifier(), cohort, y, cv=2, repeats=1)
+    result.save(DATA / "evaluation")
+    copy = functools.partial(mvdask.write_cohort, DATA / "copy.zarr", views, overwrite=True)
+    model = StaPLRClassifier().fit(cohort, y)
     jobs = {
-        "open_cohort": lambda: mvdask.open_cohort(DATA / f"{name}.zarr"),
-        "plan": lambda: mvdask.plan(model, cohort, "diagnosis"),
-        "StaPLR fit": lambda: model.fit(cohort, "diagnosis"),
-        "predict": lambda: model.predict_proba(cohort),
+        "write_cohort": copy,
+        "writing the bare arrays": lambda: [view.tofile(DATA / "bare") for view in views.values()],
+        "open_cohort": lambda: mvdask.open_cohort(store),
+        "plan": lambda: mvdask.plan(model, cohort, y),
         "mrm": model.mrm,
         "save and load": lambda: (model.save(DATA / "model"), mvdask.load_model(DATA / "model")),
-        "fit with confounds": lambda: mvdask.StaPLRClassifier().fit(cohort, "diagnosis", confounds=["age", "site"]),
-        "regressor fit": lambda: mvdask.StaPLRRegressor().fit(cohort, "age"),
-        "CaMCCo fit": lambda: mvdask.CaMCCoClassifier().fit(cohort, "diagnosis"),
+        "report": lambda: write_report(result, DATA / "report.html", overwrite=True),
     }
-    if name != "ten times":
-        jobs["elastic net fit"] = lambda: mvdask.ElasticNetClassifier().fit(cohort, "diagnosis")
-        jobs["evaluate, 10 folds"] = lambda: mvdask.evaluate(model, cohort, "diagnosis", cv=10, repeats=1)
-    return rows + [measure(case, job) for case, job in jobs.items()]
+    commands = {
+        "mvdask info": lambda: command("info", store),
+        "mvdask plan": lambda: command("plan", store, *POSITIVE),
+        "mvdask report": lambda: command_with_output("report", DATA / "evaluation"),
+    }
+    return [measure(case, job, own=case in jobs) for case, job in (jobs | commands).items()]
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (latency, sizes, shapes, features)}
+    parts = {"latency": latency, "shapes": shapes} | {name: functools.partial(size, name) for name in SIZES}
     for part in sys.argv[1:] or parts:
         parts[part]()

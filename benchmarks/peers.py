@@ -1,4 +1,4 @@
-"""One ridge path by each peer, on one core. A StaPLR view costs them 121 of these."""
+"""One path by each peer, on one core. A StaPLR view costs them 121 of these."""
 
 import os
 import subprocess
@@ -32,11 +32,12 @@ def _paths(X):
     return int(np.clip(1e6 // X.size, 1, 10))
 
 
-def glmnet_path(X, y):
-    """Needs Rscript, with glmnet, on PATH."""
+def glmnet_path(X, y, family="binomial", l1_ratio=0, lowest=None):
+    """Needs Rscript, with glmnet, on PATH. `lowest` is its lambda.min.ratio."""
+    settings = [_paths(X), family, l1_ratio, lowest or (0.01 if 0.9 * len(X) < X.shape[1] else 1e-4)]
     with tempfile.NamedTemporaryFile() as file:
         np.vstack([y, X.T], dtype=np.float32).tofile(file.name)
-        command = ["Rscript", Path(__file__).with_name("ridge_path.R"), file.name, len(X), X.shape[1] + 1, _paths(X)]
+        command = ["Rscript", Path(__file__).with_name("glmnet_path.R"), file.name, len(X), X.shape[1] + 1, *settings]
         one_thread = os.environ | {"OPENBLAS_NUM_THREADS": "1", "OMP_NUM_THREADS": "1"}
         return float(subprocess.run(map(str, command), env=one_thread, check=True, capture_output=True).stdout)
 

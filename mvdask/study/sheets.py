@@ -121,8 +121,8 @@ def _separator(url: str, lines: list[str]) -> str:
         with open(sample := os.path.join(folder, "top.csv"), "w", encoding="utf-8") as file:
             file.writelines(lines)
         query = (
-            "select Delimiter from sniff_csv(?, all_varchar=true, comment='', ignore_errors=?, max_line_size=?) "
-            "where len(Columns) > 1"
+            "select Delimiter from sniff_csv(?, all_varchar=true, comment='', quote='\"', escape='\"', "
+            "ignore_errors=?, max_line_size=?) where len(Columns) > 1"
         )
         for lenient in (False, True):  # the second look gets past a faulty row, so that reading can name it
             with contextlib.suppress(duckdb.Error):
