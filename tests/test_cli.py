@@ -1,4 +1,7 @@
 import json
+import os
+import subprocess
+import sys
 
 import numpy as np
 import pandas as pd
@@ -141,3 +144,9 @@ def test_abide_from_store_to_predictions(shared, tmp_path, monkeypatch):
         aucs.append(roc_auc_score(subjects.outcome[predicted.index] == "autism", predicted))
     print("five-fold AUC", np.mean(aucs))
     assert np.mean(aucs) == pytest.approx(0.77, abs=0.02)
+
+
+def test_names_that_the_terminal_cannot_encode_are_escaped(tmp_path):
+    mvdask.write_cohort(tmp_path / "c", {"海马": np.eye(3)})
+    command, env = [sys.executable, "-m", "mvdask", "info", tmp_path / "c"], os.environ | {"PYTHONIOENCODING": "cp1252"}
+    assert rb"\u6d77" in subprocess.run(command, env=env, check=True, capture_output=True).stdout

@@ -255,3 +255,21 @@ def test_notebook_repr_shows_the_tree_with_names_as_text():
 @parametrize_with_checks([StaPLRClassifier(cv=3), StaPLRRegressor(cv=3)])
 def test_scikit_learn_contract(estimator, check):
     check(estimator)
+
+
+def test_adjustments_that_repeat_or_are_empty(tmp_path):
+    views, y = make_views(60, {"v": 3})
+    subjects = pd.DataFrame({"age": np.arange(60.0), "unknown": np.nan}, [f"s{i}" for i in range(60)])
+    cohort, model = mvdask.write_cohort(tmp_path / "c", views, subjects), StaPLRClassifier(cv=3)
+    once, twice = (model.fit(cohort, y, confounds=names).predict_proba(cohort) for names in ("age", ["age", "age"]))
+    assert_allclose(twice, once)
+    with pytest.raises(InputError, match="confounds has several columns called 'age'"):
+        model.fit(cohort, y, confounds=subjects[["age", "age"]])
+    with pytest.raises(InputError, match="'unknown' in covariates is missing for every subject"):
+        model.fit(cohort, y, covariates=["age", "unknown"])
+
+
+def test_a_far_outlier_gets_a_finite_poisson_mean():
+    views, y = make_views(60, {"v": 3}, family="poisson")
+    model = mvdask.StaPLRRegressor(family="poisson", cv=3, meta=mvdask.Penalty()).fit(views, y)
+    assert np.isfinite(model.predict({"v": views["v"][:2] * [[1e6], [-1e6]]})).all()

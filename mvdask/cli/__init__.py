@@ -2,6 +2,7 @@
 
 import argparse
 import gc
+import io
 import sys
 from collections.abc import Sequence
 from importlib import import_module
@@ -25,6 +26,8 @@ COMMANDS = {
 def program() -> int:
     """The entry point. Start-up makes a million objects that live to the end, so the collector runs less often."""
     gc.set_threshold(200_000)
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a log in a Windows code page cannot hold every name
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         return main()
     finally:

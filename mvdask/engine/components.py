@@ -20,7 +20,7 @@ from mvdask.engine.problem import finite
 from mvdask.engine.view_fits import batched
 from mvdask.errors import InputError
 from mvdask.runtime.graph import Ref
-from mvdask.solvers.glm import FLOAT32_RESOLUTION, FLOAT64_RESOLUTION
+from mvdask.solvers.glm import FLOAT32_RESOLUTION, FLOAT64_RESOLUTION, above_rounding
 from mvdask.solvers.mcca import Block
 from mvdask.solvers.scaling import Scaling, learn_scaling
 
@@ -102,7 +102,7 @@ def feature_block(
 def _leading(gram: np.ndarray, rank: int, resolution: float) -> np.ndarray:
     """The leading eigenvectors, scaled so that V' gram V = I."""
     values, vectors = np.linalg.eigh(gram)
-    kept = np.flatnonzero(values > resolution * max(values[-1], 0))[::-1][:rank]
+    kept = np.flatnonzero(above_rounding(values, resolution * values[-1]))[::-1][:rank]
     return vectors[:, kept] / np.sqrt(values[kept])
 
 

@@ -117,6 +117,8 @@ def fit_branch(
     covariates = problem.covariates[:n] if path == ROOT and problem.covariates is not None else None
     folds = folds.without_stacking() if path == ROOT else folds if len(rows) == n else folds.restrict(rows)
     batch = Batch(problem.family, problem.y[rows], folds)
+    if not children:  # an ablation took the root's only child, which leaves a constant or the covariates
+        learner, imputer = Penalty(l1_ratio=1), None
     given: Any = learner.weights if isinstance(learner, Penalty) else None
     weights = None if given is None else np.array([given[name] for name in names], float)
     with naming(path):

@@ -297,7 +297,7 @@ class CohortClassifier(ClassifierMixin, CohortEstimator):
         if self.binary_only and len(classes) > 2:
             raise InputError(
                 f"Only binary classification is supported. The outcome {task.outcome!r} has {len(classes)} classes: "
-                f"{some(classes)}. Keep two, or use CaMCCoClassifier, whose cascade can also stack StaPLR models."
+                f"{some(classes)}. Keep two (--classes), or use CaMCCoClassifier (--model camcco)."
             )
         check_class_sizes(task.y, task.outcome)
         self._positive(classes)

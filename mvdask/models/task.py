@@ -76,6 +76,9 @@ def make_task(data: Data, y: Any, groups: Any = None, covariates: Any = None, co
             )
     values = outcome.astype(outcome.cat.categories.dtype) if outcome.dtype == "category" else outcome
     tables = subject_table(data, covariates, "covariates"), subject_table(data, confounds, "confounds")
+    for role, table in zip(("covariates", "confounds"), tables):
+        if table is not None and len(empty := table.columns[table.isna().all()]):
+            raise InputError(f"{some(empty)} in {role} is missing for every subject. Fill it in, or leave it out.")
     return Task(data, values.infer_objects().to_numpy(), name, codes, *tables)
 
 
@@ -95,7 +98,7 @@ def subject_table(data: Data, value: Any, role: str) -> pd.DataFrame | None:
     if value is None or isinstance(value, list | tuple) and not value:
         return None
     if isinstance(value, str) or isinstance(value, list | tuple) and _are_names(data, value):
-        names = [value] if isinstance(value, str) else list(value)
+        names = [value] if isinstance(value, str) else list(dict.fromkeys(value))
         if unknown := [name for name in names if name not in data.variables]:
             known = f"The cohort has {some(data.variables, 30)}." if data.variables.size else "Pass its values."
             raise InputError(f"{role} names {some(unknown)}, but there is no such subject variable. {known}")
@@ -104,6 +107,8 @@ def subject_table(data: Data, value: Any, role: str) -> pd.DataFrame | None:
         value = value.to_pandas() if value.dims[0] in value.indexes else value.to_numpy()
     if isinstance(value, pd.Series):
         value = value.to_frame(role if value.name is None else value.name)
+    if isinstance(value, pd.DataFrame) and len(twice := value.columns[value.columns.map(str).duplicated()]):
+        raise InputError(f"{role} has several columns called {some(twice)}. Rename or drop them.")
     if isinstance(value, pd.DataFrame) and data.labelled:
         return _by_id(data, value, role)
     if not data.one_order:

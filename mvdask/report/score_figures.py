@@ -120,7 +120,8 @@ def plot_permutations(result: Evaluation, ax: Axes | None = None) -> Axes:
     """The scores of shuffled outcomes, and that of the true one."""
     p, null = result.p_value, result.dataset["null"].to_series()
     ax, observed = canvas.start(ax, (canvas.WIDE, 2.6)), result.scorer.point(result.predictions_of()[0])
-    ax.hist(null.dropna(), bins=int(np.clip(len(null) // 4, 5, 40)), color=GREY)
+    # Rounded, since scores that differ only by rounding span too little to be cut into bins.
+    ax.hist(null.dropna().round(9), bins=int(np.clip(len(null) // 4, 5, 40)), color=GREY)
     ax.axvline(observed, color=PALETTE[0], linewidth=2)
     canvas.legend(ax, {"Shuffled": GREY, f"True outcome, p = {p:.3g}": PALETTE[0]})
     table = pd.concat([pd.Series({"true": observed}), null]).rename_axis("permutation").to_frame(result.scorer.primary)

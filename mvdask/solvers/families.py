@@ -22,7 +22,9 @@ class Family:
     code: int
 
     def mean(self, eta: Any) -> Any:
-        return expit(eta) if self.code == _BINOMIAL else np.exp(eta) if self.code == _POISSON else eta
+        if self.code == _POISSON:
+            return np.exp(np.minimum(eta, _ETA_LIMIT))  # a far outlier's mean must stay finite to be stacked
+        return expit(eta) if self.code == _BINOMIAL else eta
 
     def link(self, mean: Any) -> Any:
         if self.code == _BINOMIAL:

@@ -120,11 +120,15 @@ def fit_gram(gram: np.ndarray, n_features: int, batch: Batch, penalty: Penalty, 
             pass  # the eigenbasis is slower, but it has Newton's method to fall back on
     gram = gram.astype(float, copy=False)
     eigenvalues, vectors = scipy.linalg.eigh(batch.residualise(batch.residualise(gram).T), driver="evd")
-    # Only rounding makes an eigenvalue negative, so the lowest one shows how far rounding reaches.
-    kept = eigenvalues > max(-2 * eigenvalues[0], FLOAT64_RESOLUTION * frobenius_norm(gram))
+    kept = above_rounding(eigenvalues, FLOAT64_RESOLUTION * frobenius_norm(gram))
     roots, vectors = np.sqrt(eigenvalues[kept]), vectors[:, kept]
     fit = _fit_basis(vectors * roots, gram, n_features, batch, penalty)
     return finished(fit, batch, vectors @ (fit.coef / roots) if len(fit.coef) else np.zeros(len(gram)), gram.dot)
+
+
+def above_rounding(eigenvalues: np.ndarray, floor: float) -> np.ndarray:
+    """Which of a Gram's rising eigenvalues to trust. Only rounding makes one negative, so the first shows its reach."""
+    return eigenvalues > max(-2 * eigenvalues[0], floor, 0)
 
 
 def frobenius_norm(matrix: np.ndarray) -> float:

@@ -57,7 +57,7 @@ class Scaling:
 
 def has_gross_outlier(squared_norms: np.ndarray) -> bool:
     """Whether one subject holds so much of the variance that float32 products would blur all the others."""
-    return bool(squared_norms.max() > 0.95 * squared_norms.sum())
+    return bool(squared_norms.max(initial=0) > 0.95 * squared_norms.sum())
 
 
 def scale_block(block: np.ndarray, mean: np.ndarray, factor: np.ndarray, dtype: type = np.float32) -> np.ndarray:

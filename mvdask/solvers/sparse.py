@@ -109,7 +109,7 @@ class Axes:
 
     def __init__(self, gram: np.ndarray, resolution: float) -> None:
         eigenvalues, vectors = scipy.linalg.eigh(gram.astype(float, copy=False), driver="evd")
-        kept = eigenvalues > resolution * max(eigenvalues[-1], 0)
+        kept = glm.above_rounding(eigenvalues, resolution * eigenvalues[-1])
         self.energies, self.scores = eigenvalues[kept], vectors[:, kept] * np.sqrt(eigenvalues[kept])
 
     def dual(self, coef: np.ndarray) -> np.ndarray:

@@ -129,6 +129,11 @@ def test_bad_grids_are_named(settings):
         net(**settings).fit(VIEWS, Y)
 
 
+def test_wide_views_that_nobody_has_give_the_base_rate():
+    views = {path: np.full((90, 60), np.nan) for path in "ab"}
+    assert_allclose(net(l1_ratios=[0, 1]).fit(views, Y).predict_proba(views)[:, 1], Y.mean(), atol=1e-6)
+
+
 def test_other_bad_input():
     with pytest.raises(InputError, match="limit is 20,000"):
         net(n_lambdas=10**9).fit(VIEWS, Y)

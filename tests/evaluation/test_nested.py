@@ -6,10 +6,20 @@ import pytest
 from cohorts import make_views, rows_of
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.base import clone
+from sklearn.impute import SimpleImputer
 from sklearn.metrics import roc_auc_score
 from sklearn.model_selection import GroupKFold, KFold, RepeatedStratifiedKFold, StratifiedShuffleSplit
+from sklearn.tree import DecisionTreeClassifier
 
-from mvdask import CaMCCoClassifier, ElasticNetClassifier, InputError, StaPLRClassifier, StaPLRRegressor, evaluate
+from mvdask import (
+    CaMCCoClassifier,
+    ElasticNetClassifier,
+    InputError,
+    Penalty,
+    StaPLRClassifier,
+    StaPLRRegressor,
+    evaluate,
+)
 
 N = 90
 WIDTHS = {"mri/thickness": 6, "mri/voxels": 120, "blood": 3}
@@ -215,3 +225,20 @@ def test_refusals_come_before_any_fit(options, message, monkeypatch):
     monkeypatch.setattr(StaPLRClassifier, "_cross_fit", None)
     with pytest.raises(InputError, match=message):
         evaluate(MODEL, frames(range(60)), OUTCOME, **options)
+
+
+@pytest.mark.parametrize(
+    "learners", [{"meta": Penalty()}, {"meta": DecisionTreeClassifier()}, {"imputer": SimpleImputer()}], ids=str
+)
+def test_ablating_the_only_branch_leaves_the_base_rate(learners):
+    views = {path: view for path, view in VIEWS.items() if path.startswith("mri/")}
+    result = evaluate(StaPLRClassifier(cv=3, **learners), views, Y, cv=3, ablate=True)
+    assert result.importance().at["mri", "lost"] == pytest.approx(result.score() - 0.5, abs=0.03)
+
+
+def test_camcco_takes_no_component_from_rounding():
+    views = {"copies": VIEWS["blood"][:, :1].repeat(700, axis=1)}
+    model = CaMCCoClassifier(cv=3, n_repeats=1)
+    result = evaluate(model, views, Y, cv=SPLITS)
+    assert result.model.summary().at[1, "dimensions"] == 1
+    assert_allclose(result.predictions[0], np.vstack(list(loop(model, views, Y, SPLITS))), atol=1e-4)

@@ -180,3 +180,8 @@ def test_the_cascade_demo_keeps_edits_and_reports_its_levels(tmp_path, monkeypat
     assert result.score(name) == pytest.approx(roc_auc_score(y[ill] == "AD", binary))
     assert np.isnan(result.comparison().at[name, "difference"])
     assert name in (figures / "binary-tasks.csv").read_text()
+
+
+def test_permutations_that_differ_only_by_rounding_are_drawn(hostile, monkeypatch):
+    monkeypatch.setitem(hostile.dataset, "null", ("permutation", [0.5, np.nextafter(0.5, 1)]))
+    assert sum(bar.get_height() for bar in report.plot_permutations(hostile, axes()).patches) == 2
