@@ -273,3 +273,20 @@ def test_a_far_outlier_gets_a_finite_poisson_mean():
     views, y = make_views(60, {"v": 3}, family="poisson")
     model = mvdask.StaPLRRegressor(family="poisson", cv=3, meta=mvdask.Penalty()).fit(views, y)
     assert np.isfinite(model.predict({"v": views["v"][:2] * [[1e6], [-1e6]]})).all()
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda X, y: StaPLRClassifier(views=[]).fit(X, y), "views is empty"),
+        (lambda X, y: StaPLRClassifier(base=mvdask.Penalty([0.1, 1])).fit(X, y), "one number from 0 to 1"),
+        (lambda X, y: StaPLRClassifier(base=mvdask.Penalty(lambdas="auto")).fit(X, y), "positive, finite numbers"),
+        (lambda X, y: StaPLRClassifier(base=mvdask.Penalty(weights="adaptive")).fit(X, y), "adaptive=True"),
+        (lambda X, y: mvdask.plan(StaPLRClassifier(), X, y, repeats=10), "give a number of folds"),
+        (lambda X, y: mvdask.write_cohort("memory://c", X["v"]), "views must be a dict"),
+        (lambda X, y: mvdask.write_cohort("memory://c", X, {"y": y}), "a pandas DataFrame"),
+    ],
+)
+def test_likely_slips_are_named(call, message):
+    with pytest.raises(InputError, match=message):
+        call(*make_views(30, {"v": 3}))

@@ -7,7 +7,7 @@ from mvdask.cli import modelling, where
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     modelling.add_arguments(parser)
     job = parser.add_argument_group("job (default: one fit)")
-    job.add_argument("--cv", type=int, metavar="K", help="plan an evaluation with K outer folds")
+    job.add_argument("--folds", "--cv", type=int, metavar="K", help="plan an evaluation with K outer folds")
     job.add_argument("--repeats", type=int, default=1, metavar="N", help="repeated N times")
     job.add_argument("--checkpoint", metavar="FOLDER", help="count the Gram tiles that would be kept there")
     where.add_arguments(parser)
@@ -16,4 +16,4 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     with where.connected(args), mvdask.settings(checkpoint=args.checkpoint):
         analysis = modelling.prepare(args)
-        print(mvdask.plan(analysis.model, analysis.cohort, analysis.outcome, cv=args.cv, repeats=args.repeats))
+        print(mvdask.plan(analysis.model, analysis.cohort, analysis.outcome, cv=args.folds, repeats=args.repeats))

@@ -173,6 +173,8 @@ class Data:
 
     def only(self, nodes: list[str]) -> "Data":
         """The views at or below these paths."""
+        if not len(nodes):
+            raise InputError(f"views is empty. Leave it out, or choose from {some(self.views, 20)}.")
         for node in nodes:
             if not any(is_within(path, node) for path in self.views):
                 raise InputError(f"There is no view or branch {node!r}. The views are {some(self.views, 20)}.")

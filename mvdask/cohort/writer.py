@@ -15,7 +15,7 @@ from mvdask.cohort import store
 from mvdask.cohort.chunks import StoredMatrix
 from mvdask.cohort.inputs import as_text, from_mapping
 from mvdask.cohort.views import ABSENT, Data, Reader, feature_blocks
-from mvdask.errors import StoreError
+from mvdask.errors import InputError, StoreError
 from mvdask.runtime import files
 from mvdask.runtime.cluster import on_worker
 from mvdask.runtime.graph import Graph, Ref
@@ -45,6 +45,8 @@ def write_cohort(
         Replace a store that is already there, once the new one is whole.
     """
     url = files.locate(path)
+    if not isinstance(views, Mapping) or not isinstance(subjects, pd.DataFrame | None):
+        raise InputError("views must be a dict, as in {'mri/thickness': table}, and subjects a pandas DataFrame.")
     if subjects is not None and "subject" in subjects.columns:
         subjects = subjects.set_index("subject")
     data = from_mapping(views, subjects)

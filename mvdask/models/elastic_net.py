@@ -22,6 +22,7 @@ from mvdask.models.linear import LinearViewsEstimator
 from mvdask.models.task import Run, Task
 from mvdask.runtime.records import storable
 from mvdask.solvers.families import BINOMIAL
+from mvdask.solvers.penalty import as_numbers
 
 MOST_SETTINGS = 20_000
 
@@ -182,7 +183,4 @@ class ElasticNetClassifier(LinearViewsEstimator, CohortClassifier):
 
 def _falling(values: Any) -> np.ndarray:
     """The distinct numbers, largest first; none if they are not numbers."""
-    try:
-        return np.unique(np.asarray(values, float))[::-1].copy()
-    except (TypeError, ValueError):
-        return np.zeros(0)
+    return np.unique(as_numbers(values))[::-1].copy()

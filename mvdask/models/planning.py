@@ -1,6 +1,7 @@
 """What a job will need, worked out from shapes alone."""
 
 from dataclasses import dataclass
+from numbers import Integral
 from typing import Any
 
 import pandas as pd
@@ -52,6 +53,8 @@ def plan(model: Any, X: Any, y: Any, *, cv: int | None = None, repeats: int = 1)
 
     A job that cannot fit raises the same error that it would raise when started.
     """
+    if (cv, repeats) != (None, 1) and not (isinstance(cv, Integral) and int(cv) >= 2 and repeats >= 1):
+        raise InputError("To plan an evaluation, give a number of folds from 2 up, and at least 1 repeat.")
     learners = [getattr(model, "base", None)]
     learners = list(learners[0].values()) if isinstance(learners[0], dict) else learners
     ridge = all(learner is None or getattr(learner, "is_plain_ridge", False) for learner in learners)

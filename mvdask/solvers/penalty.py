@@ -1,6 +1,8 @@
 """The built-in learner's settings."""
 
 from collections.abc import Mapping, Sequence
+from numbers import Real
+from typing import Any
 
 import numpy as np
 from sklearn.base import BaseEstimator
@@ -63,17 +65,20 @@ class Penalty(BaseEstimator):
         return not (self.l1_ratio or self.positive or self.adaptive or self.weights is not None)
 
     def check(self, family: str) -> None:
-        if not 0 <= self.l1_ratio <= 1:
-            raise InputError(f"Penalty's l1_ratio must lie between 0 and 1, not {self.l1_ratio!r}.")
+        if not (isinstance(self.l1_ratio, Real) and 0 <= self.l1_ratio <= 1):
+            raise InputError(f"Penalty's l1_ratio must be one number from 0 to 1, not {self.l1_ratio!r}.")
         if self.lambdas is not None:
-            values = np.asarray(self.lambdas, float)
+            values = as_numbers(self.lambdas)
             if not values.size or not (np.isfinite(values) & (values > 0)).all():
                 raise InputError(f"Penalty's lambdas must be positive, finite numbers, not {self.lambdas!r}.")
         if self.weights is not None:
             given = self.weights
-            values = np.asarray([1, *dict(given).values()] if hasattr(given, "keys") else given, float)  # type: ignore
+            values = as_numbers([1, *dict(given).values()] if hasattr(given, "keys") else given)  # type: ignore[arg-type]
             if not (np.isfinite(values) & (values >= 0)).all() or not values.any():
-                raise InputError("Penalty's weights must be finite, at least zero, and not all zero.")
+                raise InputError(
+                    "Penalty's weights must be finite, at least zero, and not all zero. For adaptive ones, set "
+                    "adaptive=True."
+                )
         for name, allowed in CHOICES.items():
             if getattr(self, name) not in allowed:
                 raise InputError(f"Penalty's {name} must be one of {allowed}, not {getattr(self, name)!r}.")
@@ -81,3 +86,11 @@ class Penalty(BaseEstimator):
             raise InputError(f"metric={self.metric!r} needs classes. Tune a regressor on 'deviance'.")
         if self.relax and not self.l1_ratio:
             raise InputError("relax=True refits what the penalty selects, and ridge selects all. Set l1_ratio > 0.")
+
+
+def as_numbers(values: Any) -> np.ndarray:
+    """Empty if they are not numbers."""
+    try:
+        return np.asarray(values, float)
+    except (TypeError, ValueError):
+        return np.zeros(0)
