@@ -101,6 +101,13 @@ def test_sparse_penalties_on_a_tall_view_match_newton(options, monkeypatch):
     assert 0 < np.count_nonzero(tall.coefficients("v")) < 30
 
 
+def test_relaxed_fit_of_separable_classes_on_a_view_that_is_only_just_tall():
+    X = np.random.default_rng(0).normal(size=(1400, 65))
+    y = X[:, 0] - X[:, 1] + X[:, 2] / 3 > 0
+    model = StaPLRClassifier(base=Penalty(1, relax=True, lambdas=[0.03, 1e-3]), cv=3).fit({"v": X}, y)
+    assert model.score({"v": X}, y) > 0.99
+
+
 def test_elastic_net_on_a_tall_cohort_matches_its_working_sets(on_cluster, monkeypatch):
     views, y = make_views(3000, {"a": 25, "b": 10})
     views["a"][::17], views["b"][3::5, 2] = np.nan, np.nan

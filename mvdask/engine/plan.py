@@ -83,15 +83,20 @@ def plan_view(shape: Shape, resources: Resources) -> ViewPlan:
     raise too_large(shape, min(plan.task_bytes for plan in plans), resources)
 
 
+def _suits_one_task(shape: Shape, resources: Resources) -> bool:
+    return shape.n <= MOST_DIRECT_ROWS and BYTES_PER_HELD_CELL * shape.n * shape.p <= resources.task_bytes
+
+
 def is_for_newton(shape: Shape, resources: Resources) -> bool:
     """Whether a penalty that is not plain ridge is best solved exactly, in one task."""
-    small = shape.p <= MOST_NEWTON_FEATURES and shape.n <= MOST_DIRECT_ROWS
-    return small and BYTES_PER_HELD_CELL * shape.n * shape.p <= resources.task_bytes
+    return shape.p <= MOST_NEWTON_FEATURES and _suits_one_task(shape, resources)
 
 
-def plan_sparse_tall(shape: Shape, resources: Resources) -> ViewPlan | None:
+def plan_sparse_tall(shape: Shape, resources: Resources, relax: bool = False) -> ViewPlan | None:
     """The tall form for a penalty that is not plain ridge, if it suits the shape and fits in memory."""
-    if shape.n < LEAST_ROWS_PER_FEATURE * shape.p or is_for_newton(shape, resources):
+    # Only Newton's method is sure to finish an unpenalised refit of separable classes.
+    held = _suits_one_task(shape, resources) if relax else is_for_newton(shape, resources)
+    if held or shape.n < LEAST_ROWS_PER_FEATURE * shape.p:
         return None
     plan = _tall(shape, resources)
     return plan if plan.task_bytes <= resources.task_bytes else None

@@ -55,7 +55,7 @@ def fit_views(space: Workspace, requests: list[Request]) -> dict[str, Ref]:
         if isinstance(learner, Penalty) and learner.is_plain_ridge:
             plan = plan_view(shape, space.resources)
             planned[plan.form].append((plan, group))
-        elif isinstance(learner, Penalty) and (tall := plan_sparse_tall(shape, space.resources)):
+        elif isinstance(learner, Penalty) and (tall := plan_sparse_tall(shape, space.resources, learner.relax)):
             planned["tall"].append((tall, group))
         else:
             others.append((learners.route(shape, learner, space.resources), group))
