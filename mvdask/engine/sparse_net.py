@@ -20,6 +20,7 @@ from mvdask.solvers import glm
 from mvdask.solvers.batch import LOOSE, TIGHT, Batch
 from mvdask.solvers.folds import plan_folds
 from mvdask.solvers.penalised import PenalisedSolver
+from mvdask.solvers.ridge import ridge_losses
 from mvdask.solvers.sparse import Axes, spread
 from mvdask.solvers.sparse_jobs import Point, Setup
 from mvdask.solvers.sparse_paths import InMemory, Paths
@@ -121,7 +122,7 @@ def _search_by_rows(matrix: Streamed, setup: Setup, grid: Grid, plan: ViewPlan) 
     lambdas = grid.lambdas(PenalisedSolver(minimiser, 1, weights=weights).entry_lambdas()[0])
     with progress_bar("Fitting paths", lambdas.shape[1], "lambda") as bar:
         losses, states = walk_together(minimiser, weights, grid.l1_ratios, lambdas, bar.update)
-    row, column = best_place(deviances := 2 * losses / batch.n_held_out.sum())
+    row, column = best_place(deviances := _deviances(batch, losses))
     best, solver = states[row, column, None], PenalisedSolver(minimiser, grid.l1_ratios[row], weights=weights)
     solver.solve(np.zeros(1, int), lambdas[row, column, None], best, TIGHT / 10)
     return Choice(lambdas, deviances, np.r_[best[0, 0], best[0, 1 + p :]], np.arange(p), best[0, 1 : 1 + p])
@@ -155,7 +156,11 @@ def cross_validate(
     fits, grids = range(len(paths.nulls)), dict(zip(ratios.tolist(), lambdas.tolist()))
     paths.settle({(ratio, fit): grid for fit in fits for ratio, grid in grids.items()}, LOOSE, report)
     losses = [sum(paths.at((ratio, fit), lam).loss for fit in fits) for ratio, grid in grids.items() for lam in grid]
-    return 2 * np.reshape(losses, lambdas.shape) / paths.setup.batch.n_held_out.sum()
+    return _deviances(paths.setup.batch, np.reshape(losses, lambdas.shape))
+
+
+def _deviances(batch: Batch, losses: np.ndarray) -> np.ndarray:
+    return 2 * losses / batch.n_held_out.sum()
 
 
 def best_place(deviances: np.ndarray) -> tuple[np.intp, ...]:
@@ -182,6 +187,9 @@ def tune_ridge(
     """The deviance at each lambda; and at the best one, the unpenalised and the dual coefficients."""
     axes = ridge_axes(grams, subjects)
     paths = Paths(InMemory(axes.scores), setup)
-    [curve] = cross_validate(paths, np.zeros(1), lambdas[None])
+    if setup.covariates is None and axes.scores.size:  # the batched solver, far quicker, penalises every column
+        curve = _deviances(setup.batch, ridge_losses(axes.scores, setup.batch, lambdas))
+    else:
+        [curve] = cross_validate(paths, np.zeros(1), lambdas[None])
     point = final_point(paths, 0, lambdas[best_place(curve)])
     return curve, (point.free_values, axes.dual(spread([point], np.arange(len(axes.energies)))[0]))

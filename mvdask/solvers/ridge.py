@@ -15,6 +15,7 @@ from mvdask.solvers.penalised import PenalisedSolver
 
 MAX_ITERATIONS = 300
 RESCALE_EVERY = 12
+FITS_AT_ONCE = 110  # enough that a product is not bound by reading the features
 _PRODUCT, _GRADIENT = 0, 1  # what a fit remembers of its last iteration: g'z, and g for the intercept
 
 
@@ -76,6 +77,19 @@ class RidgeSolver:
         solutions = np.ascontiguousarray(starts[:, : 1 + self.design.width])
         newton.solve(fits, lambdas, solutions, tolerance)
         return np.hstack([solutions, newton.linear(fits, solutions)])
+
+
+def ridge_losses(scores: np.ndarray, batch: Batch, lambdas: np.ndarray) -> np.ndarray:
+    """At each falling lambda, the held-out loss of all fits together, for features on their principal axes."""
+    solver = RidgeSolver(Basis(batch.residualise(scores)), batch, Terrain(lambdas[0], lambdas[-1], 1, 0))
+    fits, losses = np.arange(len(batch.folds.model)), []
+    last = solver.null(fits)
+    for some in np.array_split(lambdas, min(len(lambdas), -(-len(lambdas) * len(fits) // FITS_AT_ONCE))):
+        states = np.tile(last, (len(some), 1))
+        found = solver.solve(np.tile(fits, len(some)), some.repeat(len(fits)), states, TIGHT)
+        losses.append(found.reshape(len(some), -1).sum(axis=1))
+        last = states[-len(fits) :]
+    return np.concatenate(losses)
 
 
 @kernel
