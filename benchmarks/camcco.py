@@ -23,7 +23,7 @@ from threadpoolctl import threadpool_limits
 import mvdask
 from mvdask.cohort.simulate import simulate_views
 from mvdask.cohort.simulate_stages import STAGES, simulate_stages
-from mvdask.engine.search import MOST_FUSED, MOST_PRINCIPAL, SHRINKAGES
+from mvdask.models.camcco.search import MOST_FUSED, MOST_PRINCIPAL, SHRINKAGES
 
 FOLDS = 50
 

@@ -20,12 +20,12 @@ from harness import PeakMemory, load_view, paper_store, show, timed
 
 import mvdask
 from mvdask.engine.problem import Problem
-from mvdask.engine.sparse_net import cross_validate, net_setup
-from mvdask.solvers.families import BINOMIAL, TRAIN
-from mvdask.solvers.folds import Splitter
-from mvdask.solvers.scaling import learn_scaling
-from mvdask.solvers.sparse import Axes, spread
-from mvdask.solvers.sparse_paths import InMemory, Paths
+from mvdask.glm.families import BINOMIAL, TRAIN
+from mvdask.glm.folds import Splitter
+from mvdask.glm.solvers.working_set.paths import InMemory, Paths
+from mvdask.glm.solvers.working_set.solver import Axes, spread
+from mvdask.linalg.scaling import learn_scaling
+from mvdask.models.elastic_net.search import cross_validate, net_setup
 
 HERE, VIEW, FOLD = Path(__file__).parent, "functional/alff", 1
 CORES = len(os.sched_getaffinity(0))

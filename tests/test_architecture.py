@@ -11,13 +11,16 @@ import pytest
 import mvdask
 
 PACKAGE = Path(mvdask.__file__).parent
-# Each layer may import those before it. Solvers stand apart: they may import only the errors.
-LAYERS = ["errors", "solvers", "runtime", "cohort", "engine", "study", "models", "evaluation", "report", "cli"]
+# Each layer may import those before it, less what is forbidden to it.
+LAYERS = ["errors", "linalg", "glm", "runtime", "cohort", "engine", "study", "models", "evaluation", "report", "cli"]
+NUMERICS = {"mvdask.linalg", "mvdask.glm"}
+SCHEDULING = {"dask", "distributed", "xarray", "zarr"}
 FORBIDDEN = {
-    "solvers": {"dask", "distributed", "xarray", "zarr"},
-    "runtime": {"mvdask.solvers"},
-    "cohort": {"mvdask.solvers"},
-    "study": {"mvdask.solvers", "mvdask.engine"},
+    "linalg": SCHEDULING,
+    "glm": SCHEDULING,
+    "runtime": NUMERICS,
+    "cohort": NUMERICS,
+    "study": {"mvdask.glm", "mvdask.engine"},
     "engine": {"nibabel", "duckdb"},
 }
 

@@ -12,7 +12,8 @@ from sklearn.preprocessing import scale
 
 import mvdask
 from mvdask import Penalty, StaPLRClassifier, StaPLRRegressor
-from mvdask.engine import plan, sparse_net, tiled, view_fits
+from mvdask.engine import plan, tiled, view_fits
+from mvdask.models.elastic_net import search as sparse_net
 from mvdask.models.task import Run
 from mvdask.runtime.cluster import Resources
 

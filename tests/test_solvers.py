@@ -9,13 +9,16 @@ from sklearn.base import clone
 from sklearn.preprocessing import scale
 
 from mvdask import ConvergenceError, Penalty
-from mvdask.solvers import glm, ridge, streaming, tuning
-from mvdask.solvers.batch import Batch
-from mvdask.solvers.families import FAMILIES, HELD_OUT, TRAIN
-from mvdask.solvers.folds import Splitter, plan_folds
-from mvdask.solvers.scaling import learn_scaling
-from mvdask.solvers.streaming import Passes
-from mvdask.solvers.streaming_sparse import tall_solver
+from mvdask.glm import fitting as glm
+from mvdask.glm import tuning
+from mvdask.glm.batch import Batch
+from mvdask.glm.families import FAMILIES, HELD_OUT, TRAIN
+from mvdask.glm.folds import Splitter, plan_folds
+from mvdask.glm.solvers import ridge_cg as ridge
+from mvdask.glm.solvers import streaming
+from mvdask.glm.solvers.proximal import tall_solver
+from mvdask.glm.solvers.streaming import Passes
+from mvdask.linalg.scaling import learn_scaling
 
 
 def hard_case(name):

@@ -7,11 +7,11 @@ from mvdask.engine.grams import Grams
 from mvdask.engine.inputs import Workspace
 from mvdask.engine.passes import add_pull_back
 from mvdask.engine.problem import LinearView, Problem, ViewFit, finite, naming, with_model
+from mvdask.glm import fitting as glm
+from mvdask.glm.folds import Folds
+from mvdask.glm.penalty import Penalty
+from mvdask.linalg.scaling import Scaling, learn_scaling
 from mvdask.runtime.graph import Ref
-from mvdask.solvers import glm
-from mvdask.solvers.folds import Folds
-from mvdask.solvers.penalty import Penalty
-from mvdask.solvers.scaling import Scaling, learn_scaling
 
 
 def read_view(reader: AnyReader, subjects: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

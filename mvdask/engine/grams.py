@@ -10,9 +10,9 @@ from mvdask.engine.inputs import Workspace, members
 from mvdask.engine.passes import add_up
 from mvdask.engine.plan import n_spans
 from mvdask.engine.problem import finite
+from mvdask.linalg.scaling import WIDE_SPREAD, Scaling, has_gross_outlier, learn_scaling
 from mvdask.runtime.graph import Ref
 from mvdask.runtime.records import storable
-from mvdask.solvers.scaling import WIDE_SPREAD, Scaling, has_gross_outlier, learn_scaling
 
 
 @storable

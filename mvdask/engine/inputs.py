@@ -8,10 +8,10 @@ from typing import Any
 from mvdask.cohort.views import AnyReader, Data, JoinedReader, Reader
 from mvdask.engine.plan import Shape
 from mvdask.engine.problem import Problem
+from mvdask.glm.folds import Folds, plan_folds
 from mvdask.runtime.checkpoint import digest
 from mvdask.runtime.cluster import check_shared, resources
 from mvdask.runtime.graph import Graph, Ref, map_tasks
-from mvdask.solvers.folds import Folds, plan_folds
 
 
 def fingerprints(data: Data) -> dict[str, str]:

@@ -16,14 +16,14 @@ from mvdask.engine.plan import BYTES_PER_HELD_CELL, Shape, is_for_newton, too_la
 from mvdask.engine.problem import Problem, ViewFit, finite
 from mvdask.engine.sparse import fit_sparse_view
 from mvdask.errors import InputError
+from mvdask.glm import estimators
+from mvdask.glm.families import HELD_OUT, TRAIN
+from mvdask.glm.folds import Folds
+from mvdask.glm.penalty import Penalty
+from mvdask.linalg.scaling import Scaling, learn_scaling, scale_block
 from mvdask.runtime.cluster import Resources, resources
 from mvdask.runtime.graph import Ref, recall, remember
 from mvdask.runtime.records import storable
-from mvdask.solvers import estimators
-from mvdask.solvers.families import HELD_OUT, TRAIN
-from mvdask.solvers.folds import Folds
-from mvdask.solvers.penalty import Penalty
-from mvdask.solvers.scaling import Scaling, learn_scaling, scale_block
 
 Route = Callable[[Workspace, Request], Ref]
 

@@ -5,8 +5,8 @@ import numpy as np
 from mvdask.cohort.chunks import CHUNK_COLUMNS
 from mvdask.cohort.views import AnyReader, blocks_ahead, feature_blocks
 from mvdask.engine.problem import finite
+from mvdask.linalg.scaling import Moments, Scaling, scale_block
 from mvdask.runtime.graph import Graph, Inline, Ref
-from mvdask.solvers.scaling import Moments, Scaling, scale_block
 
 BLOCK_CELLS = 2**21
 TASK_CELLS = 2**24

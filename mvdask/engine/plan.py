@@ -7,8 +7,8 @@ from dask.utils import format_bytes
 
 from mvdask.cohort.chunks import CHUNK_COLUMNS
 from mvdask.errors import InputError
+from mvdask.glm.fitting import LARGEST_EIGENPROBLEM
 from mvdask.runtime.cluster import Resources
-from mvdask.solvers.glm import LARGEST_EIGENPROBLEM
 
 Form = Literal["direct", "gram", "tiled", "tall"]
 

@@ -9,9 +9,9 @@ from mvdask.cohort.views import AnyReader
 from mvdask.engine.learners import predict_blockwise
 from mvdask.engine.passes import BLOCK_CELLS, AnyGraph, add_projection
 from mvdask.engine.problem import LinearView, linear_means
+from mvdask.glm.families import Family
 from mvdask.runtime.cluster import current_client
 from mvdask.runtime.graph import Graph, Inline
-from mvdask.solvers.families import Family
 
 
 def project_views(views: list[tuple[AnyReader, np.ndarray, np.ndarray]]) -> list[np.ndarray]:

@@ -11,17 +11,16 @@ import numpy as np
 from mvdask.cohort.chunks import infinity_error
 from mvdask.cohort.views import AnyReader
 from mvdask.errors import ConvergenceError
+from mvdask.glm.batch import Batch
+from mvdask.glm.families import Family
+from mvdask.glm.fitting import GlmFit
+from mvdask.glm.folds import Folds, Splitter
+from mvdask.glm.penalty import Penalty
+from mvdask.linalg.scaling import Scaling
 from mvdask.runtime.checkpoint import digest
 from mvdask.runtime.records import storable
-from mvdask.solvers.batch import Batch
-from mvdask.solvers.families import Family
-from mvdask.solvers.folds import Folds, Splitter
-from mvdask.solvers.glm import GlmFit
-from mvdask.solvers.penalty import Penalty
-from mvdask.solvers.scaling import Scaling
-from mvdask.solvers.stacking import Branch
 
-for _record in (Scaling, GlmFit, Branch, Penalty):  # solvers know nothing of storage
+for _record in (Scaling, GlmFit, Penalty):  # solvers know nothing of storage
     storable(_record)
 
 

@@ -12,15 +12,15 @@ from mvdask.engine.inputs import Request, Workspace, folds_of, members, shape_of
 from mvdask.engine.passes import add_projection, add_pull_back
 from mvdask.engine.plan import BYTES_PER_HELD_CELL, too_large
 from mvdask.engine.problem import LinearView, Problem, Sample, ViewFit, finite, naming
+from mvdask.glm.folds import Folds
+from mvdask.glm.penalty import Penalty
+from mvdask.glm.solvers.working_set.paths import InMemory, Matrix
+from mvdask.glm.solvers.working_set.screening import Probe, Shortlist, Survey, screen, union
+from mvdask.glm.solvers.working_set.segments import Job, Setup, Stretch, solve_jobs
+from mvdask.glm.solvers.working_set.solver import fit_sparse
+from mvdask.linalg.scaling import Scaling, learn_scaling, scale_block
 from mvdask.runtime.cluster import Resources
 from mvdask.runtime.graph import Graph, Ref, recall, remember
-from mvdask.solvers.folds import Folds
-from mvdask.solvers.penalty import Penalty
-from mvdask.solvers.scaling import Scaling, learn_scaling, scale_block
-from mvdask.solvers.sparse import fit_sparse
-from mvdask.solvers.sparse_jobs import Job, Setup, Stretch, solve_jobs
-from mvdask.solvers.sparse_paths import InMemory, Matrix
-from mvdask.solvers.sparse_screening import Probe, Shortlist, Survey, screen, union
 
 MOST_CELLS_IN_A_TASK = 2**24  # a larger view is worth spreading over the workers
 WORKING_SET_BYTES = 16  # for each cell: its pieces, their join, a job's design, and a block being read

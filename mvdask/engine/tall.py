@@ -10,13 +10,14 @@ from mvdask.cohort.views import AnyReader, feature_blocks
 from mvdask.engine.passes import AnyGraph, add_projection, add_scaling
 from mvdask.engine.plan import ViewPlan
 from mvdask.engine.problem import LinearView, Problem, ViewFit, naming
+from mvdask.glm import fitting as glm
+from mvdask.glm.batch import Batch, Solver
+from mvdask.glm.folds import Folds
+from mvdask.glm.penalty import Penalty
+from mvdask.glm.solvers import streaming
+from mvdask.glm.solvers.proximal import tall_solver
+from mvdask.linalg.scaling import Scaling
 from mvdask.runtime.graph import Inline, Ref
-from mvdask.solvers import glm, streaming
-from mvdask.solvers.batch import Batch, Solver
-from mvdask.solvers.folds import Folds
-from mvdask.solvers.penalty import Penalty
-from mvdask.solvers.scaling import Scaling
-from mvdask.solvers.streaming_sparse import tall_solver
 
 
 @dataclass(frozen=True)

@@ -20,12 +20,12 @@ from mvdask.engine.plan import ROWS_PER_READ, ViewPlan
 from mvdask.engine.problem import LinearView, Problem, ViewFit, finite, naming
 from mvdask.engine.staging import scratch_folder
 from mvdask.errors import InputError, StoreError
+from mvdask.glm import fitting as glm
+from mvdask.glm.penalty import Penalty
+from mvdask.linalg.scaling import Scaling, has_gross_outlier
 from mvdask.runtime import files
 from mvdask.runtime.graph import Graph, Ref
 from mvdask.runtime.progress import progress_bar
-from mvdask.solvers import glm
-from mvdask.solvers.penalty import Penalty
-from mvdask.solvers.scaling import Scaling, has_gross_outlier
 
 MOST_SPREAD = 1e6  # of the features' variances, for float32 tiles
 _thread = threading.local()

@@ -15,12 +15,12 @@ from mvdask.engine.plan import ViewPlan, as_one_task, plan_sparse_tall, plan_vie
 from mvdask.engine.problem import absent_view
 from mvdask.engine.staging import check_scratch
 from mvdask.engine.tall import fit_tall
+from mvdask.glm.penalty import Penalty
 from mvdask.runtime.checkpoint import digest
 from mvdask.runtime.cluster import on_worker
 from mvdask.runtime.files import names_in
 from mvdask.runtime.graph import Graph, Ref, one_blas_thread, recall, remember
 from mvdask.runtime.progress import progress_bar
-from mvdask.solvers.penalty import Penalty
 
 T = TypeVar("T")
 

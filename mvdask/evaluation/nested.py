@@ -20,7 +20,7 @@ from mvdask.evaluation.result import Evaluation
 from mvdask.evaluation.subgroups import breakdown_variables
 from mvdask.models.base import CohortEstimator
 from mvdask.models.provenance import provenance
-from mvdask.models.staplr import StaPLRClassifier, StaPLRRegressor
+from mvdask.models.staplr.estimators import StaPLRClassifier, StaPLRRegressor
 from mvdask.models.task import Run, Task
 from mvdask.runtime.settings import current
 

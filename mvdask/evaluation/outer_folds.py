@@ -9,8 +9,8 @@ import numpy as np
 import pandas as pd
 
 from mvdask.errors import InputError, some
+from mvdask.glm.folds import Split, Splitter, check_splits
 from mvdask.models.task import Run, Task, check_cv, vector
-from mvdask.solvers.folds import Split, Splitter, check_splits
 
 UNTESTED = -1
 

@@ -22,6 +22,7 @@ from mvdask.cohort.views import Data
 from mvdask.engine.inputs import Workspace
 from mvdask.engine.staging import staged
 from mvdask.errors import InputError, some
+from mvdask.glm.folds import Splitter
 from mvdask.models.provenance import table_digest
 from mvdask.models.saving import save_model
 from mvdask.models.task import Run, RunResult, Task, check_class_sizes, check_cv, make_task, subject_table
@@ -29,7 +30,6 @@ from mvdask.runtime.checkpoint import digest
 from mvdask.runtime.graph import recall, remember
 from mvdask.runtime.progress import progress_bar
 from mvdask.runtime.records import storable
-from mvdask.solvers.folds import Splitter
 
 SINGLE_VIEW = "all"
 

@@ -12,7 +12,7 @@ from mvdask.engine.costs import branch_seconds, measure_flops, view_cost
 from mvdask.engine.plan import Shape, as_one_task, plan_view
 from mvdask.engine.staging import check_scratch
 from mvdask.errors import InputError
-from mvdask.models.staplr import StaPLRClassifier, StaPLRRegressor
+from mvdask.models.staplr.estimators import StaPLRClassifier, StaPLRRegressor
 from mvdask.runtime.allocator import LARGEST_REUSED_BYTES
 from mvdask.runtime.cluster import PROCESS_BYTES, Resources, resources
 from mvdask.runtime.settings import current

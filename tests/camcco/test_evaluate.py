@@ -10,7 +10,7 @@ import mvdask
 from mvdask import CaMCCoClassifier
 from mvdask.cli import main
 from mvdask.cohort.chunks import StoredMatrix
-from mvdask.engine import components
+from mvdask.models.camcco import components
 
 QUICK = {"cv": 3, "n_repeats": 1}
 HOLD_OUT = StratifiedShuffleSplit(1, train_size=0.4, random_state=0)
@@ -93,7 +93,7 @@ def test_parts_leave_checkpoints_that_combine(tmp_path, monkeypatch):
     with mvdask.settings(checkpoint=tmp_path):
         for part in (1, 2):
             mvdask.evaluate(model, views, y, part=(part, 2), **options)
-        monkeypatch.setattr("mvdask.models.camcco_runs.Search", None)
+        monkeypatch.setattr("mvdask.models.camcco.outer_folds.Search", None)
         found = mvdask.evaluate(model, views, y, **options)
     for name in ("predictions", "comparisons", "null"):
         assert_allclose(found.dataset[name], expected.dataset[name], atol=1e-4)

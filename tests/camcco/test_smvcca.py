@@ -11,8 +11,8 @@ from sklearn.preprocessing import StandardScaler, scale
 
 import mvdask
 from mvdask import SMVCCA, InputError
-from mvdask.engine import components
-from mvdask.solvers.lanczos import leading_pairs
+from mvdask.linalg.lanczos import leading_pairs
+from mvdask.models.camcco import components
 
 
 @pytest.mark.parametrize("labels", ["soft", "one-hot", None])

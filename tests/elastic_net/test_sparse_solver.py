@@ -9,13 +9,14 @@ from numpy.testing import assert_allclose
 import mvdask
 from mvdask import ConvergenceError, InputError, Penalty, StaPLRClassifier, StaPLRRegressor
 from mvdask.engine import sparse
-from mvdask.solvers import glm, sparse_screening
-from mvdask.solvers.batch import LOOSE, Batch
-from mvdask.solvers.families import FAMILIES, TRAIN
-from mvdask.solvers.folds import Splitter, plan_folds
-from mvdask.solvers.sparse import fit_sparse, spread
-from mvdask.solvers.sparse_jobs import Setup
-from mvdask.solvers.sparse_paths import InMemory, Paths
+from mvdask.glm import fitting as glm
+from mvdask.glm.batch import LOOSE, Batch
+from mvdask.glm.families import FAMILIES, TRAIN
+from mvdask.glm.folds import Splitter, plan_folds
+from mvdask.glm.solvers.working_set import screening as sparse_screening
+from mvdask.glm.solvers.working_set.paths import InMemory, Paths
+from mvdask.glm.solvers.working_set.segments import Setup
+from mvdask.glm.solvers.working_set.solver import fit_sparse, spread
 
 
 def problem(family, n, p, confounded=False, stacking=False):

@@ -1,0 +1,49 @@
+"""Any scikit-learn estimator as a node's learner."""
+
+from typing import Any
+
+import numpy as np
+from sklearn.base import clone, is_classifier
+from sklearn.dummy import DummyRegressor
+
+from mvdask.glm.batch import Batch
+from mvdask.glm.families import BINOMIAL, HELD_OUT, TRAIN
+from mvdask.glm.fitting import constant_means, out_of_fold
+
+
+def predict_mean(estimator: Any, features: np.ndarray) -> np.ndarray:
+    """The probability of the case class, or the predicted outcome."""
+    if not len(features):
+        return np.zeros(0)
+    return estimator.predict_proba(features)[:, 1] if is_classifier(estimator) else estimator.predict(features)
+
+
+def targets(batch: Batch) -> np.ndarray:
+    return batch.y.astype(int) if batch.family == BINOMIAL else batch.y
+
+
+def stand_in(batch: Batch, model: int) -> Any:
+    """A constant predictor if this model's rows cannot be fitted, as when they hold one class; else None."""
+    if batch.family.has_optimum(batch.y_total, batch.n_train)[model]:
+        return None
+    return DummyRegressor(strategy="constant", constant=constant_means(batch)[model]).fit([[0]], [0])
+
+
+def fit_model(learner: Any, features: np.ndarray, batch: Batch, model: int) -> tuple[Any, np.ndarray]:
+    """Fit one model of the folds. Returns it, and its predictions for the rows that it held out."""
+    roles = batch.folds.roles[model]
+    estimator = stand_in(batch, model)
+    if estimator is None:
+        estimator = clone(learner).fit(features[roles == TRAIN], targets(batch)[roles == TRAIN])
+    return estimator, predict_mean(estimator, features[roles == HELD_OUT])
+
+
+def gather_out_of_fold(batch: Batch, predictions: list[np.ndarray]) -> np.ndarray:
+    means = np.zeros((batch.folds.n_models, len(batch.y)))
+    means[batch.folds.roles[: len(means)] == HELD_OUT] = np.concatenate(predictions)
+    return out_of_fold(batch, means)
+
+
+def fit_all(learner: Any, features: np.ndarray, batch: Batch) -> tuple[Any, np.ndarray]:
+    fits = [fit_model(learner, features, batch, model) for model in range(batch.folds.n_models)]
+    return fits[0][0], gather_out_of_fold(batch, [predictions for _, predictions in fits])

@@ -1,0 +1,1 @@
+"""The minimisers. Each solves many fits of one objective at once, and keeps their state."""

@@ -1,0 +1,1 @@
+"""The lasso and elastic net on wide views, by working sets of features."""

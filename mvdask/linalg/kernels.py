@@ -1,0 +1,25 @@
+"""How every compiled loop is built, and the two reductions that most of them need."""
+
+import numpy as np
+from numba import njit
+
+# Sums may be reordered to vectorise, but NaN must survive to be caught.
+kernel = njit(nogil=True, cache=True, error_model="numpy", fastmath={"reassoc", "contract", "nsz", "arcp"})
+
+
+@kernel
+def dot(a: np.ndarray, b: np.ndarray) -> float:
+    """The inner product of two vectors, summed in float64. Only the first `len(a)` entries of `b` count."""
+    result = 0.0
+    for i in range(len(a)):
+        result += a[i] * b[i]
+    return result
+
+
+@kernel
+def total(a: np.ndarray) -> float:
+    """The sum of a vector, in float64."""
+    result = 0.0
+    for i in range(len(a)):
+        result += a[i]
+    return result

@@ -1,0 +1,72 @@
+"""Gaussian naive Bayes and the AUC, for many sets of variables at once. Variables are (..., variables, subjects)."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from mvdask.linalg.kernels import kernel
+
+SMOOTHING = 1e-9  # the share of a variable's variance that each class has at least
+TIE = 1e-9
+
+
+@dataclass(frozen=True)
+class Bayes:
+    priors: np.ndarray  # (classes,)
+    means: np.ndarray  # (classes, ..., variables, 1)
+    variances: np.ndarray  # infinite for a variable that says nothing
+
+    @staticmethod
+    def fit(values: np.ndarray, sides: np.ndarray, seen: np.ndarray) -> "Bayes":
+        """`sides` numbers each subject's class. All subjects count in the priors; only the `seen` in the rest."""
+        sizes = np.bincount(sides)
+        members = (sides == np.arange(len(sizes))[:, None]) & seen
+        counts = members.sum(axis=1)
+        shares, flat = members / np.maximum(counts, 1)[:, None], values.reshape(-1, len(sides))
+        means = shares @ flat.T
+        variances = shares @ np.square(flat.T - means[sides])
+        mix = counts / max(counts.sum(), 1)
+        mean = mix @ means
+        total = mix @ (variances + (means - mean) ** 2)
+        # One subject has no spread, and their values must not be kept: such a class is like everyone.
+        means[counts < 2], variances[counts < 2] = mean, total
+        varies = (total > 1e-20 * mean**2) & (counts.sum() > 1)
+        variances = np.where(varies, variances + SMOOTHING * total, np.inf)
+        shape = (len(sizes), *values.shape[:-1], 1)
+        return Bayes(sizes / len(sides), (means * varies).reshape(shape), variances.reshape(shape))
+
+    def evidence(self, values: np.ndarray, seen: np.ndarray) -> np.ndarray:
+        """(classes, ..., variables, subjects): each variable's log-likelihood, and 0 for subjects not `seen`."""
+        spread = np.log(np.where(np.isinf(self.variances), 1, self.variances))
+        return ((values - self.means) ** 2 / self.variances + spread) * (-0.5 * seen)
+
+    def log_odds(self, evidence: np.ndarray) -> np.ndarray:
+        """(classes, ...): each class against all others, from summed `evidence`."""
+        joint = evidence + np.log(self.priors).reshape(-1, *[1] * (evidence.ndim - 1))
+        if len(joint) == 2:
+            return joint - joint[::-1]
+        return np.array([own - np.logaddexp.reduce(np.delete(joint, k, axis=0)) for k, own in enumerate(joint)])
+
+
+def mean_auc(log_odds: np.ndarray, sides: np.ndarray) -> np.ndarray:
+    """The one-vs-rest AUC of (classes, ..., subjects) scores, averaged over the classes."""
+    classes = range(len(log_odds) if len(log_odds) > 2 else 1)  # two classes have the same AUC
+    flat = log_odds.reshape(len(log_odds), -1, len(sides))
+    aucs = [_aucs(*(np.sort(flat[k].compress(mask, axis=1)) for mask in (sides == k, sides != k))) for k in classes]
+    return (sum(aucs[1:], aucs[0]) / len(aucs)).reshape(log_odds.shape[1:-1])
+
+
+@kernel
+def _aucs(cases: np.ndarray, others: np.ndarray) -> np.ndarray:
+    """For each pair of sorted rows, the share of pairs in which the case is higher. Ties count half."""
+    result, n = np.zeros(len(cases)), others.shape[1]
+    for row in range(len(cases)):
+        below = not_above = halves = 0
+        for value in cases[row]:
+            while below < n and others[row, below] < value - TIE:
+                below += 1
+            while not_above < n and others[row, not_above] <= value + TIE:
+                not_above += 1
+            halves += below + not_above
+        result[row] = halves / (2 * n * cases.shape[1])
+    return result

@@ -1,0 +1,168 @@
+"""What `SMVCCA` and `CaMCCoClassifier` share: modalities, their settings, and weights on the features."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from mvdask.cohort.hierarchy import ROOT, Hierarchy, is_within
+from mvdask.cohort.views import Data
+from mvdask.engine.inputs import Workspace
+from mvdask.engine.predict import project_views
+from mvdask.errors import InputError, some
+from mvdask.glm.folds import Splitter
+from mvdask.models.base import CohortEstimator
+from mvdask.models.camcco.components import Source, add_blocks, add_feature_weights, blocks_bytes
+from mvdask.models.camcco.decisions import Decision
+from mvdask.models.camcco.search import SHRINKAGES, Search, Training
+from mvdask.models.encoding import Encoding, adjustments, with_ones
+from mvdask.models.task import Run, Task
+from mvdask.runtime.graph import Graph
+
+MOST_COMPONENTS = 1000
+
+
+class FusionEstimator(CohortEstimator):
+    modalities: Any
+    shrinkage: Any
+    labels: Any
+    max_rank: Any
+    n_repeats: Any
+
+    def _check(self, task: Task) -> None:
+        super()._check(task)
+        check_choice("labels", self.labels, ("soft", "one-hot"))
+        check_count("n_repeats", self.n_repeats)
+        if self.max_rank is not None:
+            check_count("max_rank", self.max_rank)
+        self._shrinkages()
+        self._modalities(task.data)
+
+    def _shrinkages(self) -> tuple[float, ...]:
+        values = SHRINKAGES if self.shrinkage is None else as_list(self.shrinkage)
+        if not values or not all(isinstance(value, Real) and 0 <= float(value) <= 1 for value in values):
+            raise InputError(f"shrinkage must be a number from 0 to 1, or a list to try; not {self.shrinkage!r}.")
+        return tuple(sorted(set(map(float, values)), reverse=True))
+
+    def _modalities(self, data: Data) -> tuple[str, ...]:
+        """Sorted, so that the order of the views cannot matter."""
+        hierarchy = Hierarchy(data.views)
+        if self.modalities is None or isinstance(self.modalities, Integral):
+            depth = None if self.modalities is None else check_count("modalities, as a depth,", self.modalities)
+            return tuple(sorted(hierarchy.cut(depth)))
+        paths = check_paths("modalities", self.modalities, [*hierarchy.walk(), ROOT])
+        if nested := [
+            (inner, outer) for inner in paths for outer in paths if inner != outer and is_within(inner, outer)
+        ]:
+            raise InputError(f"The modality {nested[0][0]!r} lies within {nested[0][1]!r}. Keep one of them.")
+        return paths
+
+    def _sources(self, data: Data) -> dict[str, Source]:
+        return {
+            path: Source(data.joined(path), bool(self.standardize), self.max_rank) for path in self._modalities(data)
+        }
+
+    def _training(self, task: Task, run: Run, splitter: Splitter) -> tuple[Training, Encoding | None]:
+        """The engine's form of a run, with the encoding of its confounds."""
+        classes = np.unique(run.of(task).y[run.train], return_inverse=True)[1]
+        (_, encoding), (_, confounds) = adjustments(replace(task, covariates=None), run, classes)
+        groups = None if task.groups is None else task.groups[run.train]
+        design = _design(confounds, len(run.train) + len(run.test))
+        return Training(classes, groups, design, splitter, int(self.n_repeats)), encoding
+
+    def _search(self, task: Task, space: Workspace, splitter: Splitter) -> Search:
+        """Reduce the modalities, and leave them on the workers for a search over all the subjects."""
+        everyone, sources = np.arange(len(task.y)), self._sources(task.data)
+        training, self.confounds_ = self._training(task, Run(everyone, everyone[:0]), splitter)
+        self.modalities_ = list(sources)
+        blocks_bytes(space, list(sources.values()), everyone, len(everyone))
+        blocks = [add_blocks(space, source, [(everyone, everyone[:0])])[0] for source in sources.values()]
+        return Search(dict(zip(sources, space.graph.persist(blocks, "Reading the views"))), training, Graph)
+
+    def _keep(self, decisions: list[Decision], search: Search, space: Workspace) -> None:
+        """Keep the decisions with weights on the features, in place of those on the training subjects' blocks."""
+        sources, everyone, stacked = self._sources(space.data), np.arange(self.n_subjects_), _stack(decisions)
+        refs = [add_feature_weights(space, sources[p], search.blocks[p], everyone, w) for p, w in stacked.items()]
+        found = dict(zip(stacked, space.graph.compute(refs, "Feature weights")))
+        self.means_ = {path: mean for path, (mean, _) in found.items()}
+        self.decisions_ = [
+            replace(decision, maps={p: replace(decision.maps[p], weights=matrix) for p, matrix in weights.items()})
+            for decision, weights in zip(decisions, _unstack(decisions, {p: w for p, (_, w) in found.items()}))
+        ]
+
+    def _products(self, data: Data, confounds: pd.DataFrame | None) -> tuple[list[dict[str, np.ndarray]], np.ndarray]:
+        """Each decision's products of features and weights, from one read of each modality; and the design."""
+        stacked = _stack(self.decisions_)
+        products = project_views([(data.joined(path), self.means_[path], w) for path, w in stacked.items()])
+        design = _design(None if self.confounds_ is None else self.confounds_.apply(confounds), len(data.subjects))
+        return _unstack(self.decisions_, dict(zip(stacked, products))), design
+
+    def _views_of(self, modalities: Sequence[str]) -> list[str]:
+        return [view for view in self.features_ if any(is_within(view, path) for path in modalities)]
+
+    def _needed_views(self) -> list[str]:
+        return self._views_of(list(self.means_))
+
+    def _adjusted_for(self) -> tuple[list[str], list[str]]:
+        return [], [] if self.confounds_ is None else list(self.confounds_.levels)
+
+    def _weight_table(self, decision: Decision, path: str) -> pd.DataFrame:
+        if path not in decision.maps:
+            raise InputError(f"{path!r} is not among the fused modalities, which are {some(decision.maps, 20)}.")
+        views = sorted(self._views_of([path]))
+        labels = pd.concat({view: self.features_[view].labels.to_series() for view in views}, names=["view"]).index
+        columns = pd.RangeIndex(1, decision.dimensions + 1, name="component")
+        return pd.DataFrame(decision.maps[path].weights, labels.droplevel(0) if views == [path] else labels, columns)
+
+
+def _design(confounds: np.ndarray | None, n: int) -> np.ndarray:
+    return np.asarray(with_ones(np.zeros((n, 0)) if confounds is None else confounds))
+
+
+def _stack(decisions: Sequence[Decision]) -> dict[str, np.ndarray]:
+    """Each modality's weights in all the decisions, side by side."""
+    paths = sorted({path for decision in decisions for path in decision.maps})
+    return {path: np.hstack([d.maps[path].weights for d in decisions if path in d.maps]) for path in paths}
+
+
+def _unstack(decisions: Sequence[Decision], stacked: dict[str, np.ndarray]) -> list[dict[str, np.ndarray]]:
+    left, parts = dict(stacked), []
+    for decision in decisions:
+        parts.append({path: left[path][:, : decision.dimensions] for path in decision.maps})
+        left |= {path: left[path][:, decision.dimensions :] for path in decision.maps}
+    return parts
+
+
+def as_list(value: Any) -> list[Any]:
+    return list(value) if np.iterable(value) and not isinstance(value, str) else [value]
+
+
+def check_choice(name: str, value: Any, choices: Sequence[str]) -> None:
+    if not (isinstance(value, str) and value in choices):
+        raise InputError(f"{name} must be one of {some(choices)}; not {value!r}.")
+
+
+def check_count(name: str, value: Any, most: float = np.inf) -> int:
+    if not (isinstance(value, Integral) and 1 <= int(value) <= most):
+        bounds = "of at least 1" if most == np.inf else f"from 1 to {most:,}"
+        raise InputError(f"{name} must be a whole number {bounds}, not {value!r}.")
+    return int(value)
+
+
+def check_paths(name: str, given: Any, known: Sequence[str]) -> tuple[str, ...]:
+    paths = as_list(given)
+    if not paths or any(path not in known for path in paths):
+        odd = some(path for path in paths if path not in known) or "nothing"
+        raise InputError(f"{name} names {odd}. Choose among {some(known, 20)}.")
+    return tuple(sorted(set(map(str, paths))))
+
+
+def check_groups(task: Task) -> None:
+    if task.groups is not None and (counts := pd.Series(task.groups).groupby(task.y).nunique()).min() < 2:
+        raise InputError(
+            f"Class {some([counts.idxmin()])} of {task.outcome!r} lies in a single group, so no fold can both learn "
+            "and test it. Use finer groups, or merge or drop that class."
+        )

@@ -1,0 +1,204 @@
+"""Choose a multi-class model's decisions, and each one's modalities and settings, by cross-validation in tasks."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from itertools import combinations
+from numbers import Integral
+
+import numpy as np
+
+from mvdask.engine.passes import AnyGraph
+from mvdask.engine.view_fits import batched
+from mvdask.errors import InputError
+from mvdask.glm.folds import Split, Splitter
+from mvdask.models.camcco.bayes import Bayes
+from mvdask.models.camcco.decisions import (
+    Decision,
+    LinearMap,
+    Method,
+    Sides,
+    Subjects,
+    Trial,
+    fit_decision,
+    score_trials,
+)
+from mvdask.models.camcco.labels import list_neighbours
+from mvdask.runtime.graph import Ref
+from mvdask.runtime.records import storable
+
+for _record in (Bayes, Decision, LinearMap):  # solvers know nothing of storage
+    storable(_record)
+
+FOLDS_PER_TASK = 5
+SHRINKAGES = (1.0, 0.5, 0.1, 0.01)
+LEAST_GAIN = 0.02  # the share of the AUC's shortfall from 1 that a further test must remove
+MOST_FUSED, MOST_PRINCIPAL = 4, 10  # dimensions that are tried by default
+
+
+@dataclass(frozen=True)
+class Training:
+    """One training set, whose subjects are the first rows of the blocks."""
+
+    classes: np.ndarray  # numbered from 0
+    groups: np.ndarray | None
+    design: np.ndarray  # ones and confounds, for every row of the blocks
+    splitter: Splitter
+    n_repeats: int
+
+    def subjects(self, classes: Sequence[int]) -> Subjects:
+        rows = np.flatnonzero(np.isin(self.classes, classes))
+        return Subjects(rows, self.classes[rows], self.design)
+
+    def folds(self, subjects: Subjects) -> list[Split]:
+        """The folds that have every class on both sides. A number of folds is dealt anew for each repeat."""
+        y, groups = subjects.classes, None if self.groups is None else self.groups[subjects.rows]
+        repeats = range(self.n_repeats if isinstance(self.splitter.cv, Integral) else 1)
+        splitters = [replace(self.splitter, seed=(self.splitter.seed + repeat) % 2**32) for repeat in repeats]
+        folds = [fold for splitter in splitters for fold in splitter.split(y, groups)]
+        folds = [fold for fold in folds if all(set(y[rows].tolist()) == set(y.tolist()) for rows in fold)]
+        if not folds:
+            raise InputError(
+                f"No fold of cv={self.splitter.cv!r} has every class on both sides, which an AUC needs. "
+                "Use a stratified splitter, or fewer folds."
+            )
+        return folds
+
+
+@dataclass(frozen=True)
+class Strategy:
+    """What is fixed, and what is searched."""
+
+    layout: str  # "cascade", "one-vs-all", "one-shot" or "one-vs-one"
+    modalities: tuple[str, ...]  # sorted
+    selection: str  # "ranked", "forward" or "all"
+    method: Method
+    dimensions: tuple[int, ...] | None
+    shrinkages: tuple[float, ...]  # the largest first, since ties go to the first
+    order: tuple[int, ...] = ()  # the first classes to split off
+    fixed: tuple[tuple[str, ...] | None, ...] = ()  # the modalities of the first decisions
+    positive: int = 1  # the class that is named, if it is one of the last two
+
+    def given(self, number: int) -> tuple[str, ...] | None:
+        return self.fixed[number] if number < len(self.fixed) else None
+
+    def trial(self, sides: Sides, modalities: Sequence[str]) -> Trial:
+        paths, principal = tuple(sorted(modalities)), tuple(range(1, MOST_PRINCIPAL + 1))
+        if len(paths) == 1:
+            return Trial(sides, paths, "alone", principal)
+        if self.method == "pca":
+            return Trial(sides, paths, "pca", self.dimensions or principal)
+        dimensions = self.dimensions or tuple(range(1, max(MOST_FUSED, len(sides)) + 1))
+        return Trial(sides, paths, self.method, dimensions, self.shrinkages)
+
+
+class Search:
+    """The search on one training set. Strategies share every trial that they have in common."""
+
+    def __init__(self, blocks: dict[str, Ref], training: Training, new_graph: Callable[[], AnyGraph]) -> None:
+        self.blocks, self.training, self.new_graph = blocks, training, new_graph
+        self._aucs: dict[Trial, np.ndarray] = {}
+        self._splits: dict[tuple[int, ...], tuple[Subjects, list[Split]]] = {}
+
+    def decisions(self, strategy: Strategy) -> list[Decision]:
+        return self.fit([self._choose(strategy, sides, number) for number, sides in enumerate(self.layout(strategy))])
+
+    def layout(self, strategy: Strategy) -> list[Sides]:
+        """The sides of each decision."""
+        classes = list(range(self.training.classes.max() + 1))
+        if strategy.layout == "one-shot":
+            return [tuple((label,) for label in classes)]
+        if strategy.layout == "one-vs-one":
+            return [((first,), (second,)) for first, second in combinations(classes, 2)]
+        if strategy.layout == "one-vs-all":
+            self._alone(strategy, layout := [_against_rest(label, classes) for label in classes])
+            return layout
+        levels: list[Sides] = []
+        while len(classes) > 1:
+            levels.append(_against_rest(self._next_class(strategy, classes, len(levels)), classes))
+            classes = list(levels[-1][1])
+        return levels
+
+    def _next_class(self, strategy: Strategy, classes: list[int], level: int) -> int:
+        if level < len(strategy.order):
+            return strategy.order[level]
+        if len(classes) == 2:
+            return strategy.positive if strategy.positive in classes else classes[1]
+        aucs = self._alone(strategy, [_against_rest(label, classes) for label in classes])
+        return classes[int(aucs.mean(axis=1).round(9).argmax())]
+
+    def _alone(self, strategy: Strategy, layout: list[Sides]) -> np.ndarray:
+        """(decisions, modalities): the AUC of each modality by itself."""
+        trials = [strategy.trial(sides, [path]) for sides in layout for path in strategy.modalities]
+        return np.reshape([auc for _, auc in self.tune(trials)], (len(layout), -1))
+
+    def ranking(self, strategy: Strategy, sides: Sides) -> list[float]:
+        """Each modality's AUC by itself, or NaN if the search had no need of it."""
+        trials = [strategy.trial(sides, [path]) for path in strategy.modalities]
+        return [float(self._aucs[trial].max()) if trial in self._aucs else np.nan for trial in trials]
+
+    def _choose(self, strategy: Strategy, sides: Sides, number: int) -> tuple[Trial, float]:
+        def best(candidates: Sequence[Sequence[str]]) -> tuple[Trial, float]:
+            return max(self.tune([strategy.trial(sides, paths) for paths in candidates]), key=lambda found: found[1])
+
+        if strategy.given(number) or strategy.selection == "all" or len(strategy.modalities) == 1:
+            return best([strategy.given(number) or strategy.modalities])
+        ranked = [strategy.modalities[i] for i in np.argsort(-self._alone(strategy, [sides])[0], kind="stable")]
+        if strategy.selection == "ranked":
+            return best([ranked[:count] for count in range(2, len(ranked) + 1)])
+        chosen = best([ranked[:1]])
+        while others := [path for path in ranked if path not in chosen[0].modalities]:
+            wider = best([[*chosen[0].modalities, path] for path in others])
+            if wider[1] - chosen[1] <= LEAST_GAIN * (1 - chosen[1]):
+                break
+            chosen = wider
+        return chosen
+
+    def tune(self, trials: list[Trial]) -> list[tuple[Trial, float]]:
+        """Each trial narrowed to its best settings, with their AUC. The trials must be about the same classes."""
+        if new := [trial for trial in dict.fromkeys(trials) if trial not in self._aucs]:
+            self._aucs |= zip(new, self._score(new))
+        tuned = []
+        for trial in trials:
+            aucs = self._aucs[trial].T  # ties go to the fewest dimensions, then to the most shrinkage
+            d, c = np.unravel_index(aucs.argmax(), aucs.shape)
+            narrowed = replace(trial, dimensions=(trial.dimensions[d],), shrinkages=(trial.shrinkages[c],))
+            tuned.append((narrowed, float(aucs[d, c])))
+        return tuned
+
+    def _score(self, trials: list[Trial]) -> list[np.ndarray]:
+        if (classes := _classes(trials[0])) not in self._splits:
+            subjects = self.training.subjects(classes)
+            self._splits[classes] = subjects, self.training.folds(subjects)
+        graph, (subjects, folds) = self.new_graph(), self._splits[classes]
+        paths = sorted({path for trial in trials for path in trial.modalities})
+        blocks, neighbours = self._inputs(paths), [self._neighbours(graph, t, subjects) for t in trials]
+        tasks = [
+            graph.add(score_trials, blocks, paths, graph.share(subjects), some, graph.share(trials), neighbours)
+            for some in batched(folds, FOLDS_PER_TASK)
+        ]
+        # Rounded, so that equal AUCs tie however they were summed.
+        return [np.round(sum(parts) / len(folds), 9) for parts in zip(*graph.compute(tasks, "Searching"))]
+
+    def fit(self, chosen: list[tuple[Trial, float]]) -> list[Decision]:
+        graph, fits = self.new_graph(), []
+        for trial, auc in chosen:
+            subjects = self.training.subjects(_classes(trial))
+            blocks, neighbours = self._inputs(trial.modalities), self._neighbours(graph, trial, subjects)
+            fits.append(graph.add(fit_decision, blocks, subjects, trial, neighbours, auc))
+        return graph.compute(fits)
+
+    def _inputs(self, paths: Sequence[str]) -> list[Ref]:
+        return [self.blocks[path] for path in paths]
+
+    def _neighbours(self, graph: AnyGraph, trial: Trial, subjects: Subjects) -> Ref:
+        if trial.method != "soft":
+            return None
+        return graph.add(list_neighbours, self._inputs(trial.modalities), subjects.design, subjects.rows)
+
+
+def _against_rest(label: int, classes: list[int]) -> Sides:
+    return (label,), tuple(other for other in classes if other != label)
+
+
+def _classes(trial: Trial) -> tuple[int, ...]:
+    return tuple(sorted(label for side in trial.sides for label in side))

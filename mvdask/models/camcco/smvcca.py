@@ -1,0 +1,130 @@
+"""Supervised multiview canonical correlation analysis (Singanamalli et al., 2017), as a transformer."""
+
+from dataclasses import replace
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
+from sklearn.utils.multiclass import type_of_target
+from sklearn.utils.validation import check_is_fitted
+
+from mvdask.cohort.views import Data
+from mvdask.engine.inputs import Workspace
+from mvdask.engine.staging import staged
+from mvdask.errors import InputError, some
+from mvdask.models.camcco.decisions import Trial
+from mvdask.models.camcco.fusion import MOST_COMPONENTS, FusionEstimator, check_count, check_groups
+from mvdask.models.task import SMALLEST_CLASS, Task, check_class_sizes, check_cv, make_task
+from mvdask.runtime.records import storable
+
+UNLABELLED = "(no labels)"  # the outcome's name when there is none
+
+
+@storable
+class SMVCCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, FusionEstimator):
+    """Components in which the modalities correlate with each other and, if `y` is given, with the classes.
+
+    Parameters
+    ----------
+    views
+        For one matrix X, each column's view path. For a cohort or a dict, the views or branches to use.
+    modalities
+        What is fused: a list of views and branches, or a depth at which to cut the tree. Default: each view.
+    n_components
+        The number of components. Any beyond those that the data has are zero.
+    shrinkage
+        From 0, which is classical CCA, to 1; or a list to choose from by cross-validation. Default: four values.
+    labels
+        "soft", which blends each label with those of its five nearest neighbours, or "one-hot".
+    max_rank
+        The most principal components that a modality keeps. Default: all, up to 500; past that, the leading 128.
+    cv, n_repeats, random_state
+        The folds that choose the shrinkage.
+    standardize
+        Centre and scale each feature on the rows given to `fit`.
+    """
+
+    def __init__(
+        self,
+        views: Any = None,
+        *,
+        modalities: Any = None,
+        n_components: int = 2,
+        shrinkage: Any = None,
+        labels: str = "soft",
+        max_rank: int | None = None,
+        cv: Any = 5,
+        n_repeats: int = 10,
+        standardize: bool = True,
+        random_state: Any = 0,
+    ) -> None:
+        self.views, self.modalities, self.n_components, self.shrinkage = views, modalities, n_components, shrinkage
+        self.labels, self.max_rank, self.cv, self.n_repeats = labels, max_rank, cv, n_repeats
+        self.standardize, self.random_state = standardize, random_state
+
+    def fit(self, X: Any, y: Any = None, groups: Any = None, covariates: Any = None, confounds: Any = None) -> Self:
+        """Fit the components. Without `y` this is plain multiview CCA. Confounds are regressed out of the features."""
+        if y is not None:
+            return super().fit(X, y, groups, covariates, confounds)
+        check_cv(self.cv)
+        data = self._training_data(X)
+        task = make_task(data, pd.Series(0, data.subjects, name=UNLABELLED), groups, covariates, confounds)
+        with staged(data) as ready:
+            return self._fit_task(replace(task, data=ready))
+
+    def transform(self, X: Any, confounds: Any = None) -> np.ndarray:
+        """(subjects, components): the sum of the modalities' scores. An absent modality adds nothing."""
+        return np.nansum(self._apply(X, None, confounds), axis=0)
+
+    def fit_transform(self, X: Any, y: Any = None, groups: Any = None, confounds: Any = None) -> np.ndarray:
+        return self.fit(X, y, groups, confounds=confounds).transform(X, confounds)
+
+    def transform_modalities(self, X: Any, confounds: Any = None) -> dict[str, np.ndarray]:
+        """Each modality's own scores, NaN for subjects without it."""
+        scores = self._apply(X, None, confounds)
+        return dict(zip(self.means_, scores))
+
+    def weights(self, modality: str) -> pd.DataFrame:
+        """A modality's weight for each feature and component, per unit of the feature."""
+        check_is_fitted(self)
+        return self._weight_table(self.decisions_[0], modality)
+
+    def _check(self, task: Task) -> None:
+        super()._check(task)
+        check_count("n_components", self.n_components, MOST_COMPONENTS)
+        if task.covariates is not None:
+            raise InputError("SMVCCA takes no covariates. Add them as a view, or remove them with confounds=.")
+        if len(task.y) < SMALLEST_CLASS:
+            raise InputError(f"SMVCCA needs {SMALLEST_CLASS} subjects, and there is {len(task.y)} sample(s).")
+        if not any(source.reader.present.any() for source in self._sources(task.data).values()):
+            raise InputError("No subject has any of the modalities. Give views that hold values.")
+        if task.outcome != UNLABELLED:
+            self._check_labels(task)
+
+    def _check_labels(self, task: Task) -> None:
+        if type_of_target(task.y) not in ("binary", "multiclass"):
+            raise InputError(
+                f"Unknown label type: the outcome {task.outcome!r} has values such as {some(pd.unique(task.y), 3)}. "
+                "Give class labels, or add a number as one more view and leave out y."
+            )
+        if len(self._shrinkages()) > 1 or len(pd.unique(task.y)) < 2:
+            check_class_sizes(task.y, task.outcome)
+            check_groups(task)
+
+    def _fit(self, task: Task) -> None:
+        labelled, space = task.outcome != UNLABELLED, Workspace(task.data)
+        search = self._search(task, space, self._splitter(labelled))
+        sides, paths = tuple((label,) for label in range(len(pd.unique(task.y)))), tuple(self.modalities_)
+        trial = Trial(sides, paths, self.labels if labelled else "unlabelled", (self.n_components,), self._shrinkages())
+        if not labelled and len(paths) == 1:  # with nothing to correlate with, keep what varies most
+            trial = replace(trial, method="pca", shrinkages=(1.0,))
+        chosen = search.tune([trial]) if len(trial.shrinkages) > 1 else [(trial, np.nan)]
+        self._keep(search.fit(chosen), search, space)
+        self.shrinkage_, self.eigenvalues_ = self.decisions_[0].shrinkage, self.decisions_[0].eigenvalues
+        self._n_features_out = self.n_components
+
+    def _predict(self, data: Data, covariates: pd.DataFrame | None, confounds: pd.DataFrame | None) -> np.ndarray:
+        """(modalities, subjects, components)"""
+        [products], design = self._products(data, confounds)
+        return np.array(list(self.decisions_[0].parts(products, design).values()))

@@ -1,0 +1,80 @@
+"""A multi-class model's decisions, each made by a StaPLR model."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pandas as pd
+from sklearn.base import clone
+
+from mvdask.cohort.hierarchy import is_within
+from mvdask.cohort.views import Data
+from mvdask.models.camcco.bayes import mean_auc
+from mvdask.models.camcco.decisions import Answer, Sides
+from mvdask.models.camcco.outer_folds import Trace
+from mvdask.models.camcco.search import Strategy
+from mvdask.models.staplr.estimators import StaPLRClassifier
+from mvdask.models.task import Run, Task
+from mvdask.runtime.records import storable
+
+
+@storable
+@dataclass(frozen=True)
+class StackedDecision:
+    sides: Sides
+    model: StaPLRClassifier  # its class 1 is the first side
+    auc: float  # of the stack on its views' out-of-fold predictions
+
+    def modalities(self, known: Sequence[str]) -> list[str]:
+        return [path for path in known if any(is_within(view, path) for view in self.model.selected_views_)]
+
+    def answer(self, data: Data, covariates: pd.DataFrame | None, confounds: pd.DataFrame | None) -> Answer:
+        probabilities = self.model._predict(data, covariates, confounds)
+        return _answer(self.sides, probabilities, data, self.model.selected_views_, covariates is not None)
+
+
+def _answer(sides: Sides, probabilities: np.ndarray, data: Data, views: list[str], has_covariates: bool) -> Answer:
+    present = [np.full(len(probabilities), has_covariates), *(data.views[view].reader.present for view in views)]
+    return Answer(sides, probabilities[:, ::-1], np.any(present, axis=0))
+
+
+def _as_binary(classes: np.ndarray, sides: Sides, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Those of `rows` that the decision is about, and its outcome for everyone."""
+    return rows[np.isin(classes[rows], sides[0] + sides[1])], np.isin(classes, sides[0]).astype(int)
+
+
+def fit_levels(stacker: StaPLRClassifier, task: Task, strategy: Strategy, layout: list[Sides]) -> list[StackedDecision]:
+    classes, decisions = np.unique(task.y, return_inverse=True)[1], []
+    for number, sides in enumerate(layout):
+        rows, y = _as_binary(classes, sides, np.arange(len(classes)))
+        data = task.data.only(list(strategy.given(number) or strategy.modalities))
+        level = replace(task, data=data, y=y).take(rows)
+        model = clone(stacker)._fit_task(level)
+        added = None if model.covariates_ is None else model.covariates_.apply(level.covariates)
+        outputs = {view: column.to_numpy() for view, column in model.cv_predictions_.items()}
+        stacked = model.stack_.predict(outputs, len(rows), added)
+        decisions.append(StackedDecision(sides, model, float(mean_auc(np.array([-stacked, stacked]), level.y))))
+    return decisions
+
+
+def cross_fit_levels(
+    stacker: StaPLRClassifier, task: Task, strategy: Strategy, runs: Sequence[Run], layouts: Sequence[list[Sides]]
+) -> list[Trace]:
+    """The levels of every run, fitted together so that they share their reads."""
+    wanted = defaultdict(list)
+    for place, (run, layout) in enumerate(zip(runs, layouts)):
+        classes = np.unique(run.of(task).y, return_inverse=True)[1]
+        for number, sides in enumerate(layout):
+            rows, y = _as_binary(classes, sides, run.train)
+            wanted[strategy.given(number) or strategy.modalities].append((place, number, Run(rows, run.test, y)))
+    answers: dict[tuple[int, int], Answer] = {}
+    used: dict[int, list[str]] = defaultdict(list)
+    for paths, levels in wanted.items():
+        binary = replace(task, data=task.data.only(list(paths)), y=levels[0][2].of(task).y)
+        for (place, number, run), result in zip(levels, stacker._cross_fit(binary, [run for *_, run in levels])):
+            views = [view for view in binary.data.views if result.details["selected"][view]]
+            inputs = (result.predictions, binary.data.take(run.test), views, task.covariates is not None)
+            answers[place, number] = _answer(layouts[place][number], *inputs)
+            used[place] += views
+    return [Trace([answers[at, k] for k in range(len(layout))], used[at]) for at, layout in enumerate(layouts)]

@@ -1,0 +1,1 @@
+"""One elastic net on the features of all views."""

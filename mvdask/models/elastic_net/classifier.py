@@ -1,0 +1,186 @@
+"""The logistic elastic net on all views together: the benchmark of van Loon et al. (2022), section 2.3."""
+
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from sklearn.utils.validation import check_is_fitted
+
+from mvdask.cohort.hierarchy import ROOT, is_within
+from mvdask.cohort.views import Data
+from mvdask.engine.inputs import Workspace
+from mvdask.engine.predict import project_views
+from mvdask.engine.problem import Problem, linear_means
+from mvdask.engine.sparse import narrowed
+from mvdask.errors import InputError
+from mvdask.glm.families import BINOMIAL
+from mvdask.glm.penalty import as_numbers
+from mvdask.models import display
+from mvdask.models.base import CohortClassifier
+from mvdask.models.elastic_net.search import Grid, fit_net
+from mvdask.models.encoding import adjustments, with_ones
+from mvdask.models.linear import LinearViewsEstimator
+from mvdask.models.task import Run, Task
+from mvdask.runtime.records import storable
+
+MOST_SETTINGS = 20_000
+
+
+@storable
+class ElasticNetClassifier(LinearViewsEstimator, CohortClassifier):
+    """One logistic elastic net on the features of all views, tuned by cross-validated deviance.
+
+    Parameters
+    ----------
+    views
+        For one matrix X, each column's view path. For a cohort or a dict, the views or branches to use.
+    l1_ratios
+        The mixing values to choose from: 0 is ridge, 1 the lasso.
+    n_lambdas, lambda_min_ratio
+        Each mixing value gets this many lambdas, falling on a log scale from the least that selects nothing to
+        that share of it.
+    lambdas
+        Values to choose from in place of those, the same for every mixing value.
+    cv
+        A number of folds or a scikit-learn splitter, for choosing the mixing value and lambda.
+    standardize
+        Centre and scale each feature on the rows given to `fit`.
+    random_state
+        Seeds the folds.
+    pos_label
+        The case class. Default: the second of `classes_`.
+    """
+
+    binary_only = True
+
+    def __init__(
+        self,
+        views: Any = None,
+        *,
+        l1_ratios: Any = (0.0, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 1.0),
+        n_lambdas: int = 100,
+        lambda_min_ratio: float = 0.01,
+        lambdas: Any = None,
+        cv: Any = 10,
+        standardize: bool = True,
+        random_state: Any = 0,
+        pos_label: Any = None,
+    ) -> None:
+        self.views, self.l1_ratios, self.n_lambdas = views, l1_ratios, n_lambdas
+        self.lambda_min_ratio, self.lambdas, self.cv = lambda_min_ratio, lambdas, cv
+        self.standardize, self.random_state, self.pos_label = standardize, random_state, pos_label
+
+    def _check(self, task: Task) -> None:
+        super()._check(task)
+        self._grid()
+
+    def _grid(self) -> Grid:
+        ratios = _falling(self.l1_ratios)
+        if not len(ratios) or not ((ratios >= 0) & (ratios <= 1)).all():
+            raise InputError(f"l1_ratios must be numbers from 0 to 1, such as [0.5, 1]; not {self.l1_ratios!r}.")
+        given = None if self.lambdas is None else _falling(self.lambdas)
+        if given is not None and not (len(given) and ((given > 0) & (given < np.inf)).all()):
+            raise InputError(f"lambdas must be positive, finite numbers, not {self.lambdas!r}.")
+        if not isinstance(self.n_lambdas, Integral) or self.n_lambdas < 2:
+            raise InputError(f"n_lambdas must be a whole number, at least 2, not {self.n_lambdas!r}.")
+        if not isinstance(self.lambda_min_ratio, Real) or not 0 < self.lambda_min_ratio < 1:
+            raise InputError(f"lambda_min_ratio must lie strictly between 0 and 1, not {self.lambda_min_ratio!r}.")
+        if (count := len(ratios) * (self.n_lambdas if given is None else len(given))) > MOST_SETTINGS:
+            raise InputError(f"The grid has {count:,} settings, and the limit is {MOST_SETTINGS:,}. Make it coarser.")
+        return Grid(ratios, int(self.n_lambdas), float(self.lambda_min_ratio), given)
+
+    def _fit(self, task: Task) -> None:
+        everyone, y, grid = np.arange(len(task.y)), (task.y == self.pos_label_).astype(float), self._grid()
+        (self.covariates_, self.confounds_), (added, removed) = adjustments(task, Run(everyone, everyone[:0]), y)
+        settings = (self._splitter(), bool(self.standardize), with_ones(removed), added)
+        problem = Problem(everyone, everyone[:0], BINOMIAL, y, task.groups, *settings)
+        self.net_ = net = fit_net(Workspace(task.data), task.data.joined(ROOT), problem, grid)
+        row, column = net.best
+        self.l1_ratio_, self.lambda_ = float(grid.l1_ratios[row]), float(net.lambdas[row, column])
+        ratios = np.repeat(grid.l1_ratios, net.lambdas.shape[1])
+        self.cv_results_ = pd.DataFrame(
+            {"l1_ratio": ratios, "lambda": net.lambdas.ravel(), "deviance": net.deviances.ravel()}
+        )
+        self.base_rate_ = float(y.mean())
+        self.nodes_ = self._node_table(task.data)
+
+    def _shares(self) -> dict[str, tuple[np.ndarray, slice]]:
+        """For each view, its features that have a coefficient, and their places in the arrays of `net_`."""
+        paths = sorted(self.features_)
+        starts = np.cumsum([0, *(self.features_[path].count for path in paths)])
+        cuts = np.searchsorted(self.net_.features, starts)
+        places = map(slice, cuts, cuts[1:])
+        return {path: (self.net_.features[at] - start, at) for path, start, at in zip(paths, starts, places)}
+
+    def _node_table(self, data: Data) -> pd.DataFrame:
+        table = display.count_table(data, dict(zip(sorted(data.views), self.net_.empty_cells)))
+        own = {path: self.net_.coef[at] for path, (_, at) in self._shares().items()}
+        sums = {path: (len(coef), coef @ coef) for path, coef in own.items()}
+        totals = np.array([np.sum([s for path, s in sums.items() if is_within(path, node)], 0) for node in table.index])
+        return table.assign(nonzero=totals[:, 0].astype(int), l2_norm=np.sqrt(totals[:, 1]))
+
+    def _needed_views(self) -> list[str]:
+        return [path for path in self.features_ if self.nodes_.at[path, "nonzero"]]
+
+    def _predict(self, data: Data, covariates: pd.DataFrame | None, confounds: pd.DataFrame | None) -> np.ndarray:
+        net, linear = self.net_, np.zeros(len(data.subjects))
+        views = [
+            (narrowed(data.views[path].reader, features), net.mean[at], net.factor[at] * net.coef[at])
+            for path, (features, at) in self._shares().items()
+            if len(features)
+        ]
+        for effect in project_views(views):
+            linear += np.nan_to_num(effect)  # an absent view stands at its means
+        if self.covariates_ is not None:
+            linear += self.covariates_.apply(covariates) @ net.covariate_weights
+        removed = None if self.confounds_ is None else with_ones(self.confounds_.apply(confounds))
+        case = linear_means(BINOMIAL, net, linear, removed)  # type: ignore[arg-type]
+        return np.where(self.classes_ == self.pos_label_, case[:, None], 1 - case[:, None])
+
+    def _details(self) -> dict[str, pd.Series]:
+        views = self.nodes_.loc[list(self.features_)].rename_axis("view")
+        return {
+            "nonzero": views["nonzero"],
+            "l2_norm": views["l2_norm"],
+            "selected": (self.nodes_["nonzero"].drop(ROOT) > 0).rename_axis("node"),
+            "setting": pd.Series({"l1_ratio": self.l1_ratio_, "lambda": self.lambda_}).rename_axis("setting"),
+        }
+
+    @property
+    def intercept_(self) -> float:
+        """The intercept that goes with `coefficients(view)`, with covariates and confounds at their means."""
+        net = self.net_
+        removed = 0 if net.confound_slopes is None else net.confound_slopes[0]
+        return float(net.intercept - net.mean @ (net.factor * net.coef) - removed)
+
+    def _covariate_coefficients(self) -> np.ndarray:
+        return self.net_.covariate_weights
+
+    def _coefficients(self, view: str, standardized: bool) -> np.ndarray:
+        (features, at), values = self._shares()[view], np.zeros(self.features_[view].count)
+        values[features] = self.net_.coef[at] * (1 if standardized else self.net_.factor[at])
+        return values
+
+    def summary(self) -> pd.DataFrame:
+        """One row for each view and branch: its size, what was missing, and its coefficients' count and L2 norm."""
+        check_is_fitted(self)
+        return self.nodes_.copy()
+
+    def describe(self) -> str:
+        """The setting that was chosen, and the summary as a tree."""
+        table = self.summary()
+        lines = [
+            f"ElasticNetClassifier of {self.outcome_!r} on {self.n_subjects_:,} subjects. "
+            f"Positive class: {self.pos_label_!r} ({self.base_rate_:.1%}).",
+            f"Mixing value {self.l1_ratio_:g} and lambda {self.lambda_:.3g}: {len(self.net_.coef):,} features "
+            f"selected, in {len(self.selected_views_)} of {len(self.features_)} views.",
+            *self._about_adjustments(),
+        ]
+        norms = [float(f"{norm:.3g}") for norm in table.pop("l2_norm")]
+        return display.tree_text(lines, table.assign(**{"L2 norm": norms}).rename(columns={"nonzero": "non-zero"}))
+
+
+def _falling(values: Any) -> np.ndarray:
+    """The distinct numbers, largest first; none if they are not numbers."""
+    return np.unique(as_numbers(values))[::-1].copy()

@@ -1,0 +1,1 @@
+"""Hierarchical StaPLR (van Loon et al., 2022)."""

@@ -1,0 +1,340 @@
+"""Stacked penalised regression on a hierarchy of views (van Loon et al., 2022)."""
+
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import replace
+from typing import Any, ClassVar
+
+import numpy as np
+import pandas as pd
+from sklearn.base import RegressorMixin
+from sklearn.utils.validation import check_is_fitted
+
+from mvdask.cohort.hierarchy import ROOT, Hierarchy
+from mvdask.cohort.views import Data
+from mvdask.engine.inputs import Workspace
+from mvdask.engine.predict import predict_views
+from mvdask.engine.problem import LinearView, Problem, ViewFit
+from mvdask.errors import InputError, some
+from mvdask.glm.families import BINOMIAL, FAMILIES, Family
+from mvdask.glm.folds import Splitter, plan_folds
+from mvdask.models import display
+from mvdask.models.base import CohortClassifier
+from mvdask.models.encoding import Encoding, adjustments, with_ones
+from mvdask.models.linear import LinearViewsEstimator
+from mvdask.models.staplr import experiment
+from mvdask.models.staplr.learners import assign_learners, check_keys, is_tied_to_nodes, seeded
+from mvdask.models.staplr.stack import Stack
+from mvdask.models.staplr.stacker import Recipe, Stacker
+from mvdask.models.task import SMALLEST_CLASS, Run, RunResult, Task, make_task
+from mvdask.runtime.records import storable
+
+_PARAMETERS = """
+    Parameters
+    ----------
+    views
+        For one matrix X, each column's view path. For a cohort or a dict, the views or branches to use.
+    base, meta
+        The learners of the views and of the branches: a `Penalty`, any scikit-learn estimator, or a dict of
+        those by path or depth. Defaults: ridge, and the non-negative lasso.
+    cv
+        A number of folds or a scikit-learn splitter, for stacking and for choosing lambda.
+    standardize
+        Centre and scale each feature on the rows given to `fit`.
+    stack_on
+        What a branch gets from its children: their predictions ("response"), or "link", the log-odds or log.
+    imputer
+        A scikit-learn imputer for the outputs of absent views. Default: their training mean.
+    random_state
+        Seeds the folds.
+"""
+
+
+class _StaPLR(LinearViewsEstimator):
+    base: Any
+    meta: Any
+    stack_on: str
+    imputer: Any
+    comparisons: ClassVar[tuple[str, ...]] = ("flat", "views")
+    _not_stored = ("cv_predictions_",)
+
+    def _family(self) -> Family:
+        raise NotImplementedError
+
+    def _response(self, y: np.ndarray) -> np.ndarray:
+        """The outcome as the solvers want it."""
+        return y.astype(float)
+
+    def _columns_of(self, means: np.ndarray, y: np.ndarray | None = None) -> np.ndarray:
+        """Predicted means in the shape that users get. `y` stands in for the classes of an unfitted model."""
+        return means[:, None]
+
+    def _check(self, task: Task) -> None:
+        super()._check(task)
+        if self.stack_on not in ("response", "link"):
+            raise InputError(f"stack_on must be 'response' or 'link', not {self.stack_on!r}.")
+        if self.imputer is not None and not hasattr(self.imputer, "transform"):
+            raise InputError(f"imputer must be a scikit-learn imputer, such as KNNImputer(), not {self.imputer!r}.")
+        for name in ("base", "meta"):
+            check_keys(getattr(self, name), name, Hierarchy(task.data.views))
+
+    def _recipe(self, data: Data, seed: int) -> Recipe:
+        learners = assign_learners(Hierarchy(data.views), data, self.base, self.meta, self._family(), seed)
+        imputer = None if self.imputer is None else seeded(self.imputer, seed)
+        return Recipe(
+            {path: view.reader for path, view in data.views.items()}, learners, self.stack_on == "link", imputer
+        )
+
+    def _problem(self, task: Task, run: Run, splitter: Splitter) -> tuple[Problem, Encoding | None, Encoding | None]:
+        """The engine's form of a run, with the encodings of its covariates and confounds."""
+        y = self._response(run.of(task).y)[run.train]
+        groups = None if task.groups is None else task.groups[run.train]
+        encodings, (covariates, confounds) = adjustments(task, run, y)
+        settings = (splitter, bool(self.standardize), with_ones(confounds), covariates, not len(run.test))
+        return Problem(run.train, run.test, self._family(), y, groups, *settings), encodings[0], encodings[1]
+
+    def _fit(self, task: Task) -> None:
+        everyone, splitter = np.arange(len(task.y)), self._splitter()
+        problem, self.covariates_, self.confounds_ = self._problem(task, Run(everyone, everyone[:0]), splitter)
+        recipe = self._recipe(task.data, splitter.seed)
+        if task.groups is not None or not isinstance(self.cv, int):  # these can fail, and should before any read
+            plan_folds(splitter, problem.y, problem.groups)
+        [nodes] = Stacker(Workspace(task.data)).fit([(recipe, problem)], "Fitting")
+        views = list(recipe.readers)
+        self.stack_ = Stack.of(views, nodes, problem.y)
+        self.view_models_ = {path: nodes[path].model for path in views}
+        self.nodes_ = _node_table(nodes, task.data, self.stack_)
+        self.cv_predictions_ = pd.DataFrame({path: nodes[path].out_of_fold for path in views}, task.data.subjects)
+
+    def _cross_fit(
+        self,
+        task: Task,
+        runs: Sequence[Run],
+        compare: Collection[str] = (),
+        ablate: bool = False,
+        mine: Callable[[int], bool] | None = None,
+    ) -> list[RunResult]:
+        splitter = self._splitter()
+        plan = experiment.Experiment(
+            task.data,
+            self._recipe(task.data, splitter.seed),
+            self._flat_recipes(task.data, splitter.seed) if "flat" in compare else {},
+            each_view="views" in compare,
+            ablate=ablate,
+            shape=lambda means: self._columns_of(means, task.y),
+        )
+        return plan.run(runs, lambda run: self._problem(task, run, splitter)[0], mine)
+
+    def _flat_recipes(self, data: Data, seed: int) -> dict[str, Recipe]:
+        """The paper's two-level models. Their new nodes take the defaults where a learner is tied to the old."""
+        recipe, recipes = self._recipe(data, seed), {}
+        base, meta = (None if is_tied_to_nodes(choice) else choice for choice in (self.base, self.meta))
+        for name, depth in (("flat: views", None), ("flat: branches", 1)):
+            nodes = {path.replace("/", ":"): path for path in recipe.hierarchy.cut(depth)}
+            joined = Hierarchy(flat for flat, path in nodes.items() if path not in data.views)
+            learners = assign_learners(joined, data, base, meta, self._family(), seed)
+            learners |= {flat: recipe.learners[path] for flat, path in nodes.items() if path in data.views}
+            readers = {flat: data.joined(path) for flat, path in nodes.items()}
+            recipes[name] = replace(recipe, readers=readers, learners=learners)
+        return recipes
+
+    def _needed_views(self) -> list[str]:
+        used = self.stack_.used()
+        return [path for path, model in self.view_models_.items() if path in used and model is not None]
+
+    def _predict(self, data: Data, covariates: pd.DataFrame | None, confounds: pd.DataFrame | None) -> np.ndarray:
+        readers = {path: view.reader for path, view in data.views.items() if self.view_models_.get(path) is not None}
+        removed = None if self.confounds_ is None else with_ones(self.confounds_.apply(confounds))
+        # A view without weight is not read. Whether it is there still tells whether its branch is.
+        outputs = {path: np.where(reader.present, self.stack_.base_rate, np.nan) for path, reader in readers.items()}
+        outputs |= predict_views(
+            {path: self.view_models_[path] for path in self._needed_views()}, readers, self._family(), removed
+        )
+        added = None if self.covariates_ is None else self.covariates_.apply(covariates)
+        return self._columns_of(self.stack_.predict(outputs, len(data.subjects), added))
+
+    @property
+    def weights_(self) -> pd.Series:
+        """Each view's and branch's weight in its parent."""
+        return self.nodes_["weight"].drop(ROOT)
+
+    @property
+    def lambdas_(self) -> pd.Series:
+        """The lambda that each node chose. The root's path is "/"."""
+        return self.nodes_["lambda"]
+
+    @property
+    def intercepts_(self) -> pd.Series:
+        """Each node's intercept; a view's goes with `coefficients(view)`."""
+        return self.nodes_["intercept"]
+
+    def mrm(
+        self, a: float | str = 0, b: float | str = 1, c: float | None = None, depth: int | None = None
+    ) -> pd.Series:
+        """The minority report measure: how far the prediction moves when one view's output goes from `a` to `b`.
+
+        Parameters
+        ----------
+        a, b
+            Numbers; or "min" and "max", the ends of each view's out-of-fold predictions.
+        c
+            Where all other views are held. Default: the mean outcome.
+        depth
+            Cut the tree at this depth and treat its nodes as the views; 1 is the root's children.
+        """
+        check_is_fitted(self)
+        if depth is not None and depth < 1:
+            raise InputError(f"depth must be at least 1, which means the root's children; not {depth}.")
+        nodes = self.stack_.hierarchy.cut(depth)
+        if odd := [end for end in (a, b) if isinstance(end, str) and end not in ("min", "max")]:
+            raise InputError(f"a and b must be numbers, 'min' or 'max'; not {some(odd)}.")
+        low, high = (
+            self.nodes_.loc[nodes, end].to_dict() if isinstance(end, str) else dict.fromkeys(nodes, end)
+            for end in (a, b)
+        )
+        rest = self.stack_.base_rate if c is None else c
+        values = self.stack_.mrm(low, high, float(rest), 0 if self.covariates_ is None else len(self.covariates_.mean))
+        return pd.Series(values, name="mrm", dtype=float).rename_axis("path")
+
+    def _coefficients(self, view: str, standardized: bool) -> np.ndarray | None:
+        if not isinstance(model := self.view_models_[view], LinearView):
+            return None
+        return model.coef if standardized else model.coef * model.factor
+
+    def _covariate_coefficients(self) -> np.ndarray | None:
+        root = self.stack_.branches[ROOT]
+        return None if root is None or root.weights is None else root.weights[len(root.fills) :]
+
+    def summary(self) -> pd.DataFrame:
+        """One row for each node: its size, what was missing, its lambda, its weight and a view's MRM."""
+        check_is_fitted(self)
+        columns = ["features", "subjects", "absent", "empty_cells", "lambda", "weight"]
+        return self.nodes_[columns].assign(mrm=self.mrm())
+
+    def describe(self) -> str:
+        """The fitted tree as text."""
+        return display.tree_text(self._headline(), self.summary())
+
+    def _headline(self) -> list[str]:
+        count = len(self.selected_views_)
+        lines = [
+            f"{type(self).__name__} of {self.outcome_!r} on {self.n_subjects_:,} subjects. {self._about_outcome()}",
+            f"{count} of {len(self.features_)} views selected."
+            if count
+            else "Nothing selected: no view adds anything.",
+            *self._about_adjustments(),
+        ]
+        if lacking := self.nodes_.at[ROOT, "absent"]:
+            lines.append(f"{lacking:,} subjects have no view at all.")
+        return lines
+
+    def _about_outcome(self) -> str:
+        return f"Family: {self._family().name}."
+
+    def _html_repr(self) -> str:
+        return display.tree_html(self._headline(), self.summary()) if hasattr(self, "stack_") else super()._html_repr()
+
+
+def _node_table(nodes: dict[str, ViewFit], data: Data, stack: Stack) -> pd.DataFrame:
+    table = display.count_table(data, {path: nodes[path].empty_cells for path in data.views})
+    weights, rows = stack.weights(), []
+    for path in table.index:
+        fit, model = nodes[path], nodes[path].model
+        offset = model.mean @ (model.factor * model.coef) if isinstance(model, LinearView) else 0
+        ends = np.fmin.reduce(fit.out_of_fold), np.fmax.reduce(fit.out_of_fold)
+        rows.append((fit.lam, weights.get(path, np.nan), getattr(model, "intercept", np.nan) - offset, *ends))
+    return table.join(pd.DataFrame(rows, table.index, ["lambda", "weight", "intercept", "min", "max"]))
+
+
+@storable
+class StaPLRClassifier(_StaPLR, CohortClassifier):
+    __doc__ = f"""Hierarchical StaPLR for two classes: ridge in each view, stacked by the non-negative lasso.
+    {_PARAMETERS}    pos_label
+        The case class. Default: the second of `classes_`.
+    """
+    binary_only = True
+
+    def __init__(
+        self,
+        views: Any = None,
+        *,
+        base: Any = None,
+        meta: Any = None,
+        cv: Any = 10,
+        standardize: bool = True,
+        stack_on: str = "response",
+        imputer: Any = None,
+        random_state: Any = 0,
+        pos_label: Any = None,
+    ) -> None:
+        self.views, self.base, self.meta, self.cv, self.standardize = views, base, meta, cv, standardize
+        self.stack_on, self.imputer, self.random_state, self.pos_label = stack_on, imputer, random_state, pos_label
+
+    def _family(self) -> Family:
+        return BINOMIAL
+
+    def _response(self, y: np.ndarray) -> np.ndarray:
+        classes = np.sort(pd.unique(y))
+        return (y == classes[self._positive(classes)]).astype(float)
+
+    def _columns_of(self, means: np.ndarray, y: np.ndarray | None = None) -> np.ndarray:
+        positive = self._positive(self.classes_ if y is None else np.sort(pd.unique(y)))
+        return np.column_stack([1 - means, means] if positive else [means, 1 - means])
+
+    def _about_outcome(self) -> str:
+        return f"Positive class: {self.pos_label_!r} ({self.stack_.base_rate:.1%})."
+
+
+@storable
+class StaPLRRegressor(RegressorMixin, _StaPLR):
+    __doc__ = f"""Hierarchical StaPLR for a number or a count.
+    {_PARAMETERS}    family
+        "gaussian" or "poisson".
+    """
+
+    def __init__(
+        self,
+        views: Any = None,
+        *,
+        family: str = "gaussian",
+        base: Any = None,
+        meta: Any = None,
+        cv: Any = 10,
+        standardize: bool = True,
+        stack_on: str = "response",
+        imputer: Any = None,
+        random_state: Any = 0,
+    ) -> None:
+        self.views, self.family, self.base, self.meta, self.cv = views, family, base, meta, cv
+        self.standardize, self.stack_on, self.imputer, self.random_state = standardize, stack_on, imputer, random_state
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.positive_only = self.family == "poisson"
+        return tags
+
+    def predict(self, X: Any, covariates: Any = None, confounds: Any = None) -> np.ndarray:
+        """The expected outcome of each subject."""
+        return self._apply(X, covariates, confounds)[:, 0]
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """R squared. `y` is matched to the subjects as in `fit`."""
+        return super().score(X, make_task(self._prediction_data(X), y).y, sample_weight)
+
+    def _family(self) -> Family:
+        if self.family not in ("gaussian", "poisson"):
+            raise InputError(f"family must be 'gaussian' or 'poisson', not {self.family!r}.")
+        return FAMILIES[self.family]
+
+    def _check(self, task: Task) -> None:
+        super()._check(task)
+        y, name = pd.to_numeric(task.y, errors="coerce").astype(float), task.outcome
+        if len(bad := task.y[~np.isfinite(y)]):
+            raise InputError(
+                f"The outcome {name!r} must be finite numbers, not {some(bad, 3)}. For classes, use a classifier."
+            )
+        if self._family().name == "poisson" and (y.min() < 0 or np.count_nonzero(y) < SMALLEST_CLASS <= len(y)):
+            raise InputError(
+                f"A Poisson outcome needs counts: none negative, and {SMALLEST_CLASS} above zero. Check {name!r}."
+            )
+        if len(y) <= SMALLEST_CLASS:
+            raise InputError(f"Nested folds need more than {SMALLEST_CLASS} subjects, and there is {len(y)} sample(s).")

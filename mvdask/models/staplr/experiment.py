@@ -1,0 +1,124 @@
+"""StaPLR on many outer folds at once, with its rivals and ablations, none of which refits a view."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from mvdask.cohort.hierarchy import is_within
+from mvdask.cohort.views import Data
+from mvdask.engine.inputs import Workspace
+from mvdask.engine.problem import Problem, ViewFit
+from mvdask.engine.view_fits import batched
+from mvdask.models.staplr.stack import Stack
+from mvdask.models.staplr.stacker import Recipe, Stacker
+from mvdask.models.task import Run, RunResult
+
+PREDICTIONS_IN_FLIGHT = 2**23  # bounds the memory for results, and so the runs in one graph
+MOST_RUNS = 128
+
+
+@dataclass(frozen=True)
+class Fitted:
+    problem: Problem
+    recipe: Recipe
+    nodes: dict[str, ViewFit]
+
+    @property
+    def stack(self) -> Stack:
+        return Stack.of(list(self.recipe.readers), self.nodes, self.problem.y)
+
+    def predict(self) -> np.ndarray:
+        covariates = self.problem.covariates
+        outputs = {path: self.nodes[path].test for path in self.recipe.readers}
+        return self.stack.predict(
+            outputs, len(self.problem.test), None if covariates is None else covariates[len(self.problem.train) :]
+        )
+
+    def mrm(self, depth: int | None = None) -> pd.Series:
+        stack, covariates, nodes = self.stack, self.problem.covariates, self.recipe.hierarchy.cut(depth)
+        ends = dict.fromkeys(nodes, 0.0), dict.fromkeys(nodes, 1.0)
+        return pd.Series(
+            stack.mrm(*ends, stack.base_rate, 0 if covariates is None else covariates.shape[1]), dtype=float
+        )
+
+    def view_alone(self, path: str) -> np.ndarray:
+        fit = self.nodes[path]
+        seen = fit.out_of_fold[~np.isnan(fit.out_of_fold)]
+        return np.where(np.isnan(fit.test), seen.mean() if len(seen) else self.problem.y.mean(), fit.test)
+
+
+@dataclass(frozen=True)
+class Experiment:
+    data: Data
+    recipe: Recipe
+    flat: dict[str, Recipe]
+    each_view: bool
+    ablate: bool
+    shape: Callable[[np.ndarray], np.ndarray]  # from predicted means to a column for each class
+
+    def run(
+        self, runs: Sequence[Run], problem_of: Callable[[Run], Problem], mine: Callable[[int], bool] | None
+    ) -> list[RunResult]:
+        nodes = len(self.recipe.readers) * (1 + len(self.flat) + 2 * self.ablate)
+        size = int(np.clip(PREDICTIONS_IN_FLIGHT // (len(self.data.subjects) * nodes), 1, MOST_RUNS))
+        results, space = [], Workspace(self.data)
+        for number, batch in enumerate(batched(runs, size)):
+            stacker, problems = Stacker(space.afresh()), [problem_of(run) for run in batch]
+            title = "Outer folds" + (
+                f" {number * size + 1}-{number * size + len(batch)} of {len(runs)}" if len(runs) > size else ""
+            )
+            if mine is None:
+                results += self._run_batch(stacker, problems, title)
+            else:
+                jobs = [(recipe, problem) for problem in problems for recipe in (self.recipe, *self.flat.values())]
+                stacker.fit_part(jobs, lambda piece, shift=number: mine(piece + shift), title)  # type: ignore[misc]
+        return results
+
+    def _run_batch(self, stacker: Stacker, problems: list[Problem], title: str) -> list[RunResult]:
+        def fit(recipes: list[list[Recipe]], title: str) -> list[list[Fitted]]:
+            jobs = [(recipe, problem) for problem, some in zip(problems, recipes) for recipe in some]
+            nodes = iter(stacker.fit(jobs, title))
+            return [
+                [Fitted(problem, recipe, next(nodes)) for recipe in some] for problem, some in zip(problems, recipes)
+            ]
+
+        fits = fit([[self.recipe, *self.flat.values()]] * len(problems), title)
+        results = [self._result(main, dict(zip(self.flat, flat))) for main, *flat in fits]
+        if self.ablate:
+            views, nodes = list(self.recipe.readers), list(self.recipe.hierarchy.walk())
+            lacking = [self.recipe.only([view for view in views if not is_within(view, node)]) for node in nodes]
+            # Each fold ranks the views on its own training rows, so the curve owes nothing to its test rows.
+            orders = [list(result.details["rank"].dropna().sort_values().index) for result in results]
+            leading = [[self.recipe.only(order[: k + 1]) for k in range(len(order))] for order in orders]
+            for result, refits in zip(
+                results, fit([lacking + some for some in leading], "Refitting without each view")
+            ):
+                predictions = [self.shape(refit.predict()) for refit in refits]
+                result.without, result.leading = dict(zip(nodes, predictions)), predictions[len(nodes) :]
+        return results
+
+    def _result(self, main: Fitted, flat: dict[str, Fitted]) -> RunResult:
+        stack, mrm = main.stack, main.mrm()
+        used, nodes = stack.used(), list(self.recipe.hierarchy.walk())
+        spread = pd.Series({path: pd.Series(main.nodes[path].out_of_fold).std() for path in mrm.index})
+        details = {
+            "weight": pd.Series(stack.weights()).rename_axis("node"),
+            "selected": pd.Series([node in used for node in nodes], nodes).rename_axis("node"),
+            "lambda": pd.Series([main.nodes[node].lam for node in nodes], nodes).rename_axis("node"),
+            "mrm": mrm.rename_axis("view"),
+            "branch_mrm": main.mrm(depth=1).rename_axis("branch"),
+            # By how far a view moves the prediction in practice: its MRM times the spread of its output.
+            "rank": (mrm * spread).abs().where(mrm != 0).rank(ascending=False, method="first").rename_axis("view"),
+        }
+        for name, depth, dimension in (("flat: views", None, "view"), ("flat: branches", 1, "branch")):
+            if name in flat:
+                weights = list(flat[name].stack.weights().values())
+                details[f"flat_{dimension}_weight"] = pd.Series(weights, self.recipe.hierarchy.cut(depth)).rename_axis(
+                    dimension
+                )
+        comparisons = {name: self.shape(fitted.predict()) for name, fitted in flat.items()}
+        if self.each_view:
+            comparisons |= {f"only {path}": self.shape(main.view_alone(path)) for path in self.recipe.readers}
+        return RunResult(self.shape(main.predict()), comparisons, details=details)
