@@ -55,7 +55,7 @@ def test_damaged_and_newer_models_are_refused(saved):
     (path / "model.npz").write_bytes((path / "model.npz").read_bytes()[:-100])
     with pytest.raises(mvdask.StoreError, match="damaged"):
         mvdask.load_model(path)
-    (path / "model.json").write_text(json.dumps({"mvdask_model_format": 2, "mvdask": "9"}))
+    (path / "model.json").write_text(json.dumps({"mvdask_model_format": 99, "mvdask": "9"}))
     with pytest.raises(mvdask.StoreError, match="newer format"):
         mvdask.load_model(path)
 

@@ -12,10 +12,10 @@ from mvdask.engine.plan import n_spans
 from mvdask.engine.problem import finite
 from mvdask.linalg.scaling import WIDE_SPREAD, Scaling, has_gross_outlier, learn_scaling
 from mvdask.runtime.graph import Ref
-from mvdask.runtime.records import storable
+from mvdask.runtime.schemas import checkpointed
 
 
-@storable
+@checkpointed
 @dataclass
 class Grams:
     """For each training set, Z Z' over `subjects`, with Z scaled and filled by that set's statistics."""

@@ -23,12 +23,12 @@ from mvdask.glm.penalty import Penalty
 from mvdask.linalg.scaling import Scaling, learn_scaling, scale_block
 from mvdask.runtime.cluster import Resources, resources
 from mvdask.runtime.graph import Ref, recall, remember
-from mvdask.runtime.records import storable
+from mvdask.runtime.schemas import saved
 
 Route = Callable[[Workspace, Request], Ref]
 
 
-@storable
+@saved("EstimatorView", "mean factor confound_slopes estimator")
 @dataclass(frozen=True)
 class EstimatorView:
     """The estimator sees (x - mean) * factor - confounds @ confound_slopes."""

@@ -18,10 +18,12 @@ from mvdask.glm.folds import Folds, Splitter
 from mvdask.glm.penalty import Penalty
 from mvdask.linalg.scaling import Scaling
 from mvdask.runtime.checkpoint import digest
-from mvdask.runtime.records import storable
+from mvdask.runtime.schemas import checkpointed, saved
 
-for _record in (Scaling, GlmFit, Penalty):  # solvers know nothing of storage
-    storable(_record)
+# The numerics know nothing of storage, so their records are declared here.
+saved("Penalty", "l1_ratio positive lambdas weights adaptive relax rule metric")(Penalty)
+checkpointed(Scaling)
+checkpointed(GlmFit)
 
 
 @dataclass(frozen=True)
@@ -90,7 +92,7 @@ class Sample:
         return self.result(fit.out_of_fold, test, fit.lam, empty_cells, model)
 
 
-@storable
+@checkpointed
 @dataclass(frozen=True)
 class ViewFit:
     """Predicted means, NaN for subjects without the view."""
@@ -102,7 +104,7 @@ class ViewFit:
     model: Any  # a LinearView or EstimatorView; None if not wanted, or if no training subject has the view
 
 
-@storable
+@saved("LinearView", "mean factor coef intercept confound_slopes")
 @dataclass(frozen=True)
 class LinearView:
     """eta = intercept + ((x - mean) * factor) @ coef - confounds @ confound_slopes"""

@@ -12,8 +12,7 @@ import mvdask
 from mvdask.errors import StoreError
 from mvdask.models.saving import load_model
 from mvdask.runtime import files, records
-
-FORMAT = 1
+from mvdask.runtime.schemas import FORMAT
 
 
 def save_evaluation(result: Any, path: str | os.PathLike[str]) -> None:

@@ -29,12 +29,15 @@ from mvdask.models.task import Run, RunResult, Task, check_class_sizes, check_cv
 from mvdask.runtime.checkpoint import digest
 from mvdask.runtime.graph import recall, remember
 from mvdask.runtime.progress import progress_bar
-from mvdask.runtime.records import storable
+from mvdask.runtime.schemas import saved
 
 SINGLE_VIEW = "all"
+# The fields that every saved estimator has, once it is fitted.
+FITTED = "features_ n_features_in_ outcome_ n_subjects_ column_views_ feature_names_in_ _metadata_request"
+FITTED_CLASSIFIER = f"{FITTED} classes_ pos_label_"
 
 
-@storable
+@saved("Features", "count names space")
 @dataclass(frozen=True)
 class Features:
     """Which features of a view a model was fitted on."""

@@ -7,12 +7,12 @@ import pandas as pd
 
 from mvdask.errors import InputError, some
 from mvdask.models.task import Run, Task
-from mvdask.runtime.records import storable
+from mvdask.runtime.schemas import saved
 
 MOST_LEVELS = 200
 
 
-@storable
+@saved("Encoding", "role levels mean scale")
 @dataclass(frozen=True)
 class Encoding:
     """Numbers are standardised, and text gets a column for each level. A gap or an unseen level takes the mean."""

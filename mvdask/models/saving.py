@@ -9,8 +9,7 @@ from typing import Any
 import mvdask
 from mvdask.errors import StoreError
 from mvdask.runtime import files, records
-
-FORMAT = 1
+from mvdask.runtime.schemas import FORMAT, SchemaError
 
 
 def save_model(model: Any, path: str | os.PathLike[str]) -> None:
@@ -38,5 +37,5 @@ def load_model(path: str | os.PathLike[str], trusted: Sequence[str] = ()) -> Any
         if about["mvdask_model_format"] > FORMAT:
             raise StoreError(f"{url} was saved by mvdask {about['mvdask']} in a newer format. Upgrade mvdask.")
         return records.loads(files.read_bytes(f"{url}/model.npz"), trusted)
-    except (zipfile.BadZipFile, json.JSONDecodeError, KeyError, EOFError, FileNotFoundError) as error:
+    except (zipfile.BadZipFile, json.JSONDecodeError, SchemaError, KeyError, EOFError, FileNotFoundError) as error:
         raise StoreError(f"The model in {url} is damaged ({error}). Restore it, or fit it again.") from None

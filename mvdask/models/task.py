@@ -11,7 +11,7 @@ import xarray as xr
 from mvdask.cohort.inputs import as_text, check_ids
 from mvdask.cohort.views import Data
 from mvdask.errors import InputError, some
-from mvdask.runtime.records import storable
+from mvdask.runtime.schemas import checkpointed
 
 SMALLEST_CLASS = 3
 
@@ -45,7 +45,7 @@ class Run:
         return task if self.y is None else replace(task, y=self.y)
 
 
-@storable
+@checkpointed
 @dataclass
 class RunResult:
     """Every prediction is (test subjects, classes), or (test subjects, 1) for a regressor."""

@@ -1,6 +1,6 @@
 """Results as bytes, without pickle: opening a file must not be able to run code.
 
-A record is a nest of numbers, text, lists, dicts, arrays, pandas objects and classes marked `storable`. It becomes
+A record is a nest of numbers, text, lists, dicts, arrays, pandas objects and classes with a schema. It becomes
 an .npz file, whose checksums expose damage: the arrays, and a JSON outline that refers to them. Other people's
 objects, such as scikit-learn estimators, go in through skops.
 """
@@ -8,31 +8,20 @@ objects, such as scikit-learn estimators, go in through skops.
 import io
 import json
 from collections.abc import Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-import mvdask
 from mvdask.errors import InputError, some
+from mvdask.runtime.schemas import FORMAT, schema_named, schema_of
 
-T = TypeVar("T", bound=type)
-_CLASSES: dict[str, type] = {}
 _TRUSTED = ("sklearn.", "numpy.dtype", "numpy.random.", "scipy.sparse.")
-
-
-def storable(cls: T) -> T:
-    """Let a class's instances be stored by their attributes, less those named in its `_not_stored`.
-
-    For anything that users save, the class's name and attributes are part of the file format.
-    """
-    _CLASSES[cls.__name__] = cls
-    return cls
 
 
 def dumps(value: Any) -> bytes:
     arrays: dict[str, Any] = {}
-    outline = json.dumps(_describe(value, arrays)).encode()
+    outline = json.dumps({"format": FORMAT, "content": _describe(value, arrays)}).encode()
     buffer = io.BytesIO()
     np.savez(buffer, allow_pickle=False, outline=np.frombuffer(outline, np.uint8), **arrays)
     return buffer.getvalue()
@@ -40,7 +29,10 @@ def dumps(value: Any) -> bytes:
 
 def loads(raw: bytes, trusted: Sequence[str] = ()) -> Any:
     with np.load(io.BytesIO(raw), allow_pickle=False) as arrays:
-        return _build(json.loads(arrays["outline"].tobytes()), arrays, trusted)
+        outline = json.loads(arrays["outline"].tobytes())
+        if "format" not in outline:  # format 1 kept its version only beside the file
+            outline = {"format": 1, "content": outline}
+        return _build(outline["content"], arrays, trusted, outline["format"])
 
 
 def _describe(part: Any, arrays: dict[str, np.ndarray]) -> Any:
@@ -69,21 +61,20 @@ def _describe(part: Any, arrays: dict[str, np.ndarray]) -> Any:
         return {"series": each(part.to_numpy(), part.index, part.name)}
     if isinstance(part, pd.DataFrame):
         return {"frame": each([column.to_numpy() for _, column in part.items()], part.index, part.columns)}
-    if _CLASSES.get(type(part).__name__) is type(part):
-        fields = {k: v for k, v in vars(part).items() if k not in getattr(part, "_not_stored", ())}
-        return {"record": each(type(part).__name__, fields)}
+    if schema := schema_of(part):
+        return {"record": each(schema.name, schema.fields_of(part))}
     import skops.io
 
     return {"skops": keep(np.frombuffer(skops.io.dumps(part), np.uint8))}
 
 
-def _build(part: Any, arrays: Any, trusted: Sequence[str]) -> Any:
+def _build(part: Any, arrays: Any, trusted: Sequence[str], version: int) -> Any:
     if isinstance(part, list):
-        return [_build(item, arrays, trusted) for item in part]
+        return [_build(item, arrays, trusted, version) for item in part]
     if not isinstance(part, dict):
         return part
     [(kind, content)] = part.items()
-    content = _build(content, arrays, trusted)
+    content = _build(content, arrays, trusted, version)
     match kind:
         case "tuple":
             return tuple(content)
@@ -100,19 +91,8 @@ def _build(part: Any, arrays: Any, trusted: Sequence[str]) -> Any:
         case "frame":
             return pd.DataFrame(dict(enumerate(content[0])), content[1]).set_axis(content[2], axis=1)
         case "record":
-            record: Any = object.__new__(_class_named(content[0]))
-            vars(record).update(content[1])
-            return record
+            return schema_named(content[0]).build(content[1], version)
     return _load_foreign(arrays[content].tobytes(), trusted)
-
-
-def _class_named(name: str) -> type:
-    """A class registers when it is imported, which in a new process or worker may not have happened yet."""
-    for public in mvdask.__all__:
-        if name in _CLASSES:
-            break
-        getattr(mvdask, public)
-    return _CLASSES[name]
 
 
 def _load_foreign(raw: bytes, trusted: Sequence[str]) -> Any:

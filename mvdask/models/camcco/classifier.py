@@ -11,11 +11,12 @@ from sklearn.utils.validation import check_is_fitted
 from mvdask.cohort.views import Data
 from mvdask.engine.inputs import Workspace
 from mvdask.errors import InputError, some
-from mvdask.models.base import CohortClassifier
+from mvdask.models.base import FITTED_CLASSIFIER, CohortClassifier
 from mvdask.models.camcco import display as cascade_display
 from mvdask.models.camcco import outer_folds as camcco_runs
 from mvdask.models.camcco.decisions import Answer, Decision
 from mvdask.models.camcco.fusion import (
+    FITTED_FUSION,
     MOST_COMPONENTS,
     FusionEstimator,
     as_list,
@@ -29,13 +30,18 @@ from mvdask.models.camcco.search import Strategy
 from mvdask.models.camcco.staplr_levels import StackedDecision, cross_fit_levels, fit_levels
 from mvdask.models.staplr.estimators import StaPLRClassifier
 from mvdask.models.task import Run, RunResult, Task
-from mvdask.runtime.records import storable
+from mvdask.runtime.schemas import saved
 
 MOST_CLASSES = 50
 OWN = "model"  # the model's name among its rivals
 
 
-@storable
+@saved(
+    "CaMCCoClassifier",
+    "views modalities order selection fusion n_components shrinkage labels strategy routing max_rank cv n_repeats "
+    "standardize random_state pos_label",
+    f"{FITTED_CLASSIFIER} {FITTED_FUSION} stacks_ class_sizes_ strategy_ routing_ modality_aucs_",
+)
 class CaMCCoClassifier(FusionEstimator, CohortClassifier):
     """Any number of classes, split off one at a time. Each level fuses the modalities that suit it.
 

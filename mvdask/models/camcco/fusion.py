@@ -23,6 +23,7 @@ from mvdask.models.task import Run, Task
 from mvdask.runtime.graph import Graph
 
 MOST_COMPONENTS = 1000
+FITTED_FUSION = "confounds_ modalities_ means_ decisions_"
 
 
 class FusionEstimator(CohortEstimator):

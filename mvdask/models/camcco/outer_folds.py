@@ -18,15 +18,15 @@ from mvdask.models.camcco.search import Search, Strategy, Training
 from mvdask.models.task import Run
 from mvdask.runtime.checkpoint import digest
 from mvdask.runtime.graph import Inline
-from mvdask.runtime.records import storable
+from mvdask.runtime.schemas import checkpointed
 
 COMPARISONS = ("views", "all-modalities", "pca", "one-vs-all", "one-shot", "binary")
 MOST_RUNS = 128
 
-storable(Answer)
+checkpointed(Answer)
 
 
-@storable
+@checkpointed
 @dataclass(frozen=True)
 class Trace:
     """One strategy on one run: each decision's answer on the test subjects, and the views or branches used."""
@@ -35,7 +35,7 @@ class Trace:
     used: list[str]
 
 
-@storable
+@checkpointed
 @dataclass(frozen=True)
 class SearchedRun:
     layout: list[Sides]  # of the model itself

@@ -24,10 +24,12 @@ from mvdask.models.camcco.decisions import (
 )
 from mvdask.models.camcco.labels import list_neighbours
 from mvdask.runtime.graph import Ref
-from mvdask.runtime.records import storable
+from mvdask.runtime.schemas import saved
 
-for _record in (Bayes, Decision, LinearMap):  # solvers know nothing of storage
-    storable(_record)
+# The numerics know nothing of storage, so their records are declared here.
+saved("Bayes", "priors means variances")(Bayes)
+saved("Decision", "sides maps bayes eigenvalues shrinkage auc")(Decision)
+saved("LinearMap", "weights offsets")(LinearMap)
 
 FOLDS_PER_TASK = 5
 SHRINKAGES = (1.0, 0.5, 0.1, 0.01)

@@ -13,15 +13,20 @@ from mvdask.cohort.views import Data
 from mvdask.engine.inputs import Workspace
 from mvdask.engine.staging import staged
 from mvdask.errors import InputError, some
+from mvdask.models.base import FITTED
 from mvdask.models.camcco.decisions import Trial
-from mvdask.models.camcco.fusion import MOST_COMPONENTS, FusionEstimator, check_count, check_groups
+from mvdask.models.camcco.fusion import FITTED_FUSION, MOST_COMPONENTS, FusionEstimator, check_count, check_groups
 from mvdask.models.task import SMALLEST_CLASS, Task, check_class_sizes, check_cv, make_task
-from mvdask.runtime.records import storable
+from mvdask.runtime.schemas import saved
 
 UNLABELLED = "(no labels)"  # the outcome's name when there is none
 
 
-@storable
+@saved(
+    "SMVCCA",
+    "views modalities n_components shrinkage labels max_rank cv n_repeats standardize random_state",
+    f"{FITTED} {FITTED_FUSION} shrinkage_ eigenvalues_ _n_features_out _sklearn_output_config",
+)
 class SMVCCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, FusionEstimator):
     """Components in which the modalities correlate with each other and, if `y` is given, with the classes.
 

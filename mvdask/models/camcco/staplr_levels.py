@@ -16,10 +16,10 @@ from mvdask.models.camcco.outer_folds import Trace
 from mvdask.models.camcco.search import Strategy
 from mvdask.models.staplr.estimators import StaPLRClassifier
 from mvdask.models.task import Run, Task
-from mvdask.runtime.records import storable
+from mvdask.runtime.schemas import saved
 
 
-@storable
+@saved("StackedDecision", "sides model auc")
 @dataclass(frozen=True)
 class StackedDecision:
     sides: Sides

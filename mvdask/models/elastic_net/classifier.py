@@ -17,17 +17,21 @@ from mvdask.errors import InputError
 from mvdask.glm.families import BINOMIAL
 from mvdask.glm.penalty import as_numbers
 from mvdask.models import display
-from mvdask.models.base import CohortClassifier
+from mvdask.models.base import FITTED_CLASSIFIER, CohortClassifier
 from mvdask.models.elastic_net.search import Grid, fit_net
 from mvdask.models.encoding import adjustments, with_ones
 from mvdask.models.linear import LinearViewsEstimator
 from mvdask.models.task import Run, Task
-from mvdask.runtime.records import storable
+from mvdask.runtime.schemas import saved
 
 MOST_SETTINGS = 20_000
 
 
-@storable
+@saved(
+    "ElasticNetClassifier",
+    "views l1_ratios n_lambdas lambda_min_ratio lambdas cv standardize random_state pos_label",
+    f"{FITTED_CLASSIFIER} covariates_ confounds_ net_ l1_ratio_ lambda_ cv_results_ base_rate_ nodes_",
+)
 class ElasticNetClassifier(LinearViewsEstimator, CohortClassifier):
     """One logistic elastic net on the features of all views, tuned by cross-validated deviance.
 

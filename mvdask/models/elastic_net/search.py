@@ -25,7 +25,7 @@ from mvdask.glm.solvers.working_set.solver import Axes, spread
 from mvdask.glm.tuning import TIE
 from mvdask.runtime.graph import Graph, one_blas_thread, recall, remember
 from mvdask.runtime.progress import progress_bar
-from mvdask.runtime.records import storable
+from mvdask.runtime.schemas import saved
 
 LEAST_TALL_CELLS = 2**20  # below this, a graph for each pass over the rows costs more than it saves
 LEAST_MIXING = 1e-3  # no lambda makes a ridge null, so its grid starts where this mixing value's would, as in glmnet
@@ -46,7 +46,9 @@ class Grid:
         return np.outer(tops, np.geomspace(1, self.lambda_min_ratio, self.n_lambdas))
 
 
-@storable
+@saved(
+    "NetFit", "lambdas deviances best features mean factor coef intercept covariate_weights confound_slopes empty_cells"
+)
 @dataclass(frozen=True)
 class NetFit:
     """eta = intercept + ((x - mean) * factor) @ coef + covariates @ covariate_weights - confounds @ confound_slopes"""

@@ -11,10 +11,10 @@ from mvdask.glm.batch import Batch
 from mvdask.glm.families import FAMILIES
 from mvdask.glm.fitting import fit_features
 from mvdask.glm.penalty import Penalty
-from mvdask.runtime.records import storable
+from mvdask.runtime.schemas import saved
 
 
-@storable
+@saved("Branch", "family fills link_scale lam intercept weights estimator imputer")
 @dataclass(frozen=True)
 class Branch:
     """`weights` has an entry for each child, then for each covariate."""

@@ -18,7 +18,7 @@ from mvdask.errors import InputError, some
 from mvdask.glm.families import BINOMIAL, FAMILIES, Family
 from mvdask.glm.folds import Splitter, plan_folds
 from mvdask.models import display
-from mvdask.models.base import CohortClassifier
+from mvdask.models.base import FITTED, FITTED_CLASSIFIER, CohortClassifier
 from mvdask.models.encoding import Encoding, adjustments, with_ones
 from mvdask.models.linear import LinearViewsEstimator
 from mvdask.models.staplr import experiment
@@ -26,8 +26,10 @@ from mvdask.models.staplr.learners import assign_learners, check_keys, is_tied_t
 from mvdask.models.staplr.stack import Stack
 from mvdask.models.staplr.stacker import Recipe, Stacker
 from mvdask.models.task import SMALLEST_CLASS, Run, RunResult, Task, make_task
-from mvdask.runtime.records import storable
+from mvdask.runtime.schemas import saved
 
+# `cv_predictions_` is left out, since it holds a value for each subject.
+_FITTED = "covariates_ confounds_ stack_ view_models_ nodes_"
 _PARAMETERS = """
     Parameters
     ----------
@@ -55,7 +57,6 @@ class _StaPLR(LinearViewsEstimator):
     stack_on: str
     imputer: Any
     comparisons: ClassVar[tuple[str, ...]] = ("flat", "views")
-    _not_stored = ("cv_predictions_",)
 
     def _family(self) -> Family:
         raise NotImplementedError
@@ -245,7 +246,11 @@ def _node_table(nodes: dict[str, ViewFit], data: Data, stack: Stack) -> pd.DataF
     return table.join(pd.DataFrame(rows, table.index, ["lambda", "weight", "intercept", "min", "max"]))
 
 
-@storable
+@saved(
+    "StaPLRClassifier",
+    "views base meta cv standardize stack_on imputer random_state pos_label",
+    f"{FITTED_CLASSIFIER} {_FITTED}",
+)
 class StaPLRClassifier(_StaPLR, CohortClassifier):
     __doc__ = f"""Hierarchical StaPLR for two classes: ridge in each view, stacked by the non-negative lasso.
     {_PARAMETERS}    pos_label
@@ -284,7 +289,7 @@ class StaPLRClassifier(_StaPLR, CohortClassifier):
         return f"Positive class: {self.pos_label_!r} ({self.stack_.base_rate:.1%})."
 
 
-@storable
+@saved("StaPLRRegressor", "views family base meta cv standardize stack_on imputer random_state", f"{FITTED} {_FITTED}")
 class StaPLRRegressor(RegressorMixin, _StaPLR):
     __doc__ = f"""Hierarchical StaPLR for a number or a count.
     {_PARAMETERS}    family

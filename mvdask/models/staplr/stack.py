@@ -7,10 +7,10 @@ import numpy as np
 from mvdask.cohort.hierarchy import ROOT, Hierarchy
 from mvdask.engine.problem import ViewFit
 from mvdask.models.staplr.branch import Branch
-from mvdask.runtime.records import storable
+from mvdask.runtime.schemas import saved
 
 
-@storable
+@saved("Stack", "views branches base_rate")
 @dataclass(frozen=True)
 class Stack:
     views: list[str]
