@@ -5,7 +5,7 @@ import functools
 import uuid
 import warnings
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 import dask.threaded
 from dask.core import get_dependencies
@@ -19,6 +19,7 @@ from mvdask.runtime.cluster import completed, current_client, on_worker, schedul
 from mvdask.runtime.progress import progress_bar
 from mvdask.runtime.settings import current
 
+T = TypeVar("T")
 Ref = Any  # a task's result to come, or one that `Graph.persist` holds
 
 
@@ -121,6 +122,22 @@ class Inline:
         return list(refs)
 
     persist = compute
+
+
+def resumed(label: str, key: str, compute: Callable[[], T]) -> T:
+    """The result of work that takes many rounds of graphs: from its checkpoint, or else computed and checkpointed.
+
+    `key` must be a digest of all that the result depends on.
+    """
+    folder = current().checkpoint
+    if not folder:
+        return compute()
+    url = checkpoint.url_of(folder, label, key)
+    if on_worker(checkpoint.is_whole, url):
+        return on_worker(checkpoint.load, url)
+    result = compute()
+    on_worker(checkpoint.save, url, result)
+    return result
 
 
 def remember(label: str, key: str, value: Any) -> Any:
