@@ -21,7 +21,7 @@ from s3 import SECRET, s3_server
 import mvdask
 from mvdask.cohort.inputs import from_cohort
 from mvdask.engine import dense, grams, tiled
-from mvdask.models.task import Run
+from mvdask.models.analysis import OuterFold
 from mvdask.runtime import files
 
 TILES = {"memory": "3MB"}  # small enough that the wide view is tiled
@@ -101,7 +101,8 @@ def test_more_outer_folds_cost_no_more_reads(cohort, calls):
     for k in (2, 8):
         fold = np.arange(240) % k
         model._cross_fit(
-            model._task(cohort, "y"), [Run(*(np.flatnonzero(m) for m in (fold != i, fold == i))) for i in range(k)]
+            model._analysis(cohort, "y"),
+            [OuterFold(*(np.flatnonzero(m) for m in (fold != i, fold == i))) for i in range(k)],
         )
         reads.append(calls.pop("read_checked"))
     assert reads == [3, 3]

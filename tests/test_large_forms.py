@@ -13,8 +13,8 @@ from sklearn.preprocessing import scale
 import mvdask
 from mvdask import Penalty, StaPLRClassifier, StaPLRRegressor
 from mvdask.engine import plan, tiled, view_fits
+from mvdask.models.analysis import OuterFold
 from mvdask.models.elastic_net import search as sparse_net
-from mvdask.models.task import Run
 from mvdask.runtime.cluster import Resources
 
 GRID = {"base": Penalty(lambdas=[100, 10, 1, 0.1, 0.01]), "meta": Penalty(1, True, [0.01]), "cv": 3}
@@ -75,11 +75,14 @@ def test_default_search_agrees_and_where_blocks_live_does_not_matter(form, on_cl
 def test_outer_folds_in_the_large_forms(form, standardize, monkeypatch):
     views, y = data(form, gaps=standardize)
     model, rows = StaPLRClassifier(standardize=standardize, **GRID), np.random.default_rng(0).permutation(len(y))
-    task, runs = model._task(views, y), [Run(rows[100:], rows[:100]), Run(rows[:-100], rows[-100:])]
-    dense, built, build = model._cross_fit(task, runs), [], tiled.build
+    analysis, folds = (
+        model._analysis(views, y),
+        [OuterFold(rows[100:], rows[:100]), OuterFold(rows[:-100], rows[-100:])],
+    )
+    dense, built, build = model._cross_fit(analysis, folds), [], tiled.build
     monkeypatch.setattr(tiled, "build", lambda space, grams: (built.extend(grams), build(space, grams)))
     with mvdask.settings(memory="2MB"):
-        for large, small in zip(model._cross_fit(task, runs), dense):
+        for large, small in zip(model._cross_fit(analysis, folds), dense):
             assert_allclose(large.predictions, small.predictions, atol=1e-3)
     assert len(built) == (0 if form == "tall" else 2 if standardize else 1)
 

@@ -51,13 +51,13 @@ def _part(text: str) -> tuple[int, int]:
 
 def run(args: argparse.Namespace) -> None:
     with where.connected(args), run_folder.opened(args) as out:
-        analysis = modelling.prepare(args)
+        request = modelling.prepare(args)
         result = mvdask.evaluate(
-            analysis.model,
-            analysis.cohort,
-            analysis.outcome,
-            **analysis.options,
-            **_outer_folds(args, analysis.model),
+            request.model,
+            request.cohort,
+            request.outcome,
+            **request.options,
+            **_outer_folds(args, request.model),
             compare=args.compare,
             ablate=args.ablate,
             by=args.by,

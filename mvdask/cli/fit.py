@@ -13,10 +13,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     with where.connected(args), run_folder.opened(args) as out:
-        analysis = modelling.prepare(args)
-        task = analysis.model._task(analysis.cohort, analysis.outcome, **analysis.options)
-        model = analysis.model._fit_task(task)
-        record = provenance(model, task)
+        request = modelling.prepare(args)
+        analysis = request.model._analysis(request.cohort, request.outcome, **request.options)
+        model = request.model._fit_analysis(analysis)
+        record = provenance(model, analysis)
     with run_folder.replacing(out, args, record):
         model.save(f"{out}/model")
         write_table(model.summary(), f"{out}/summary.csv")

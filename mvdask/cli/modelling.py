@@ -33,14 +33,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 @dataclass(frozen=True)
-class Analysis:
+class Request:
     model: Any
     cohort: Any
     outcome: str
     options: dict[str, Any]  # groups, covariates and confounds, for `fit` and `evaluate`
 
 
-def prepare(args: argparse.Namespace) -> Analysis:
+def prepare(args: argparse.Namespace) -> Request:
     """Open the cohort, keep the subjects asked for, and build the model. Call it once connected."""
     cohort = mvdask.open_cohort(args.cohort)
     if args.outcome not in cohort.data_vars:
@@ -53,7 +53,7 @@ def prepare(args: argparse.Namespace) -> Analysis:
         print(f"Leaving out {(~kept).sum():,} of {len(kept):,} subjects.")
         cohort = cohort.isel(subject=np.flatnonzero(kept))
     options = {"groups": args.groups, "covariates": args.covariates, "confounds": args.confounds}
-    return Analysis(_model(args, outcome[kept].dropna()), cohort, args.outcome, options)
+    return Request(_model(args, outcome[kept].dropna()), cohort, args.outcome, options)
 
 
 def _model(args: argparse.Namespace, outcome: pd.Series) -> Any:

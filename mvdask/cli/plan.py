@@ -15,5 +15,5 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     with where.connected(args), mvdask.settings(checkpoint=args.checkpoint):
-        analysis = modelling.prepare(args)
-        print(mvdask.plan(analysis.model, analysis.cohort, analysis.outcome, cv=args.folds, repeats=args.repeats))
+        request = modelling.prepare(args)
+        print(mvdask.plan(request.model, request.cohort, request.outcome, cv=args.folds, repeats=args.repeats))

@@ -12,9 +12,9 @@ from sklearn.linear_model import LogisticRegression, PoissonRegressor, Ridge
 import mvdask
 from mvdask.errors import InputError, some
 from mvdask.models import CLASSIFIERS
+from mvdask.models.analysis import Analysis, OuterFold
 from mvdask.models.base import CohortEstimator
 from mvdask.models.encoding import Encoding
-from mvdask.models.task import Run, Task
 
 MODEL = "model"  # the evaluated model's own name among the comparisons
 
@@ -26,7 +26,7 @@ class Comparisons:
     rivals: dict[str, Any] = field(default_factory=dict)  # other estimators
 
 
-def read_comparisons(compare: Any, model: Any, task: Task, variables: pd.DataFrame) -> Comparisons:
+def read_comparisons(compare: Any, model: Any, analysis: Analysis, variables: pd.DataFrame) -> Comparisons:
     """Each of `variables`, the breakdown variables, always gets a model of its own."""
     found = Comparisons(tables={f"{name} alone": variables[[name]] for name in variables})
     for item in compare if isinstance(compare, list | tuple) else [compare]:
@@ -38,25 +38,25 @@ def read_comparisons(compare: Any, model: Any, task: Task, variables: pd.DataFra
                 _add_rival(found, str(name), rival, model)
         elif item is True or item == "all":
             found.own += model.comparisons
-            found.tables |= _adjustment_tables(task)
-            if (table := availability(task)).nunique().max() > 1:
+            found.tables |= _adjustment_tables(analysis)
+            if (table := availability(analysis)).nunique().max() > 1:
                 found.tables["availability alone"] = table
         else:
-            _add_named(found, item, model, task)
+            _add_named(found, item, model, analysis)
     found.own = list(dict.fromkeys(found.own))
     return found
 
 
-def _add_named(found: Comparisons, name: Any, model: Any, task: Task) -> None:
+def _add_named(found: Comparisons, name: Any, model: Any, analysis: Analysis) -> None:
     known = ["all", *model.comparisons, "covariates", "availability", *(CLASSIFIERS if is_classifier(model) else ())]
     if name not in known:
         raise InputError(f"Cannot compare with {name!r}. Choose from {some(known, 30)}, or give an mvdask estimator.")
     if name in model.comparisons:
         found.own.append(name)
     elif name == "availability":
-        found.tables["availability alone"] = availability(task)
+        found.tables["availability alone"] = availability(analysis)
     elif name == "covariates":
-        if not (tables := _adjustment_tables(task)):
+        if not (tables := _adjustment_tables(analysis)):
             raise InputError("The comparison 'covariates' needs covariates or confounds. Name some, or leave it out.")
         found.tables |= tables
     else:
@@ -73,29 +73,31 @@ def _add_rival(found: Comparisons, name: str, rival: Any, model: Any) -> None:
     found.rivals[name] = clone(rival)
 
 
-def _adjustment_tables(task: Task) -> dict[str, pd.DataFrame]:
-    tables = {"covariates alone": task.covariates, "confounds alone": task.confounds}
+def _adjustment_tables(analysis: Analysis) -> dict[str, pd.DataFrame]:
+    tables = {"covariates alone": analysis.covariates, "confounds alone": analysis.confounds}
     return {name: table for name, table in tables.items() if table is not None}
 
 
-def availability(task: Task) -> pd.DataFrame:
-    return pd.DataFrame({path: view.reader.present for path, view in task.data.views.items()})
+def availability(analysis: Analysis) -> pd.DataFrame:
+    return pd.DataFrame({path: view.reader.present for path, view in analysis.data.views.items()})
 
 
-def rival_task(rival: Any, task: Task, by_column: bool) -> Task:
+def rival_analysis(rival: Any, analysis: Analysis, by_column: bool) -> Analysis:
     """A rival sees the model's views, or those of them that it names."""
     if rival.views is None or by_column:
-        return task
-    return replace(task, data=task.data.only([rival.views] if isinstance(rival.views, str) else list(rival.views)))
+        return analysis
+    return replace(
+        analysis, data=analysis.data.only([rival.views] if isinstance(rival.views, str) else list(rival.views))
+    )
 
 
-def predict_from_table(table: pd.DataFrame, y: np.ndarray, run: Run, family: str) -> np.ndarray:
+def predict_from_table(table: pd.DataFrame, y: np.ndarray, fold: OuterFold, family: str) -> np.ndarray:
     """A lightly penalised GLM. For the family "classes", `y` holds class numbers."""
     # No outcome is passed: a variable that gives it away is what this model is there to show.
-    encoding = Encoding.learn(table.iloc[run.train], np.zeros(len(run.train)), "the variables to compare with")
+    encoding = Encoding.learn(table.iloc[fold.train], np.zeros(len(fold.train)), "the variables to compare with")
     # The column of zeros keeps a table that encodes to nothing from being refused.
-    train, test = (np.c_[encoding.apply(table.iloc[rows]), np.zeros(len(rows))] for rows in (run.train, run.test))
+    train, test = (np.c_[encoding.apply(table.iloc[rows]), np.zeros(len(rows))] for rows in (fold.train, fold.test))
     if family == "classes":
-        return LogisticRegression(max_iter=1000).fit(train, y[run.train]).predict_proba(test)
+        return LogisticRegression(max_iter=1000).fit(train, y[fold.train]).predict_proba(test)
     glm = Ridge() if family == "gaussian" else PoissonRegressor(alpha=1 / len(train), max_iter=1000)
-    return glm.fit(train, y[run.train]).predict(test)[:, None]
+    return glm.fit(train, y[fold.train]).predict(test)[:, None]

@@ -14,32 +14,32 @@ from mvdask.cohort.chunks import chunk_shape
 from mvdask.cohort.inputs import as_text
 from mvdask.cohort.views import ABSENT, Data, Reader, feature_blocks
 from mvdask.errors import InputError, some
-from mvdask.models.task import Task, make_task, vector
+from mvdask.models.analysis import Analysis, make_analysis, vector
 
 
-def with_test_cohort(model: Any, task: Task, test: Any, given: dict[str, Any]) -> Task:
+def with_test_cohort(model: Any, analysis: Analysis, test: Any, given: dict[str, Any]) -> Analysis:
     """`given` holds the caller's y, groups, covariates and confounds, which must also cover the test subjects."""
     X, own = (test[0], {"y": test[1]}) if isinstance(test, tuple) and len(test) == 2 else (test, {})
     data = clone(model)._training_data(X)
     for role, value in given.items():
-        if role not in own and value is not None and not _names_or_ids(value, task.data, data):
+        if role not in own and value is not None and not _names_or_ids(value, analysis.data, data):
             raise InputError(
                 f"With test=, {role} must name subject variables, or be a pandas object indexed by the ids of both "
                 "cohorts. The test cohort's outcome may also be given as test=(X, y)."
             )
-    other = make_task(data, **given | own)
-    subjects = _subjects(task.data, data)
+    other = make_analysis(data, **given | own)
+    subjects = _subjects(analysis.data, data)
     groups = None
     if given["groups"] is not None:
-        ours, theirs = (as_text(pd.Index(vector(d, given["groups"], "groups"))) for d in (task.data, data))
+        ours, theirs = (as_text(pd.Index(vector(d, given["groups"], "groups"))) for d in (analysis.data, data))
         _refuse_shared(ours, theirs, "groups")
         groups = pd.factorize(ours.append(theirs))[0]
     covariates, confounds = (
         None if first is None else pd.concat([first, second]).set_axis(subjects)
-        for first, second in ((task.covariates, other.covariates), (task.confounds, other.confounds))
+        for first, second in ((analysis.covariates, other.covariates), (analysis.confounds, other.confounds))
     )
-    y = pd.concat([pd.Series(task.y), pd.Series(other.y)]).to_numpy()
-    return Task(_appended(task.data, data, subjects), y, task.outcome, groups, covariates, confounds)
+    y = pd.concat([pd.Series(analysis.y), pd.Series(other.y)]).to_numpy()
+    return Analysis(_appended(analysis.data, data, subjects), y, analysis.outcome, groups, covariates, confounds)
 
 
 def _names_or_ids(value: Any, *cohorts: Data) -> bool:

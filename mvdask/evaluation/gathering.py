@@ -12,22 +12,22 @@ from mvdask.errors import InputError, some
 from mvdask.evaluation.comparisons import MODEL, availability
 from mvdask.evaluation.outer_folds import OuterFolds
 from mvdask.evaluation.scoring import Scorer
-from mvdask.models.task import RunResult, Task
+from mvdask.models.analysis import Analysis, FoldResult
 
 ByFit = list[np.ndarray]
 
 
-def scorer_for(model: Any, task: Task, folds: OuterFolds, seed: int) -> Scorer:
-    n = len(task.y)
-    sampling = folds.tested_by(n), np.arange(n) if task.groups is None else task.groups, seed
+def scorer_for(model: Any, analysis: Analysis, folds: OuterFolds, seed: int) -> Scorer:
+    n = len(analysis.y)
+    sampling = folds.tested_by(n), np.arange(n) if analysis.groups is None else analysis.groups, seed
     if not is_classifier(model):
-        return Scorer(model.family, task.y.astype(float), 0, *sampling)
-    y, classes = pd.factorize(task.y, sort=True)
+        return Scorer(model.family, analysis.y.astype(float), 0, *sampling)
+    y, classes = pd.factorize(analysis.y, sort=True)
     return Scorer("binary" if len(classes) == 2 else "multiclass", y, model._positive(classes), *sampling)
 
 
 def compared(
-    results: list[RunResult], rivals: dict[str, list[RunResult]], simple: dict[str, ByFit]
+    results: list[FoldResult], rivals: dict[str, list[FoldResult]], simple: dict[str, ByFit]
 ) -> dict[str, ByFit]:
     own = {name: [result.comparisons[name] for result in results] for name in results[0].comparisons}
     names = pd.Index([MODEL, *rivals, *own, *simple])
@@ -37,30 +37,30 @@ def compared(
 
 
 def dataset(
-    task: Task, folds: OuterFolds, scorer: Scorer, results: list[RunResult], others: dict[str, ByFit]
+    analysis: Analysis, folds: OuterFolds, scorer: Scorer, results: list[FoldResult], others: dict[str, ByFit]
 ) -> xr.Dataset:
-    n = len(task.y)
+    n = len(analysis.y)
     predictions = folds.spread([result.predictions for result in results], n)
     comparisons = np.empty((len(others), *predictions.shape))
     for place, found in enumerate(others.values()):
         comparisons[place] = folds.spread(found, n)
     # Each subject's place in a fit's training rows, from 1. The order matters, since inner folds are dealt in it.
-    trained = np.zeros((len(folds.runs), n), np.min_scalar_type(n))
-    for place, run in enumerate(folds.runs):
-        trained[place, run.train] = 1 + np.arange(len(run.train))
-    labels = np.sort(pd.unique(task.y)) if predictions.shape[2] > 1 else np.array([task.outcome], object)
+    trained = np.zeros((len(folds.splits), n), np.min_scalar_type(n))
+    for place, fold in enumerate(folds.splits):
+        trained[place, fold.train] = 1 + np.arange(len(fold.train))
+    labels = np.sort(pd.unique(analysis.y)) if predictions.shape[2] > 1 else np.array([analysis.outcome], object)
     return xr.Dataset(
         {
             "predictions": (("repeat", "subject", "label"), predictions),
             "comparisons": (("model", "repeat", "subject", "label"), comparisons),
-            "outcome": ("subject", task.y),
+            "outcome": ("subject", analysis.y),
             "group": ("subject", scorer.groups),
             "tested_by": (("repeat", "subject"), scorer.fold),
             "trained": (("fit", "subject"), trained),
         },
         {
             "repeat": np.arange(len(predictions)),
-            "subject": task.data.subjects.to_numpy(),
+            "subject": analysis.data.subjects.to_numpy(),
             "label": labels,
             "model": np.array(list(others), object),
         },
@@ -68,7 +68,7 @@ def dataset(
     )
 
 
-def details(results: list[RunResult]) -> dict[str, pd.DataFrame]:
+def details(results: list[FoldResult]) -> dict[str, pd.DataFrame]:
     """For each detail, a row for each outer fit."""
     return {
         name: pd.concat([result.details[name] for result in results], axis=1, ignore_index=True, sort=False)
@@ -78,9 +78,9 @@ def details(results: list[RunResult]) -> dict[str, pd.DataFrame]:
     }
 
 
-def tables(task: Task, variables: pd.DataFrame) -> dict[str, pd.DataFrame]:
-    present = availability(task)
-    sizes = {path: view.reader.n_features for path, view in task.data.views.items()}
+def tables(analysis: Analysis, variables: pd.DataFrame) -> dict[str, pd.DataFrame]:
+    present = availability(analysis)
+    sizes = {path: view.reader.n_features for path, view in analysis.data.views.items()}
     views = pd.DataFrame({"features": pd.Series(sizes), "subjects": present.sum()}).rename_axis("view")
     if not present.all(axis=None):
         coverage = np.select([present.all(axis=1), present.any(axis=1)], ["all", "some"], "none")
@@ -88,7 +88,7 @@ def tables(task: Task, variables: pd.DataFrame) -> dict[str, pd.DataFrame]:
     return {"views": views, "variables": variables}
 
 
-def ablations(scorer: Scorer, folds: OuterFolds, results: list[RunResult], n: int) -> dict[str, pd.DataFrame]:
+def ablations(scorer: Scorer, folds: OuterFolds, results: list[FoldResult], n: int) -> dict[str, pd.DataFrame]:
     """Only the scores are kept: the predictions would outweigh the model's own twice for each view."""
     if not results[0].without:
         return {}
@@ -104,7 +104,7 @@ def ablations(scorer: Scorer, folds: OuterFolds, results: list[RunResult], n: in
     return {"without": table(without, "node"), "leading": table(leading, "views")}
 
 
-def null_scores(scorer: Scorer, folds: OuterFolds, shuffled: list[np.ndarray], results: list[RunResult]) -> np.ndarray:
+def null_scores(scorer: Scorer, folds: OuterFolds, shuffled: list[np.ndarray], results: list[FoldResult]) -> np.ndarray:
     first, scores = folds.first_repeat(), []
     for number, y in enumerate(shuffled):
         predictions = first.spread([result.predictions for result in results[number :: len(shuffled)]], len(y))

@@ -12,16 +12,16 @@ from sklearn.base import clone, is_classifier
 from mvdask.engine.staging import staged
 from mvdask.errors import InputError, some
 from mvdask.evaluation import gathering, outer_folds
-from mvdask.evaluation.comparisons import MODEL, Comparisons, predict_from_table, read_comparisons, rival_task
+from mvdask.evaluation.comparisons import MODEL, Comparisons, predict_from_table, read_comparisons, rival_analysis
 from mvdask.evaluation.external import with_test_cohort
 from mvdask.evaluation.outer_folds import OuterFolds
 from mvdask.evaluation.permutation import permuted_outcomes
 from mvdask.evaluation.result import Evaluation
 from mvdask.evaluation.subgroups import breakdown_variables
+from mvdask.models.analysis import Analysis, OuterFold
 from mvdask.models.base import CohortEstimator
 from mvdask.models.provenance import provenance
 from mvdask.models.staplr.estimators import StaPLRClassifier, StaPLRRegressor
-from mvdask.models.task import Run, Task
 from mvdask.runtime.settings import current
 
 FOLDS = 10
@@ -81,25 +81,25 @@ def evaluate(
         raise InputError("leave_out, test, and cv with repeats each set the outer folds. Give only one of them.")
     mine = None if part is None else _share(part, model)
     model = clone(model)
-    task = model._task(X, y, groups, covariates, confounds)
-    training = np.arange(len(task.y))
+    analysis = model._analysis(X, y, groups, covariates, confounds)
+    training = np.arange(len(analysis.y))
     if test is not None:
         given = {"y": y, "groups": groups, "covariates": covariates, "confounds": confounds}
-        task = _same_outcome(model, with_test_cohort(model, task, test, given), len(training))
-        folds = OuterFolds.of([[(training, np.arange(len(training), len(task.y)))]], "a separate test cohort")
+        analysis = _same_outcome(model, with_test_cohort(model, analysis, test, given), len(training))
+        folds = OuterFolds.of([[(training, np.arange(len(training), len(analysis.y)))]], "a separate test cohort")
     elif leave_out is not None:
-        folds = outer_folds.leaving_out(task, leave_out)
+        folds = outer_folds.leaving_out(analysis, leave_out)
     else:
-        folds = outer_folds.cross_validation(task, cv, repeats, random_state, is_classifier(model))
-    variables = breakdown_variables(task.data, by, leave_out)
+        folds = outer_folds.cross_validation(analysis, cv, repeats, random_state, is_classifier(model))
+    variables = breakdown_variables(analysis.data, by, leave_out)
     # A site that is left out is new to every fit, so a model of it alone could say nothing.
-    learnable = variables.drop(columns=breakdown_variables(task.data, None, leave_out).columns)
-    comparisons = read_comparisons(compare, model, task, learnable)
-    shuffled = _shuffled(task, folds, permutations, random_state)
-    study = _Study(model, task, training, folds, comparisons, bool(ablate), shuffled, variables, int(random_state))
+    learnable = variables.drop(columns=breakdown_variables(analysis.data, None, leave_out).columns)
+    comparisons = read_comparisons(compare, model, analysis, learnable)
+    shuffled = _shuffled(analysis, folds, permutations, random_state)
+    study = _Study(model, analysis, training, folds, comparisons, bool(ablate), shuffled, variables, int(random_state))
     study.check()
-    with staged(task.data) as data:
-        study = replace(study, task=replace(task, data=data))
+    with staged(analysis.data) as data:
+        study = replace(study, analysis=replace(analysis, data=data))
         return study.run() if mine is None else study.run_part(mine)
 
 
@@ -124,25 +124,29 @@ def _share(part: Any, model: Any) -> Callable[[int], bool]:
     return lambda piece: piece % part[1] == part[0] - 1
 
 
-def _same_outcome(model: Any, task: Task, n_train: int) -> Task:
+def _same_outcome(model: Any, analysis: Analysis, n_train: int) -> Analysis:
     if not is_classifier(model):
-        model._check(task)
-    elif unknown := set(task.y[n_train:].tolist()) - set(task.y[:n_train].tolist()):
+        model._check(analysis)
+    elif unknown := set(analysis.y[n_train:].tolist()) - set(analysis.y[:n_train].tolist()):
         raise InputError(
             f"The test cohort has the classes {some(unknown)}, which the training cohort lacks. "
             "Use the same labels in both, or leave those subjects out."
         )
-    return task
+    return analysis
 
 
-def _shuffled(task: Task, folds: OuterFolds, count: int, seed: int) -> list[np.ndarray]:
-    return permuted_outcomes(task.y, task.groups, folds.tested_by(len(task.y))[0], count, seed) if count else []
+def _shuffled(analysis: Analysis, folds: OuterFolds, count: int, seed: int) -> list[np.ndarray]:
+    return (
+        permuted_outcomes(analysis.y, analysis.groups, folds.tested_by(len(analysis.y))[0], count, seed)
+        if count
+        else []
+    )
 
 
 @dataclass(frozen=True)
 class _Study:
     model: Any
-    task: Task
+    analysis: Analysis
     training: np.ndarray  # the subjects of the one fit that is kept
     folds: OuterFolds
     comparisons: Comparisons
@@ -152,61 +156,61 @@ class _Study:
     seed: int
 
     @property
-    def rivals(self) -> dict[str, tuple[Any, Task]]:
+    def rivals(self) -> dict[str, tuple[Any, Analysis]]:
         by_column = hasattr(self.model, "column_views_")
-        return {name: (m, rival_task(m, self.task, by_column)) for name, m in self.comparisons.rivals.items()}
+        return {name: (m, rival_analysis(m, self.analysis, by_column)) for name, m in self.comparisons.rivals.items()}
 
     @property
-    def null_runs(self) -> list[Run]:
+    def null_folds(self) -> list[OuterFold]:
         """The permutations of one split lie together, so that they share its Grams."""
-        return [replace(run, y=y) for run in self.folds.first_repeat().runs for y in self.shuffled]
+        return [replace(fold, y=y) for fold in self.folds.first_repeat().splits for y in self.shuffled]
 
     def check(self) -> None:
         """Refuse now what would fail in some fold hours later."""
-        labels = set(pd.unique(self.task.y)) if is_classifier(self.model) else set()
-        for number, run in enumerate(self.folds.runs, 1):
+        labels = set(pd.unique(self.analysis.y)) if is_classifier(self.model) else set()
+        for number, fold in enumerate(self.folds.splits, 1):
             try:
-                if labels and (lacking := labels - set(pd.unique(self.task.y[run.train]))):
+                if labels and (lacking := labels - set(pd.unique(self.analysis.y[fold.train]))):
                     raise InputError(f"No training subject has the class {some(lacking)}. Use other folds.")
-                for model, task in [(self.model, self.task), *self.rivals.values()]:
-                    model._check(task.take(run.train))
+                for model, analysis in [(self.model, self.analysis), *self.rivals.values()]:
+                    model._check(analysis.take(fold.train))
             except InputError as error:
-                raise InputError(f"In outer fold {number} of {len(self.folds.runs)}: {error}") from None
+                raise InputError(f"In outer fold {number} of {len(self.folds.splits)}: {error}") from None
 
     def run_part(self, mine: Callable[[int], bool]) -> None:
-        self.model._cross_fit(self.task, self.folds.runs, self.comparisons.own, self.ablate, mine)
-        for rival, task in self.rivals.values():
-            rival._cross_fit(task, self.folds.runs, mine=mine)
+        self.model._cross_fit(self.analysis, self.folds.splits, self.comparisons.own, self.ablate, mine)
+        for rival, analysis in self.rivals.values():
+            rival._cross_fit(analysis, self.folds.splits, mine=mine)
         if self.shuffled:
-            self.model._cross_fit(self.task, self.null_runs, mine=mine)
-        whole = self.task.take(self.training)
+            self.model._cross_fit(self.analysis, self.null_folds, mine=mine)
+        whole = self.analysis.take(self.training)
         if isinstance(self.model, StaPLRClassifier | StaPLRRegressor):  # its one fit can be shared out by view
-            self.model._cross_fit(whole, [Run(self.training, self.training[:0])], mine=mine)
-        elif mine(len(self.folds.runs)):
-            self.model._fit_task(whole)
+            self.model._cross_fit(whole, [OuterFold(self.training, self.training[:0])], mine=mine)
+        elif mine(len(self.folds.splits)):
+            self.model._fit_analysis(whole)
 
     def run(self) -> Evaluation:
-        model, task, folds, n = self.model, self.task, self.folds, len(self.task.y)
-        scorer = gathering.scorer_for(model, task, folds, self.seed)
+        model, analysis, folds, n = self.model, self.analysis, self.folds, len(self.analysis.y)
+        scorer = gathering.scorer_for(model, analysis, folds, self.seed)
         family = "classes" if is_classifier(model) else scorer.kind
         simple = {
-            name: [predict_from_table(table, scorer.y, run, family) for run in folds.runs]
+            name: [predict_from_table(table, scorer.y, fold, family) for fold in folds.splits]
             for name, table in self.comparisons.tables.items()
         }
-        results = model._cross_fit(task, folds.runs, self.comparisons.own, self.ablate)
-        rivals = {name: rival._cross_fit(own, folds.runs) for name, (rival, own) in self.rivals.items()}
+        results = model._cross_fit(analysis, folds.splits, self.comparisons.own, self.ablate)
+        rivals = {name: rival._cross_fit(own, folds.splits) for name, (rival, own) in self.rivals.items()}
         others = gathering.compared(results, rivals, simple)
-        dataset = gathering.dataset(task, folds, scorer, results, others)
+        dataset = gathering.dataset(analysis, folds, scorer, results, others)
         if self.shuffled:
-            null = model._cross_fit(task, self.null_runs)
+            null = model._cross_fit(analysis, self.null_folds)
             dataset["null"] = "permutation", gathering.null_scores(scorer, folds, self.shuffled, null)
-        model._fit_task(task.take(self.training))
+        model._fit_analysis(analysis.take(self.training))
         about = {"kind": scorer.kind, "design": folds.description, "seed": self.seed}
-        about |= {"fits": len(folds.runs), "grouped": task.groups is not None, "trained_on": len(self.training)}
+        about |= {"fits": len(folds.splits), "grouped": analysis.groups is not None, "trained_on": len(self.training)}
         return Evaluation(
             dataset,
             {name: gathering.details(found) for name, found in {MODEL: results, **rivals}.items()},
-            gathering.tables(task, self.variables) | gathering.ablations(scorer, folds, results, n),
-            about | provenance(model, task),
+            gathering.tables(analysis, self.variables) | gathering.ablations(scorer, folds, results, n),
+            about | provenance(model, analysis),
             model,
         )

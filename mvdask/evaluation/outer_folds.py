@@ -10,7 +10,7 @@ import pandas as pd
 
 from mvdask.errors import InputError, some
 from mvdask.glm.folds import Split, Splitter, check_splits
-from mvdask.models.task import Run, Task, check_cv, vector
+from mvdask.models.analysis import Analysis, OuterFold, check_cv, vector
 
 UNTESTED = -1
 
@@ -19,36 +19,36 @@ UNTESTED = -1
 class OuterFolds:
     """Within a repeat, no subject is tested twice."""
 
-    runs: list[Run]
-    repeat: np.ndarray  # of each run
+    splits: list[OuterFold]
+    repeat: np.ndarray  # of each outer fold
     description: str
 
     @staticmethod
     def of(repeats: list[list[Split]], description: str) -> "OuterFolds":
-        runs = [Run(train, test) for splits in repeats for train, test in splits]
-        return OuterFolds(runs, np.repeat(np.arange(len(repeats)), list(map(len, repeats))), description)
+        folds = [OuterFold(train, test) for splits in repeats for train, test in splits]
+        return OuterFolds(folds, np.repeat(np.arange(len(repeats)), list(map(len, repeats))), description)
 
     def spread(self, values: list[np.ndarray], n: int, fill: float = np.nan) -> np.ndarray:
-        """Each run's values for its test subjects, as (repeats, subjects, ...)."""
+        """Each outer fold's values for its test subjects, as (repeats, subjects, ...)."""
         whole = np.full((self.repeat[-1] + 1, n, *values[0].shape[1:]), fill)
-        for run, repeat, value in zip(self.runs, self.repeat, values):
-            whole[repeat, run.test] = value
+        for fold, repeat, value in zip(self.splits, self.repeat, values):
+            whole[repeat, fold.test] = value
         return whole
 
     def tested_by(self, n: int) -> np.ndarray:
-        """(repeats, subjects): the number of the run that tests each subject."""
-        return self.spread([np.full(len(run.test), k) for k, run in enumerate(self.runs)], n, UNTESTED)
+        """(repeats, subjects): the number of the outer fold that tests each subject."""
+        return self.spread([np.full(len(fold.test), k) for k, fold in enumerate(self.splits)], n, UNTESTED)
 
     def first_repeat(self) -> "OuterFolds":
         count = np.count_nonzero(self.repeat == 0)
-        return OuterFolds(self.runs[:count], self.repeat[:count], self.description)
+        return OuterFolds(self.splits[:count], self.repeat[:count], self.description)
 
 
-def cross_validation(task: Task, cv: Any, repeats: int, seed: int, stratify: bool) -> OuterFolds:
+def cross_validation(analysis: Analysis, cv: Any, repeats: int, seed: int, stratify: bool) -> OuterFolds:
     if isinstance(cv, Integral):
         check_cv(cv)
         seeds = np.random.SeedSequence(seed).generate_state(repeats).tolist()
-        splits = [Splitter(cv, each, stratify).split(task.y, task.groups) for each in seeds]
+        splits = [Splitter(cv, each, stratify).split(analysis.y, analysis.groups) for each in seeds]
         kind = f"{'stratified ' * stratify}{len(splits[0])}-fold cross-validation"
         return OuterFolds.of(splits, kind if repeats == 1 else f"{repeats} repeats of {kind}")
     if repeats != 1:
@@ -57,7 +57,7 @@ def cross_validation(task: Task, cv: Any, repeats: int, seed: int, stratify: boo
             "such as RepeatedStratifiedKFold."
         )
     if hasattr(cv, "split") and not isinstance(cv, str):
-        given, source = Splitter(cv, seed, stratify).split(task.y, task.groups), f"made by {type(cv).__name__}"
+        given, source = Splitter(cv, seed, stratify).split(analysis.y, analysis.groups), f"made by {type(cv).__name__}"
     elif isinstance(cv, Iterable) and not isinstance(cv, str):
         given, source = list(cv), "given by the analyst"
     else:
@@ -65,22 +65,22 @@ def cross_validation(task: Task, cv: Any, repeats: int, seed: int, stratify: boo
             f"cv must be a number of folds, a scikit-learn splitter or a list of (train, test) positions; not {cv!r}. "
             "To leave out one site at a time, use leave_out=."
         )
-    checked = _checked(given, task)
+    checked = _checked(given, analysis)
     # Hold-outs are drawn independently, so two that happen not to overlap are still two repeats.
-    unfolded = [[split] for split in checked] if hasattr(cv, "test_size") else _unfold(checked, len(task.y))
+    unfolded = [[split] for split in checked] if hasattr(cv, "test_size") else _unfold(checked, len(analysis.y))
     return OuterFolds.of(unfolded, f"{len(checked)} train-test split{'s' * (len(checked) > 1)} {source}")
 
 
-def leaving_out(task: Task, variable: Any) -> OuterFolds:
-    sites = vector(task.data, variable, "leave_out")
+def leaving_out(analysis: Analysis, variable: Any) -> OuterFolds:
+    sites = vector(analysis.data, variable, "leave_out")
     codes, names = pd.factorize(sites, sort=True)
-    if len(lacking := task.data.subjects[codes < 0]):
+    if len(lacking := analysis.data.subjects[codes < 0]):
         raise InputError(f"{sites.name!r} is missing for {some(lacking)}. Fill it in, or leave those subjects out.")
     if len(names) < 2:
         raise InputError(
             f"{sites.name!r} has the one value {some(names)}, so leaving it out leaves no one to train on."
         )
-    if task.groups is not None and pd.Series(codes).groupby(task.groups).nunique().max() > 1:
+    if analysis.groups is not None and pd.Series(codes).groupby(analysis.groups).nunique().max() > 1:
         raise InputError(
             f"Leaving out one {sites.name!r} at a time cuts a group in two, which would leak between folds. "
             "Keep each group's subjects from one place only."
@@ -89,11 +89,11 @@ def leaving_out(task: Task, variable: Any) -> OuterFolds:
     return OuterFolds.of([splits], f"leave-one-{sites.name}-out cross-validation ({len(names)} folds)")
 
 
-def _checked(splits: list[Any], task: Task) -> list[Split]:
+def _checked(splits: list[Any], analysis: Analysis) -> list[Split]:
     if not splits or not all(hasattr(split, "__len__") and len(split) == 2 for split in splits):
         raise InputError("cv must list at least one split, each a pair (train positions, test positions).")
-    checked = [(_positions(train, len(task.y)), _positions(test, len(task.y))) for train, test in splits]
-    check_splits(checked, task.groups, "[the given splits]")
+    checked = [(_positions(train, len(analysis.y)), _positions(test, len(analysis.y))) for train, test in splits]
+    check_splits(checked, analysis.groups, "[the given splits]")
     return checked
 
 

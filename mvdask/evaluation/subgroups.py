@@ -7,7 +7,7 @@ import pandas as pd
 from mvdask.cohort.inputs import as_text
 from mvdask.cohort.views import Data
 from mvdask.errors import InputError
-from mvdask.models.task import subject_table, vector
+from mvdask.models.analysis import subject_table, vector
 
 MOST_CODES = 30  # a number with more values than this is a measurement, and is cut into quartiles
 MOST_LEVELS = 200

@@ -23,9 +23,17 @@ from mvdask.engine.inputs import Workspace
 from mvdask.engine.staging import staged
 from mvdask.errors import InputError, some
 from mvdask.glm.folds import Splitter
+from mvdask.models.analysis import (
+    Analysis,
+    FoldResult,
+    OuterFold,
+    check_class_sizes,
+    check_cv,
+    make_analysis,
+    subject_table,
+)
 from mvdask.models.provenance import table_digest
 from mvdask.models.saving import save_model
-from mvdask.models.task import Run, RunResult, Task, check_class_sizes, check_cv, make_task, subject_table
 from mvdask.runtime.checkpoint import digest
 from mvdask.runtime.graph import recall, remember
 from mvdask.runtime.progress import progress_bar
@@ -76,9 +84,9 @@ class CohortEstimator(BaseEstimator):
             Values for each subject, or names of the cohort's subject variables. No split parts a group.
             Covariates enter the model unpenalised. Confounds are regressed out of the features.
         """
-        task = self._task(X, y, groups, covariates, confounds)
-        with staged(task.data) as data:
-            return self._fit_task(replace(task, data=data))
+        analysis = self._analysis(X, y, groups, covariates, confounds)
+        with staged(analysis.data) as data:
+            return self._fit_analysis(replace(analysis, data=data))
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model to a folder or URL, for `mvdask.load_model`. It holds no value of any one subject."""
@@ -101,29 +109,29 @@ class CohortEstimator(BaseEstimator):
     def _prediction_columns(self, values: np.ndarray) -> dict[str, np.ndarray]:
         return {"prediction": values[:, 0]}
 
-    def _task(self, X: Any, y: Any, groups: Any = None, covariates: Any = None, confounds: Any = None) -> Task:
+    def _analysis(self, X: Any, y: Any, groups: Any = None, covariates: Any = None, confounds: Any = None) -> Analysis:
         """Read and check the inputs of `fit` or `evaluate`."""
         check_cv(self.cv)
         if isinstance(y, np.ndarray) and y.shape[1:] == (1,):
             y = column_or_1d(y, warn=True)
-        task = make_task(self._training_data(X), y, groups, covariates, confounds)
-        self._check(task)
-        return task
+        analysis = make_analysis(self._training_data(X), y, groups, covariates, confounds)
+        self._check(analysis)
+        return analysis
 
-    def _check(self, task: Task) -> None:
+    def _check(self, analysis: Analysis) -> None:
         """Refuse what this model cannot fit. Also called on the training rows of each outer fold."""
 
-    def _fit_task(self, task: Task) -> Self:
-        """Fit on a task whose data is staged."""
-        self._check(task)
-        views = task.data.views
+    def _fit_analysis(self, analysis: Analysis) -> Self:
+        """Fit on an analysis whose data is staged."""
+        self._check(analysis)
+        views = analysis.data.views
         self.features_ = {path: Features(v.reader.n_features, v.features, v.space) for path, v in views.items()}
         self.n_features_in_ = sum(features.count for features in self.features_.values())
-        self.outcome_, self.n_subjects_ = task.outcome, len(task.y)
-        self._fit(task)
+        self.outcome_, self.n_subjects_ = analysis.outcome, len(analysis.y)
+        self._fit(analysis)
         return self
 
-    def _fit(self, task: Task) -> None:
+    def _fit(self, analysis: Analysis) -> None:
         raise NotImplementedError
 
     def _needed_views(self) -> list[str]:
@@ -232,33 +240,40 @@ class CohortEstimator(BaseEstimator):
 
     def _cross_fit(
         self,
-        task: Task,
-        runs: Sequence[Run],
+        analysis: Analysis,
+        folds: Sequence[OuterFold],
         compare: Collection[str] = (),
         ablate: bool = False,
         mine: Callable[[int], bool] | None = None,
-    ) -> list[RunResult]:
-        """Fit and predict every run on staged data. Subclasses that can share work between runs override this.
+    ) -> list[FoldResult]:
+        """Fit and predict every outer fold on staged data. Subclasses that can share work override this.
 
         With `mine`, only checkpoint the numbered pieces of work that it accepts, and return nothing.
         """
-        space, results = Workspace(task.data), []
-        views = {path: space.key(view.reader) for path, view in task.data.views.items()}
-        tables = table_digest(task.covariates), table_digest(task.confounds)
-        with progress_bar("Outer folds", len(runs), "fold") as bar:
-            for number, run in enumerate(runs):
+        space, results = Workspace(analysis.data), []
+        views = {path: space.key(view.reader) for path, view in analysis.data.views.items()}
+        tables = table_digest(analysis.covariates), table_digest(analysis.confounds)
+        with progress_bar("Outer folds", len(folds), "fold") as bar:
+            for number, fold in enumerate(folds):
                 if mine is None or mine(number):
                     key = digest(
-                        clone(self), views, run.train, run.test, run.of(task).y, task.groups, tables, sorted(compare)
+                        clone(self),
+                        views,
+                        fold.train,
+                        fold.test,
+                        fold.of(analysis).y,
+                        analysis.groups,
+                        tables,
+                        sorted(compare),
                     )
-                    result = recall("run", key) or remember("run", key, self._run(run.of(task), run, compare))
+                    result = recall("run", key) or remember("run", key, self._run(fold.of(analysis), fold, compare))
                     results.append(result)
                 bar.update()
         return results if mine is None else []
 
-    def _run(self, task: Task, run: Run, compare: Collection[str]) -> RunResult:
-        model, test = clone(self)._fit_task(task.take(run.train)), task.take(run.test)
-        return RunResult(model._predict(test.data, test.covariates, test.confounds), details=model._details())
+    def _run(self, analysis: Analysis, fold: OuterFold, compare: Collection[str]) -> FoldResult:
+        model, test = clone(self)._fit_analysis(analysis.take(fold.train)), analysis.take(fold.test)
+        return FoldResult(model._predict(test.data, test.covariates, test.confounds), details=model._details())
 
 
 class CohortClassifier(ClassifierMixin, CohortEstimator):
@@ -286,23 +301,23 @@ class CohortClassifier(ClassifierMixin, CohortEstimator):
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Accuracy. `y` is matched to the subjects as in `fit`."""
-        return super().score(X, make_task(self._prediction_data(X), y).y, sample_weight)
+        return super().score(X, make_analysis(self._prediction_data(X), y).y, sample_weight)
 
-    def _check(self, task: Task) -> None:
+    def _check(self, analysis: Analysis) -> None:
         try:
-            check_classification_targets(task.y)
+            check_classification_targets(analysis.y)
         except (ValueError, TypeError):
             raise InputError(
-                f"Unknown label type: the outcome {task.outcome!r} is continuous or of mixed types, with values such "
-                f"as {some(pd.unique(task.y), 3)}. Give class labels, or use StaPLRRegressor for a number."
+                f"Unknown label type: the outcome {analysis.outcome!r} is continuous or of mixed types, with values "
+                f"such as {some(pd.unique(analysis.y), 3)}. Give class labels, or use StaPLRRegressor for a number."
             ) from None
-        classes = np.unique(task.y)
+        classes = np.unique(analysis.y)
         if self.binary_only and len(classes) > 2:
             raise InputError(
-                f"Only binary classification is supported. The outcome {task.outcome!r} has {len(classes)} classes: "
+                f"Only binary classification is supported. The outcome {analysis.outcome!r} has {len(classes)} classes: "
                 f"{some(classes)}. Keep two (--classes), or use CaMCCoClassifier (--model camcco)."
             )
-        check_class_sizes(task.y, task.outcome)
+        check_class_sizes(analysis.y, analysis.outcome)
         self._positive(classes)
 
     def _positive(self, classes: np.ndarray) -> int:
@@ -315,10 +330,10 @@ class CohortClassifier(ClassifierMixin, CohortEstimator):
             )
         return int(classes.tolist().index(self.pos_label))
 
-    def _fit_task(self, task: Task) -> Self:
-        self.classes_ = np.unique(task.y)
+    def _fit_analysis(self, analysis: Analysis) -> Self:
+        self.classes_ = np.unique(analysis.y)
         self.pos_label_ = self.classes_.tolist()[self._positive(self.classes_)]
-        return super()._fit_task(task)
+        return super()._fit_analysis(analysis)
 
 
 def _column_views(X: Any, views: Any) -> np.ndarray:

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from mvdask.errors import InputError, some
-from mvdask.models.task import Run, Task
+from mvdask.models.analysis import Analysis, OuterFold
 from mvdask.runtime.schemas import saved
 
 MOST_LEVELS = 200
@@ -80,14 +80,16 @@ def _check_levels(levels: list[str], n_rows: int, owner: str) -> None:
         )
 
 
-def adjustments(task: Task, run: Run, y: np.ndarray) -> tuple[list[Encoding | None], list[np.ndarray | None]]:
-    """The encodings of covariates and confounds, and their matrices for the run's training and then test rows."""
+def adjustments(
+    analysis: Analysis, fold: OuterFold, y: np.ndarray
+) -> tuple[list[Encoding | None], list[np.ndarray | None]]:
+    """The encodings of covariates and confounds, and their matrices for the fold's training and then test rows."""
     encodings: list[Encoding | None] = []
     matrices: list[np.ndarray | None] = []
-    for role, table in (("covariates", task.covariates), ("confounds", task.confounds)):
-        encodings.append(encoding := None if table is None else Encoding.learn(table.iloc[run.train], y, role))
+    for role, table in (("covariates", analysis.covariates), ("confounds", analysis.confounds)):
+        encodings.append(encoding := None if table is None else Encoding.learn(table.iloc[fold.train], y, role))
         matrices.append(
-            None if encoding is None or table is None else encoding.apply(table.iloc[np.r_[run.train, run.test]])
+            None if encoding is None or table is None else encoding.apply(table.iloc[np.r_[fold.train, fold.test]])
         )
     return encodings, matrices
 

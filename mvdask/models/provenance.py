@@ -8,7 +8,7 @@ import pandas as pd
 
 import mvdask
 from mvdask.engine.inputs import fingerprints
-from mvdask.models.task import Task
+from mvdask.models.analysis import Analysis
 from mvdask.runtime.checkpoint import digest
 
 _LIBRARIES = ("dask", "distributed", "numba", "numpy", "pandas", "scikit-learn", "scipy", "xarray", "zarr")
@@ -18,23 +18,23 @@ def table_digest(table: pd.DataFrame | None) -> str | None:
     return None if table is None else digest(list(table.columns), pd.util.hash_pandas_object(table).to_numpy())
 
 
-def provenance(model: Any, task: Task) -> dict[str, Any]:
-    """A JSON-ready record, for a task whose data is staged."""
+def provenance(model: Any, analysis: Analysis) -> dict[str, Any]:
+    """A JSON-ready record, for an analysis whose data is staged."""
     plain = (str, int, float, bool, type(None))
     return {
         "model": type(model).__name__,
         "parameters": {k: v if isinstance(v, plain) else repr(v) for k, v in model.get_params(deep=False).items()},
-        "outcome": task.outcome,
-        "subjects": len(task.y),
-        "covariates": [] if task.covariates is None else [str(name) for name in task.covariates],
-        "confounds": [] if task.confounds is None else [str(name) for name in task.confounds],
+        "outcome": analysis.outcome,
+        "subjects": len(analysis.y),
+        "covariates": [] if analysis.covariates is None else [str(name) for name in analysis.covariates],
+        "confounds": [] if analysis.confounds is None else [str(name) for name in analysis.confounds],
         "fingerprints": {
-            "views": fingerprints(task.data),
-            "subjects": digest(task.data.subjects.to_numpy()),
-            "outcome": digest(task.y),
-            "groups": None if task.groups is None else digest(task.groups),
-            "covariates": table_digest(task.covariates),
-            "confounds": table_digest(task.confounds),
+            "views": fingerprints(analysis.data),
+            "subjects": digest(analysis.data.subjects.to_numpy()),
+            "outcome": digest(analysis.y),
+            "groups": None if analysis.groups is None else digest(analysis.groups),
+            "covariates": table_digest(analysis.covariates),
+            "confounds": table_digest(analysis.confounds),
         },
         "versions": {
             "mvdask": mvdask.__version__,

@@ -11,6 +11,7 @@ from sklearn.utils.validation import check_is_fitted
 from mvdask.cohort.views import Data
 from mvdask.engine.inputs import Workspace
 from mvdask.errors import InputError, some
+from mvdask.models.analysis import Analysis, FoldResult, OuterFold
 from mvdask.models.base import FITTED_CLASSIFIER, CohortClassifier
 from mvdask.models.camcco import display as cascade_display
 from mvdask.models.camcco import outer_folds as camcco_runs
@@ -29,7 +30,6 @@ from mvdask.models.camcco.routing import class_probabilities
 from mvdask.models.camcco.search import Strategy
 from mvdask.models.camcco.staplr_levels import StackedDecision, cross_fit_levels, fit_levels
 from mvdask.models.staplr.estimators import StaPLRClassifier
-from mvdask.models.task import Run, RunResult, Task
 from mvdask.runtime.schemas import saved
 
 MOST_CLASSES = 50
@@ -105,23 +105,23 @@ class CaMCCoClassifier(FusionEstimator, CohortClassifier):
         self.strategy, self.routing, self.max_rank, self.cv, self.n_repeats = strategy, routing, max_rank, cv, n_repeats
         self.standardize, self.random_state, self.pos_label = standardize, random_state, pos_label
 
-    def _check(self, task: Task) -> None:
-        super()._check(task)
-        check_groups(task)
+    def _check(self, analysis: Analysis) -> None:
+        super()._check(analysis)
+        check_groups(analysis)
         check_choice("strategy", self.strategy, ("cascade", "one-vs-all", "one-shot", "one-vs-one"))
         check_choice("routing", self.routing, ("soft", "hard"))
         if self.strategy != "cascade" and (self.order is not None or self.routing == "hard"):
             raise InputError(f"order and hard routing belong to a cascade. Leave them out of {self.strategy!r}.")
-        if (count := len(pd.unique(task.y))) > MOST_CLASSES:
-            raise InputError(f"{task.outcome!r} has {count} classes, and the limit is {MOST_CLASSES}. Merge some.")
-        if (stacker := self._stacker(0)) is None and task.covariates is not None:
+        if (count := len(pd.unique(analysis.y))) > MOST_CLASSES:
+            raise InputError(f"{analysis.outcome!r} has {count} classes, and the limit is {MOST_CLASSES}. Merge some.")
+        if (stacker := self._stacker(0)) is None and analysis.covariates is not None:
             raise InputError(
                 "Naive Bayes has no place for covariates. Add them as a view, remove them with confounds, "
                 "or use fusion='staplr'."
             )
         if stacker is not None and self.strategy == "one-shot":
             raise InputError("StaPLR decides between two sides, so it cannot be one-shot. Use strategy='cascade'.")
-        self._strategy(task)
+        self._strategy(analysis)
 
     def _stacker(self, seed: int) -> StaPLRClassifier | None:
         if isinstance(self.fusion, StaPLRClassifier):
@@ -131,9 +131,9 @@ class CaMCCoClassifier(FusionEstimator, CohortClassifier):
             return None
         return StaPLRClassifier(cv=self.cv, standardize=self.standardize, random_state=seed)
 
-    def _strategy(self, task: Task) -> Strategy:
-        """The parameters, checked against the task."""
-        classes, paths = np.unique(task.y), self._modalities(task.data)
+    def _strategy(self, analysis: Analysis) -> Strategy:
+        """The parameters, checked against the analysis."""
+        classes, paths = np.unique(analysis.y), self._modalities(analysis.data)
         dimensions = None
         if self.n_components is not None:
             given = as_list(self.n_components) or [self.n_components]
@@ -164,12 +164,12 @@ class CaMCCoClassifier(FusionEstimator, CohortClassifier):
             raise InputError(f"order must list different classes out of {some(known, 20)}; not {self.order!r}.")
         return tuple(known.index(label) for label in given)
 
-    def _fit(self, task: Task) -> None:
-        strategy, splitter, space = self._strategy(task), self._splitter(), Workspace(task.data)
-        search, stacker = self._search(task, space, splitter), self._stacker(splitter.seed)
+    def _fit(self, analysis: Analysis) -> None:
+        strategy, splitter, space = self._strategy(analysis), self._splitter(), Workspace(analysis.data)
+        search, stacker = self._search(analysis, space, splitter), self._stacker(splitter.seed)
         layout = search.layout(strategy)
         self._keep(search.decisions(strategy) if stacker is None else [], search, space)
-        self.stacks_ = [] if stacker is None else fit_levels(stacker, task, strategy, layout)
+        self.stacks_ = [] if stacker is None else fit_levels(stacker, analysis, strategy, layout)
         self.class_sizes_ = np.bincount(search.training.classes)
         self.strategy_, self.routing_ = self.strategy, self.routing
         self.modality_aucs_ = pd.DataFrame(
@@ -178,32 +178,32 @@ class CaMCCoClassifier(FusionEstimator, CohortClassifier):
 
     def _cross_fit(
         self,
-        task: Task,
-        runs: Sequence[Run],
+        analysis: Analysis,
+        folds: Sequence[OuterFold],
         compare: Collection[str] = (),
         ablate: bool = False,
         mine: Callable[[int], bool] | None = None,
-    ) -> list[RunResult]:
-        if not (runs := [run for number, run in enumerate(runs) if mine is None or mine(number)]):
+    ) -> list[FoldResult]:
+        if not (folds := [fold for number, fold in enumerate(folds) if mine is None or mine(number)]):
             return []
-        strategy, splitter, classes = self._strategy(task), self._splitter(), np.unique(task.y)
+        strategy, splitter, classes = self._strategy(analysis), self._splitter(), np.unique(analysis.y)
         stacker, rivals = self._stacker(splitter.seed), camcco_runs.rivals(strategy, compare, self.labels)
-        trainings = [self._training(task, run, splitter)[0] for run in runs]
+        trainings = [self._training(analysis, fold, splitter)[0] for fold in folds]
         wanted = rivals | ({OWN: strategy} if stacker is None else {})
-        space, sources = Workspace(task.data), self._sources(task.data)
-        searched = camcco_runs.search_runs(space, sources, runs, trainings, strategy, wanted)
+        space, sources = Workspace(analysis.data), self._sources(analysis.data)
+        searched = camcco_runs.search_runs(space, sources, folds, trainings, strategy, wanted)
         if stacker is None:
-            traces = [run.traces[OWN] for run in searched]
+            traces = [fold.traces[OWN] for fold in searched]
         else:
-            traces = cross_fit_levels(stacker, task, strategy, runs, [run.layout for run in searched])
+            traces = cross_fit_levels(stacker, analysis, strategy, folds, [fold.layout for fold in searched])
         hard = self.routing == "hard"
         return [
-            RunResult(
+            FoldResult(
                 class_probabilities(self.strategy, own.answers, hard),
-                camcco_runs.compared(run.traces, rivals, classes, hard),
-                details=camcco_runs.details(self.strategy, run.layout, own.used, classes, task.data.views),
+                camcco_runs.compared(fold.traces, rivals, classes, hard),
+                details=camcco_runs.details(self.strategy, fold.layout, own.used, classes, analysis.data.views),
             )
-            for run, own in zip(searched, traces)
+            for fold, own in zip(searched, traces)
             if mine is None
         ]
 

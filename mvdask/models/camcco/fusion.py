@@ -14,12 +14,12 @@ from mvdask.engine.inputs import Workspace
 from mvdask.engine.predict import project_views
 from mvdask.errors import InputError, some
 from mvdask.glm.folds import Splitter
+from mvdask.models.analysis import Analysis, OuterFold
 from mvdask.models.base import CohortEstimator
 from mvdask.models.camcco.components import Source, add_blocks, add_feature_weights, blocks_bytes
 from mvdask.models.camcco.decisions import Decision
 from mvdask.models.camcco.search import SHRINKAGES, Search, Training
 from mvdask.models.encoding import Encoding, adjustments, with_ones
-from mvdask.models.task import Run, Task
 from mvdask.runtime.graph import Graph
 
 MOST_COMPONENTS = 1000
@@ -33,14 +33,14 @@ class FusionEstimator(CohortEstimator):
     max_rank: Any
     n_repeats: Any
 
-    def _check(self, task: Task) -> None:
-        super()._check(task)
+    def _check(self, analysis: Analysis) -> None:
+        super()._check(analysis)
         check_choice("labels", self.labels, ("soft", "one-hot"))
         check_count("n_repeats", self.n_repeats)
         if self.max_rank is not None:
             check_count("max_rank", self.max_rank)
         self._shrinkages()
-        self._modalities(task.data)
+        self._modalities(analysis.data)
 
     def _shrinkages(self) -> tuple[float, ...]:
         values = SHRINKAGES if self.shrinkage is None else as_list(self.shrinkage)
@@ -66,18 +66,18 @@ class FusionEstimator(CohortEstimator):
             path: Source(data.joined(path), bool(self.standardize), self.max_rank) for path in self._modalities(data)
         }
 
-    def _training(self, task: Task, run: Run, splitter: Splitter) -> tuple[Training, Encoding | None]:
-        """The engine's form of a run, with the encoding of its confounds."""
-        classes = np.unique(run.of(task).y[run.train], return_inverse=True)[1]
-        (_, encoding), (_, confounds) = adjustments(replace(task, covariates=None), run, classes)
-        groups = None if task.groups is None else task.groups[run.train]
-        design = _design(confounds, len(run.train) + len(run.test))
+    def _training(self, analysis: Analysis, fold: OuterFold, splitter: Splitter) -> tuple[Training, Encoding | None]:
+        """The engine's form of an outer fold, with the encoding of its confounds."""
+        classes = np.unique(fold.of(analysis).y[fold.train], return_inverse=True)[1]
+        (_, encoding), (_, confounds) = adjustments(replace(analysis, covariates=None), fold, classes)
+        groups = None if analysis.groups is None else analysis.groups[fold.train]
+        design = _design(confounds, len(fold.train) + len(fold.test))
         return Training(classes, groups, design, splitter, int(self.n_repeats)), encoding
 
-    def _search(self, task: Task, space: Workspace, splitter: Splitter) -> Search:
+    def _search(self, analysis: Analysis, space: Workspace, splitter: Splitter) -> Search:
         """Reduce the modalities, and leave them on the workers for a search over all the subjects."""
-        everyone, sources = np.arange(len(task.y)), self._sources(task.data)
-        training, self.confounds_ = self._training(task, Run(everyone, everyone[:0]), splitter)
+        everyone, sources = np.arange(len(analysis.y)), self._sources(analysis.data)
+        training, self.confounds_ = self._training(analysis, OuterFold(everyone, everyone[:0]), splitter)
         self.modalities_ = list(sources)
         blocks_bytes(space, list(sources.values()), everyone, len(everyone))
         blocks = [add_blocks(space, source, [(everyone, everyone[:0])])[0] for source in sources.values()]
@@ -161,9 +161,9 @@ def check_paths(name: str, given: Any, known: Sequence[str]) -> tuple[str, ...]:
     return tuple(sorted(set(map(str, paths))))
 
 
-def check_groups(task: Task) -> None:
-    if task.groups is not None and (counts := pd.Series(task.groups).groupby(task.y).nunique()).min() < 2:
+def check_groups(analysis: Analysis) -> None:
+    if analysis.groups is not None and (counts := pd.Series(analysis.groups).groupby(analysis.y).nunique()).min() < 2:
         raise InputError(
-            f"Class {some([counts.idxmin()])} of {task.outcome!r} lies in a single group, so no fold can both learn "
-            "and test it. Use finer groups, or merge or drop that class."
+            f"Class {some([counts.idxmin()])} of {analysis.outcome!r} lies in a single group, so no fold can "
+            "both learn and test it. Use finer groups, or merge or drop that class."
         )

@@ -10,18 +10,18 @@ import pandas as pd
 from mvdask.cohort.hierarchy import Hierarchy, is_within
 from mvdask.engine.inputs import Workspace
 from mvdask.engine.view_fits import batched
+from mvdask.models.analysis import OuterFold
 from mvdask.models.camcco.components import Source, add_blocks, blocks_bytes
 from mvdask.models.camcco.decisions import Answer, Decision, Sides
 from mvdask.models.camcco.mcca import Block
 from mvdask.models.camcco.routing import class_probabilities
 from mvdask.models.camcco.search import Search, Strategy, Training
-from mvdask.models.task import Run
 from mvdask.runtime.checkpoint import digest
 from mvdask.runtime.graph import Inline
 from mvdask.runtime.schemas import checkpointed
 
 COMPARISONS = ("views", "all-modalities", "pca", "one-vs-all", "one-shot", "binary")
-MOST_RUNS = 128
+MOST_FOLDS = 128
 
 checkpointed(Answer)
 
@@ -29,7 +29,7 @@ checkpointed(Answer)
 @checkpointed
 @dataclass(frozen=True)
 class Trace:
-    """One strategy on one run: each decision's answer on the test subjects, and the views or branches used."""
+    """One strategy on one outer fold: each decision's answer on the test subjects, and the views or branches used."""
 
     answers: list[Answer]
     used: list[str]
@@ -64,21 +64,23 @@ def rivals(strategy: Strategy, compare: Collection[str], labels: Any) -> dict[st
 def search_runs(
     space: Workspace,
     sources: dict[str, Source],
-    runs: Sequence[Run],
+    folds: Sequence[OuterFold],
     trainings: Sequence[Training],
     own: Strategy,
     wanted: dict[str, Strategy],
 ) -> list[SearchedRun]:
-    largest = max(runs, key=lambda run: len(run.train))
+    largest = max(folds, key=lambda fold: len(fold.train))
     size = blocks_bytes(space, list(sources.values()), largest.train, len(largest.train) + len(largest.test))
-    count = np.clip(space.resources.total_bytes // (8 * size + 1), space.resources.threads, MOST_RUNS)
+    count = np.clip(space.resources.total_bytes // (8 * size + 1), space.resources.threads, MOST_FOLDS)
     views = [(path, space.key(s.reader), s.standardize, s.max_rank) for path, s in sources.items()]
     results = []
-    for batch in batched(zip(runs, trainings), int(count)):
+    for batch in batched(zip(folds, trainings), int(count)):
         fresh, refs = space.afresh(), []
-        blocks = [add_blocks(fresh, source, [(run.train, run.test) for run, _ in batch]) for source in sources.values()]
-        for (run, training), *its_blocks in zip(batch, *blocks):
-            key = digest(views, run.train, run.test, training, own, wanted)
+        blocks = [
+            add_blocks(fresh, source, [(fold.train, fold.test) for fold, _ in batch]) for source in sources.values()
+        ]
+        for (fold, training), *its_blocks in zip(batch, *blocks):
+            key = digest(views, fold.train, fold.test, training, own, wanted)
             inputs = (its_blocks, list(sources), training, own, fresh.graph.share(wanted))
             refs.append(fresh.graph.add(search_run, *inputs, key=key, save=True))
         results += fresh.graph.compute(refs, "Outer folds")

@@ -13,10 +13,10 @@ from mvdask.cohort.views import Data
 from mvdask.engine.inputs import Workspace
 from mvdask.engine.staging import staged
 from mvdask.errors import InputError, some
+from mvdask.models.analysis import SMALLEST_CLASS, Analysis, check_class_sizes, check_cv, make_analysis
 from mvdask.models.base import FITTED
 from mvdask.models.camcco.decisions import Trial
 from mvdask.models.camcco.fusion import FITTED_FUSION, MOST_COMPONENTS, FusionEstimator, check_count, check_groups
-from mvdask.models.task import SMALLEST_CLASS, Task, check_class_sizes, check_cv, make_task
 from mvdask.runtime.schemas import saved
 
 UNLABELLED = "(no labels)"  # the outcome's name when there is none
@@ -74,9 +74,9 @@ class SMVCCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, FusionEstimator)
             return super().fit(X, y, groups, covariates, confounds)
         check_cv(self.cv)
         data = self._training_data(X)
-        task = make_task(data, pd.Series(0, data.subjects, name=UNLABELLED), groups, covariates, confounds)
+        analysis = make_analysis(data, pd.Series(0, data.subjects, name=UNLABELLED), groups, covariates, confounds)
         with staged(data) as ready:
-            return self._fit_task(replace(task, data=ready))
+            return self._fit_analysis(replace(analysis, data=ready))
 
     def transform(self, X: Any, confounds: Any = None) -> np.ndarray:
         """(subjects, components): the sum of the modalities' scores. An absent modality adds nothing."""
@@ -95,32 +95,33 @@ class SMVCCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, FusionEstimator)
         check_is_fitted(self)
         return self._weight_table(self.decisions_[0], modality)
 
-    def _check(self, task: Task) -> None:
-        super()._check(task)
+    def _check(self, analysis: Analysis) -> None:
+        super()._check(analysis)
         check_count("n_components", self.n_components, MOST_COMPONENTS)
-        if task.covariates is not None:
+        if analysis.covariates is not None:
             raise InputError("SMVCCA takes no covariates. Add them as a view, or remove them with confounds=.")
-        if len(task.y) < SMALLEST_CLASS:
-            raise InputError(f"SMVCCA needs {SMALLEST_CLASS} subjects, and there is {len(task.y)} sample(s).")
-        if not any(source.reader.present.any() for source in self._sources(task.data).values()):
+        if len(analysis.y) < SMALLEST_CLASS:
+            raise InputError(f"SMVCCA needs {SMALLEST_CLASS} subjects, and there is {len(analysis.y)} sample(s).")
+        if not any(source.reader.present.any() for source in self._sources(analysis.data).values()):
             raise InputError("No subject has any of the modalities. Give views that hold values.")
-        if task.outcome != UNLABELLED:
-            self._check_labels(task)
+        if analysis.outcome != UNLABELLED:
+            self._check_labels(analysis)
 
-    def _check_labels(self, task: Task) -> None:
-        if type_of_target(task.y) not in ("binary", "multiclass"):
+    def _check_labels(self, analysis: Analysis) -> None:
+        if type_of_target(analysis.y) not in ("binary", "multiclass"):
             raise InputError(
-                f"Unknown label type: the outcome {task.outcome!r} has values such as {some(pd.unique(task.y), 3)}. "
+                f"Unknown label type: the outcome {analysis.outcome!r} has values such as "
+                f"{some(pd.unique(analysis.y), 3)}. "
                 "Give class labels, or add a number as one more view and leave out y."
             )
-        if len(self._shrinkages()) > 1 or len(pd.unique(task.y)) < 2:
-            check_class_sizes(task.y, task.outcome)
-            check_groups(task)
+        if len(self._shrinkages()) > 1 or len(pd.unique(analysis.y)) < 2:
+            check_class_sizes(analysis.y, analysis.outcome)
+            check_groups(analysis)
 
-    def _fit(self, task: Task) -> None:
-        labelled, space = task.outcome != UNLABELLED, Workspace(task.data)
-        search = self._search(task, space, self._splitter(labelled))
-        sides, paths = tuple((label,) for label in range(len(pd.unique(task.y)))), tuple(self.modalities_)
+    def _fit(self, analysis: Analysis) -> None:
+        labelled, space = analysis.outcome != UNLABELLED, Workspace(analysis.data)
+        search = self._search(analysis, space, self._splitter(labelled))
+        sides, paths = tuple((label,) for label in range(len(pd.unique(analysis.y)))), tuple(self.modalities_)
         trial = Trial(sides, paths, self.labels if labelled else "unlabelled", (self.n_components,), self._shrinkages())
         if not labelled and len(paths) == 1:  # with nothing to correlate with, keep what varies most
             trial = replace(trial, method="pca", shrinkages=(1.0,))

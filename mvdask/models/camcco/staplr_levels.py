@@ -10,12 +10,12 @@ from sklearn.base import clone
 
 from mvdask.cohort.hierarchy import is_within
 from mvdask.cohort.views import Data
+from mvdask.models.analysis import Analysis, OuterFold
 from mvdask.models.camcco.bayes import mean_auc
 from mvdask.models.camcco.decisions import Answer, Sides
 from mvdask.models.camcco.outer_folds import Trace
 from mvdask.models.camcco.search import Strategy
 from mvdask.models.staplr.estimators import StaPLRClassifier
-from mvdask.models.task import Run, Task
 from mvdask.runtime.schemas import saved
 
 
@@ -44,13 +44,15 @@ def _as_binary(classes: np.ndarray, sides: Sides, rows: np.ndarray) -> tuple[np.
     return rows[np.isin(classes[rows], sides[0] + sides[1])], np.isin(classes, sides[0]).astype(int)
 
 
-def fit_levels(stacker: StaPLRClassifier, task: Task, strategy: Strategy, layout: list[Sides]) -> list[StackedDecision]:
-    classes, decisions = np.unique(task.y, return_inverse=True)[1], []
+def fit_levels(
+    stacker: StaPLRClassifier, analysis: Analysis, strategy: Strategy, layout: list[Sides]
+) -> list[StackedDecision]:
+    classes, decisions = np.unique(analysis.y, return_inverse=True)[1], []
     for number, sides in enumerate(layout):
         rows, y = _as_binary(classes, sides, np.arange(len(classes)))
-        data = task.data.only(list(strategy.given(number) or strategy.modalities))
-        level = replace(task, data=data, y=y).take(rows)
-        model = clone(stacker)._fit_task(level)
+        data = analysis.data.only(list(strategy.given(number) or strategy.modalities))
+        level = replace(analysis, data=data, y=y).take(rows)
+        model = clone(stacker)._fit_analysis(level)
         added = None if model.covariates_ is None else model.covariates_.apply(level.covariates)
         outputs = {view: column.to_numpy() for view, column in model.cv_predictions_.items()}
         stacked = model.stack_.predict(outputs, len(rows), added)
@@ -59,22 +61,26 @@ def fit_levels(stacker: StaPLRClassifier, task: Task, strategy: Strategy, layout
 
 
 def cross_fit_levels(
-    stacker: StaPLRClassifier, task: Task, strategy: Strategy, runs: Sequence[Run], layouts: Sequence[list[Sides]]
+    stacker: StaPLRClassifier,
+    analysis: Analysis,
+    strategy: Strategy,
+    folds: Sequence[OuterFold],
+    layouts: Sequence[list[Sides]],
 ) -> list[Trace]:
-    """The levels of every run, fitted together so that they share their reads."""
+    """The levels of every outer fold, fitted together so that they share their reads."""
     wanted = defaultdict(list)
-    for place, (run, layout) in enumerate(zip(runs, layouts)):
-        classes = np.unique(run.of(task).y, return_inverse=True)[1]
+    for place, (fold, layout) in enumerate(zip(folds, layouts)):
+        classes = np.unique(fold.of(analysis).y, return_inverse=True)[1]
         for number, sides in enumerate(layout):
-            rows, y = _as_binary(classes, sides, run.train)
-            wanted[strategy.given(number) or strategy.modalities].append((place, number, Run(rows, run.test, y)))
+            rows, y = _as_binary(classes, sides, fold.train)
+            wanted[strategy.given(number) or strategy.modalities].append((place, number, OuterFold(rows, fold.test, y)))
     answers: dict[tuple[int, int], Answer] = {}
     used: dict[int, list[str]] = defaultdict(list)
     for paths, levels in wanted.items():
-        binary = replace(task, data=task.data.only(list(paths)), y=levels[0][2].of(task).y)
-        for (place, number, run), result in zip(levels, stacker._cross_fit(binary, [run for *_, run in levels])):
+        binary = replace(analysis, data=analysis.data.only(list(paths)), y=levels[0][2].of(analysis).y)
+        for (place, number, fold), result in zip(levels, stacker._cross_fit(binary, [fold for *_, fold in levels])):
             views = [view for view in binary.data.views if result.details["selected"][view]]
-            inputs = (result.predictions, binary.data.take(run.test), views, task.covariates is not None)
+            inputs = (result.predictions, binary.data.take(fold.test), views, analysis.covariates is not None)
             answers[place, number] = _answer(layouts[place][number], *inputs)
             used[place] += views
     return [Trace([answers[at, k] for k in range(len(layout))], used[at]) for at, layout in enumerate(layouts)]

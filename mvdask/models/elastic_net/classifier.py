@@ -17,11 +17,11 @@ from mvdask.errors import InputError
 from mvdask.glm.families import BINOMIAL
 from mvdask.glm.penalty import as_numbers
 from mvdask.models import display
+from mvdask.models.analysis import Analysis, OuterFold
 from mvdask.models.base import FITTED_CLASSIFIER, CohortClassifier
 from mvdask.models.elastic_net.search import Grid, fit_net
 from mvdask.models.encoding import adjustments, with_ones
 from mvdask.models.linear import LinearViewsEstimator
-from mvdask.models.task import Run, Task
 from mvdask.runtime.schemas import saved
 
 MOST_SETTINGS = 20_000
@@ -75,8 +75,8 @@ class ElasticNetClassifier(LinearViewsEstimator, CohortClassifier):
         self.lambda_min_ratio, self.lambdas, self.cv = lambda_min_ratio, lambdas, cv
         self.standardize, self.random_state, self.pos_label = standardize, random_state, pos_label
 
-    def _check(self, task: Task) -> None:
-        super()._check(task)
+    def _check(self, analysis: Analysis) -> None:
+        super()._check(analysis)
         self._grid()
 
     def _grid(self) -> Grid:
@@ -94,12 +94,14 @@ class ElasticNetClassifier(LinearViewsEstimator, CohortClassifier):
             raise InputError(f"The grid has {count:,} settings, and the limit is {MOST_SETTINGS:,}. Make it coarser.")
         return Grid(ratios, int(self.n_lambdas), float(self.lambda_min_ratio), given)
 
-    def _fit(self, task: Task) -> None:
-        everyone, y, grid = np.arange(len(task.y)), (task.y == self.pos_label_).astype(float), self._grid()
-        (self.covariates_, self.confounds_), (added, removed) = adjustments(task, Run(everyone, everyone[:0]), y)
+    def _fit(self, analysis: Analysis) -> None:
+        everyone, y, grid = np.arange(len(analysis.y)), (analysis.y == self.pos_label_).astype(float), self._grid()
+        (self.covariates_, self.confounds_), (added, removed) = adjustments(
+            analysis, OuterFold(everyone, everyone[:0]), y
+        )
         settings = (self._splitter(), bool(self.standardize), with_ones(removed), added)
-        problem = Problem(everyone, everyone[:0], BINOMIAL, y, task.groups, *settings)
-        self.net_ = net = fit_net(Workspace(task.data), task.data.joined(ROOT), problem, grid)
+        problem = Problem(everyone, everyone[:0], BINOMIAL, y, analysis.groups, *settings)
+        self.net_ = net = fit_net(Workspace(analysis.data), analysis.data.joined(ROOT), problem, grid)
         row, column = net.best
         self.l1_ratio_, self.lambda_ = float(grid.l1_ratios[row]), float(net.lambdas[row, column])
         ratios = np.repeat(grid.l1_ratios, net.lambdas.shape[1])
@@ -107,7 +109,7 @@ class ElasticNetClassifier(LinearViewsEstimator, CohortClassifier):
             {"l1_ratio": ratios, "lambda": net.lambdas.ravel(), "deviance": net.deviances.ravel()}
         )
         self.base_rate_ = float(y.mean())
-        self.nodes_ = self._node_table(task.data)
+        self.nodes_ = self._node_table(analysis.data)
 
     def _shares(self) -> dict[str, tuple[np.ndarray, slice]]:
         """For each view, its features that have a coefficient, and their places in the arrays of `net_`."""

@@ -18,6 +18,7 @@ from mvdask.errors import InputError, some
 from mvdask.glm.families import BINOMIAL, FAMILIES, Family
 from mvdask.glm.folds import Splitter, plan_folds
 from mvdask.models import display
+from mvdask.models.analysis import SMALLEST_CLASS, Analysis, FoldResult, OuterFold, make_analysis
 from mvdask.models.base import FITTED, FITTED_CLASSIFIER, CohortClassifier
 from mvdask.models.encoding import Encoding, adjustments, with_ones
 from mvdask.models.linear import LinearViewsEstimator
@@ -25,7 +26,6 @@ from mvdask.models.staplr import experiment
 from mvdask.models.staplr.learners import assign_learners, check_keys, is_tied_to_nodes, seeded
 from mvdask.models.staplr.stack import Stack
 from mvdask.models.staplr.stacker import Recipe, Stacker
-from mvdask.models.task import SMALLEST_CLASS, Run, RunResult, Task, make_task
 from mvdask.runtime.schemas import saved
 
 # `cv_predictions_` is left out, since it holds a value for each subject.
@@ -69,14 +69,14 @@ class _StaPLR(LinearViewsEstimator):
         """Predicted means in the shape that users get. `y` stands in for the classes of an unfitted model."""
         return means[:, None]
 
-    def _check(self, task: Task) -> None:
-        super()._check(task)
+    def _check(self, analysis: Analysis) -> None:
+        super()._check(analysis)
         if self.stack_on not in ("response", "link"):
             raise InputError(f"stack_on must be 'response' or 'link', not {self.stack_on!r}.")
         if self.imputer is not None and not hasattr(self.imputer, "transform"):
             raise InputError(f"imputer must be a scikit-learn imputer, such as KNNImputer(), not {self.imputer!r}.")
         for name in ("base", "meta"):
-            check_keys(getattr(self, name), name, Hierarchy(task.data.views))
+            check_keys(getattr(self, name), name, Hierarchy(analysis.data.views))
 
     def _recipe(self, data: Data, seed: int) -> Recipe:
         learners = assign_learners(Hierarchy(data.views), data, self.base, self.meta, self._family(), seed)
@@ -85,45 +85,49 @@ class _StaPLR(LinearViewsEstimator):
             {path: view.reader for path, view in data.views.items()}, learners, self.stack_on == "link", imputer
         )
 
-    def _problem(self, task: Task, run: Run, splitter: Splitter) -> tuple[Problem, Encoding | None, Encoding | None]:
-        """The engine's form of a run, with the encodings of its covariates and confounds."""
-        y = self._response(run.of(task).y)[run.train]
-        groups = None if task.groups is None else task.groups[run.train]
-        encodings, (covariates, confounds) = adjustments(task, run, y)
-        settings = (splitter, bool(self.standardize), with_ones(confounds), covariates, not len(run.test))
-        return Problem(run.train, run.test, self._family(), y, groups, *settings), encodings[0], encodings[1]
+    def _problem(
+        self, analysis: Analysis, fold: OuterFold, splitter: Splitter
+    ) -> tuple[Problem, Encoding | None, Encoding | None]:
+        """The engine's form of an outer fold, with the encodings of its covariates and confounds."""
+        y = self._response(fold.of(analysis).y)[fold.train]
+        groups = None if analysis.groups is None else analysis.groups[fold.train]
+        encodings, (covariates, confounds) = adjustments(analysis, fold, y)
+        settings = (splitter, bool(self.standardize), with_ones(confounds), covariates, not len(fold.test))
+        return Problem(fold.train, fold.test, self._family(), y, groups, *settings), encodings[0], encodings[1]
 
-    def _fit(self, task: Task) -> None:
-        everyone, splitter = np.arange(len(task.y)), self._splitter()
-        problem, self.covariates_, self.confounds_ = self._problem(task, Run(everyone, everyone[:0]), splitter)
-        recipe = self._recipe(task.data, splitter.seed)
-        if task.groups is not None or not isinstance(self.cv, int):  # these can fail, and should before any read
+    def _fit(self, analysis: Analysis) -> None:
+        everyone, splitter = np.arange(len(analysis.y)), self._splitter()
+        problem, self.covariates_, self.confounds_ = self._problem(
+            analysis, OuterFold(everyone, everyone[:0]), splitter
+        )
+        recipe = self._recipe(analysis.data, splitter.seed)
+        if analysis.groups is not None or not isinstance(self.cv, int):  # these can fail, and should before any read
             plan_folds(splitter, problem.y, problem.groups)
-        [nodes] = Stacker(Workspace(task.data)).fit([(recipe, problem)], "Fitting")
+        [nodes] = Stacker(Workspace(analysis.data)).fit([(recipe, problem)], "Fitting")
         views = list(recipe.readers)
         self.stack_ = Stack.of(views, nodes, problem.y)
         self.view_models_ = {path: nodes[path].model for path in views}
-        self.nodes_ = _node_table(nodes, task.data, self.stack_)
-        self.cv_predictions_ = pd.DataFrame({path: nodes[path].out_of_fold for path in views}, task.data.subjects)
+        self.nodes_ = _node_table(nodes, analysis.data, self.stack_)
+        self.cv_predictions_ = pd.DataFrame({path: nodes[path].out_of_fold for path in views}, analysis.data.subjects)
 
     def _cross_fit(
         self,
-        task: Task,
-        runs: Sequence[Run],
+        analysis: Analysis,
+        folds: Sequence[OuterFold],
         compare: Collection[str] = (),
         ablate: bool = False,
         mine: Callable[[int], bool] | None = None,
-    ) -> list[RunResult]:
+    ) -> list[FoldResult]:
         splitter = self._splitter()
         plan = experiment.Experiment(
-            task.data,
-            self._recipe(task.data, splitter.seed),
-            self._flat_recipes(task.data, splitter.seed) if "flat" in compare else {},
+            analysis.data,
+            self._recipe(analysis.data, splitter.seed),
+            self._flat_recipes(analysis.data, splitter.seed) if "flat" in compare else {},
             each_view="views" in compare,
             ablate=ablate,
-            shape=lambda means: self._columns_of(means, task.y),
+            shape=lambda means: self._columns_of(means, analysis.y),
         )
-        return plan.run(runs, lambda run: self._problem(task, run, splitter)[0], mine)
+        return plan.run(folds, lambda fold: self._problem(analysis, fold, splitter)[0], mine)
 
     def _flat_recipes(self, data: Data, seed: int) -> dict[str, Recipe]:
         """The paper's two-level models. Their new nodes take the defaults where a learner is tied to the old."""
@@ -323,17 +327,17 @@ class StaPLRRegressor(RegressorMixin, _StaPLR):
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """R squared. `y` is matched to the subjects as in `fit`."""
-        return super().score(X, make_task(self._prediction_data(X), y).y, sample_weight)
+        return super().score(X, make_analysis(self._prediction_data(X), y).y, sample_weight)
 
     def _family(self) -> Family:
         if self.family not in ("gaussian", "poisson"):
             raise InputError(f"family must be 'gaussian' or 'poisson', not {self.family!r}.")
         return FAMILIES[self.family]
 
-    def _check(self, task: Task) -> None:
-        super()._check(task)
-        y, name = pd.to_numeric(task.y, errors="coerce").astype(float), task.outcome
-        if len(bad := task.y[~np.isfinite(y)]):
+    def _check(self, analysis: Analysis) -> None:
+        super()._check(analysis)
+        y, name = pd.to_numeric(analysis.y, errors="coerce").astype(float), analysis.outcome
+        if len(bad := analysis.y[~np.isfinite(y)]):
             raise InputError(
                 f"The outcome {name!r} must be finite numbers, not {some(bad, 3)}. For classes, use a classifier."
             )

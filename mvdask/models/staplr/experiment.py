@@ -11,12 +11,12 @@ from mvdask.cohort.views import Data
 from mvdask.engine.inputs import Workspace
 from mvdask.engine.problem import Problem, ViewFit
 from mvdask.engine.view_fits import batched
+from mvdask.models.analysis import FoldResult, OuterFold
 from mvdask.models.staplr.stack import Stack
 from mvdask.models.staplr.stacker import Recipe, Stacker
-from mvdask.models.task import Run, RunResult
 
-PREDICTIONS_IN_FLIGHT = 2**23  # bounds the memory for results, and so the runs in one graph
-MOST_RUNS = 128
+PREDICTIONS_IN_FLIGHT = 2**23  # bounds the memory for results, and so the outer folds in one graph
+MOST_FOLDS = 128
 
 
 @dataclass(frozen=True)
@@ -59,15 +59,15 @@ class Experiment:
     shape: Callable[[np.ndarray], np.ndarray]  # from predicted means to a column for each class
 
     def run(
-        self, runs: Sequence[Run], problem_of: Callable[[Run], Problem], mine: Callable[[int], bool] | None
-    ) -> list[RunResult]:
+        self, folds: Sequence[OuterFold], problem_of: Callable[[OuterFold], Problem], mine: Callable[[int], bool] | None
+    ) -> list[FoldResult]:
         nodes = len(self.recipe.readers) * (1 + len(self.flat) + 2 * self.ablate)
-        size = int(np.clip(PREDICTIONS_IN_FLIGHT // (len(self.data.subjects) * nodes), 1, MOST_RUNS))
+        size = int(np.clip(PREDICTIONS_IN_FLIGHT // (len(self.data.subjects) * nodes), 1, MOST_FOLDS))
         results, space = [], Workspace(self.data)
-        for number, batch in enumerate(batched(runs, size)):
-            stacker, problems = Stacker(space.afresh()), [problem_of(run) for run in batch]
+        for number, batch in enumerate(batched(folds, size)):
+            stacker, problems = Stacker(space.afresh()), [problem_of(fold) for fold in batch]
             title = "Outer folds" + (
-                f" {number * size + 1}-{number * size + len(batch)} of {len(runs)}" if len(runs) > size else ""
+                f" {number * size + 1}-{number * size + len(batch)} of {len(folds)}" if len(folds) > size else ""
             )
             if mine is None:
                 results += self._run_batch(stacker, problems, title)
@@ -76,7 +76,7 @@ class Experiment:
                 stacker.fit_part(jobs, lambda piece, shift=number: mine(piece + shift), title)  # type: ignore[misc]
         return results
 
-    def _run_batch(self, stacker: Stacker, problems: list[Problem], title: str) -> list[RunResult]:
+    def _run_batch(self, stacker: Stacker, problems: list[Problem], title: str) -> list[FoldResult]:
         def fit(recipes: list[list[Recipe]], title: str) -> list[list[Fitted]]:
             jobs = [(recipe, problem) for problem, some in zip(problems, recipes) for recipe in some]
             nodes = iter(stacker.fit(jobs, title))
@@ -99,7 +99,7 @@ class Experiment:
                 result.without, result.leading = dict(zip(nodes, predictions)), predictions[len(nodes) :]
         return results
 
-    def _result(self, main: Fitted, flat: dict[str, Fitted]) -> RunResult:
+    def _result(self, main: Fitted, flat: dict[str, Fitted]) -> FoldResult:
         stack, mrm = main.stack, main.mrm()
         used, nodes = stack.used(), list(self.recipe.hierarchy.walk())
         spread = pd.Series({path: pd.Series(main.nodes[path].out_of_fold).std() for path in mrm.index})
@@ -121,4 +121,4 @@ class Experiment:
         comparisons = {name: self.shape(fitted.predict()) for name, fitted in flat.items()}
         if self.each_view:
             comparisons |= {f"only {path}": self.shape(main.view_alone(path)) for path in self.recipe.readers}
-        return RunResult(self.shape(main.predict()), comparisons, details=details)
+        return FoldResult(self.shape(main.predict()), comparisons, details=details)

@@ -17,7 +17,7 @@ SMALLEST_CLASS = 3
 
 
 @dataclass(frozen=True)
-class Task:
+class Analysis:
     """All that `fit` was given, in the subjects' order."""
 
     data: Data
@@ -27,27 +27,27 @@ class Task:
     covariates: pd.DataFrame | None = None
     confounds: pd.DataFrame | None = None
 
-    def take(self, positions: np.ndarray) -> "Task":
+    def take(self, positions: np.ndarray) -> "Analysis":
         groups = None if self.groups is None else self.groups[positions]
         covariates, confounds = (None if t is None else t.iloc[positions] for t in (self.covariates, self.confounds))
-        return Task(self.data.take(positions), self.y[positions], self.outcome, groups, covariates, confounds)
+        return Analysis(self.data.take(positions), self.y[positions], self.outcome, groups, covariates, confounds)
 
 
 @dataclass(frozen=True)
-class Run:
-    """One outer fold. `y`, for all subjects, replaces the task's in a permutation test."""
+class OuterFold:
+    """One outer fold. `y`, for all subjects, replaces the analysis's in a permutation test."""
 
     train: np.ndarray
     test: np.ndarray
     y: np.ndarray | None = None
 
-    def of(self, task: Task) -> Task:
-        return task if self.y is None else replace(task, y=self.y)
+    def of(self, analysis: Analysis) -> Analysis:
+        return analysis if self.y is None else replace(analysis, y=self.y)
 
 
 @checkpointed
 @dataclass
-class RunResult:
+class FoldResult:
     """Every prediction is (test subjects, classes), or (test subjects, 1) for a regressor."""
 
     predictions: np.ndarray
@@ -57,7 +57,7 @@ class RunResult:
     details: dict[str, pd.Series] = field(default_factory=dict)  # about the fit; each index's name is a dimension
 
 
-def make_task(data: Data, y: Any, groups: Any = None, covariates: Any = None, confounds: Any = None) -> Task:
+def make_analysis(data: Data, y: Any, groups: Any = None, covariates: Any = None, confounds: Any = None) -> Analysis:
     if y is None:
         raise InputError("This model requires y to be passed, but the target y is None. Name or give the outcome.")
     outcome = vector(data, y, "y")
@@ -79,7 +79,7 @@ def make_task(data: Data, y: Any, groups: Any = None, covariates: Any = None, co
     for role, table in zip(("covariates", "confounds"), tables):
         if table is not None and len(empty := table.columns[table.isna().all()]):
             raise InputError(f"{some(empty)} in {role} is missing for every subject. Fill it in, or leave it out.")
-    return Task(data, values.infer_objects().to_numpy(), name, codes, *tables)
+    return Analysis(data, values.infer_objects().to_numpy(), name, codes, *tables)
 
 
 def vector(data: Data, value: Any, role: str) -> pd.Series:
