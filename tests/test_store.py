@@ -91,7 +91,7 @@ def test_other_files_are_never_overwritten(tmp_path):
     assert (tmp_path / "thesis.txt").read_text() == "years of work"
 
 
-@pytest.mark.parametrize(("change", "message"), [({"mvdask_format": 2}, "newer"), ({"views": []}, "never finished")])
+@pytest.mark.parametrize(("change", "message"), [({"mvdask_format": 3}, "newer"), ({"views": []}, "never finished")])
 def test_newer_and_unfinished_stores_do_not_open(store, change, message):
     root = json.loads((store / "zarr.json").read_text())
     root["attributes"] |= change

@@ -12,6 +12,7 @@ from xarray.core.indexing import LazilyIndexedArray
 
 from mvdask.cohort.hierarchy import check_paths
 from mvdask.cohort.store import LazyMatrix
+from mvdask.cohort.variables import CATEGORICAL, CODING, NUMERIC, SubjectTable, as_categories
 from mvdask.cohort.views import ABSENT, Data, Reader, View
 from mvdask.errors import InputError, some
 
@@ -53,8 +54,19 @@ def from_cohort(tree: xr.DataTree) -> Data:
         view = as_view(path, leaf["X"])[0]
         rows = np.where(leaf["present"].to_numpy(), view.reader.rows, ABSENT)
         views[path] = replace(view, reader=replace(view.reader, rows=rows), space=leaf.attrs.get("space"))
-    columns = {name: item.to_numpy() for name, item in tree.data_vars.items() if item.dims == ("subject",)}
-    return Data(subjects, views, pd.DataFrame(columns, index=subjects).replace("", np.nan))
+    table = _subject_table(tree)
+    return Data(subjects, views, table.variables, numeric=table.numeric, groups=table.groups)
+
+
+def _subject_table(tree: xr.DataTree) -> SubjectTable:
+    arrays = {str(name): array for name, array in tree.data_vars.items() if array.dims == ("subject",)}
+    columns = {name: array.to_numpy() for name, array in arrays.items()}
+    variables = pd.DataFrame(columns, index=tree.indexes["subject"]).replace("", np.nan)
+    for name, array in arrays.items():
+        if array.attrs.get(CODING) == CATEGORICAL or isinstance(array.dtype, pd.CategoricalDtype):
+            variables[name] = as_categories(variables[name])
+    numeric = frozenset(name for name, array in arrays.items() if array.attrs.get(CODING) == NUMERIC)
+    return SubjectTable(variables, numeric, tree.attrs.get("groups"))
 
 
 def from_mapping(arrays: Mapping[str, Any], table: pd.DataFrame | None = None) -> Data:

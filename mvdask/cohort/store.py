@@ -2,7 +2,6 @@
 
 import json
 import os
-import re
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,12 +14,12 @@ from xarray.core import indexing
 from zarr.codecs import BytesCodec, Crc32cCodec
 
 from mvdask.cohort.chunks import StoredMatrix, chunk_shape
-from mvdask.cohort.hierarchy import MAX_NAME_BYTES
-from mvdask.errors import InputError, StoreError
+from mvdask.cohort.variables import CATEGORICAL, CODING, NUMERIC, SubjectTable, check_variable_names, storable
+from mvdask.errors import StoreError
 from mvdask.runtime import files
 from mvdask.runtime.cluster import on_worker
 
-FORMAT = 1
+FORMAT = 2
 _GROUP = {"zarr_format": 3, "node_type": "group"}
 
 
@@ -83,11 +82,14 @@ def read_layout(url: str) -> tuple[xr.Dataset, dict[str, StoredView]]:
         raise StoreError(f"{url} has format {attrs['mvdask_format']}, from a newer mvdask. Upgrade mvdask.")
     if not attrs["views"]:
         raise StoreError(f"{url} was never finished. Run the command that was writing it again.")
+    if attrs["mvdask_format"] == 1:
+        attrs = _from_format_1(attrs)
+    codings = {name: {CODING: coding} for coding in (CATEGORICAL, NUMERIC) for name in attrs[coding]}
     part = "The subject table"
     try:
         columns = {name: _read_vector(f"{url}/{name}") for name in attrs["variables"]}
         root = xr.Dataset(
-            {name: ("subject", values) for name, values in columns.items()},
+            {name: ("subject", values, codings.get(name)) for name, values in columns.items()},
             {"subject": _read_vector(f"{url}/subject")},
             attrs,
         )
@@ -100,6 +102,12 @@ def read_layout(url: str) -> tuple[xr.Dataset, dict[str, StoredView]]:
             f"{part} of {url} is damaged or incomplete ({error}). Restore the store or write it again."
         ) from None
     return root, views
+
+
+def _from_format_1(attrs: dict[str, Any]) -> dict[str, Any]:
+    """Format 1 declares nothing, but its counts hold "families" exactly when a kinship file made `family`."""
+    has_kinship = "families" in attrs.get("ingested", {}).get("[subjects]", {})
+    return {**attrs, CATEGORICAL: [], NUMERIC: [], "groups": "family" if has_kinship else None}
 
 
 def _read_view(url: str, path: str) -> StoredView:
@@ -146,48 +154,24 @@ def _write_group(url: str, attrs: dict[str, Any]) -> None:
     files.write_bytes(f"{url}/zarr.json", json.dumps({**_GROUP, "attributes": attrs}, indent=1).encode())
 
 
-def fit_variable_name(name: str) -> str:
-    """The nearest name that a subject variable can have, as a folder beside the store's own."""
-    name = re.sub(r"^__+", "_", re.sub(r"[/\\\x00-\x1f]", "_", name))
-    name = name.encode()[:MAX_NAME_BYTES].decode(errors="ignore")
-    is_taken = not name.strip(". ") or name.casefold() in ("subject", "views", "zarr.json", "feature")
-    return f"{name}_" if is_taken else name
-
-
-def check_variable_names(names: list[str]) -> None:
-    for name in names:
-        if fit_variable_name(name) != name:
-            raise InputError(f"A subject variable cannot be called {name!r} in a store. Rename that column.")
-    if len({name.casefold() for name in names}) < len(names):
-        raise InputError("Two subject variables have the same name, letter case aside. Rename one of them.")
-
-
-def begin_store(url: str, subjects: pd.DataFrame) -> None:
+def begin_store(url: str, table: SubjectTable) -> None:
     """Write the subject table, indexed by id. The store does not open until `commit_store`."""
+    subjects = table.variables
     names = [str(name) for name in subjects.columns]
     check_variable_names(names)
-    _write_group(url, {"mvdask_format": FORMAT, "views": [], "variables": names})
+    _write_group(url, {"mvdask_format": FORMAT, "views": [], **table.attrs()})
     _write_vector(f"{url}/subject", "subject", subjects.index.to_numpy(object))
     for name, (_, column) in zip(names, subjects.items()):
-        _write_vector(f"{url}/{name}", "subject", _storable(column))
+        _write_vector(f"{url}/{name}", "subject", storable(column))
 
 
-def restart_store(url: str, subjects: pd.DataFrame) -> None:
+def restart_store(url: str, table: SubjectTable) -> None:
     """Like `begin_store`, over whatever store is there. Its variables go, and its views stay but are unlisted."""
     if attrs := root_attrs(url):
         _write_group(url, {**attrs, "views": []})
         for name in set(attrs["variables"]).intersection(files.names_in(url)) | {"subject"}:
             files.remove(f"{url}/{name}")
-    begin_store(url, subjects)
-
-
-def _storable(column: pd.Series) -> np.ndarray:
-    """Numbers with NaN where missing; anything else as text, empty where missing."""
-    if isinstance(column.dtype, pd.CategoricalDtype) or column.dtype == object:
-        column = column.astype(object).convert_dtypes()
-    if pd.api.types.is_numeric_dtype(column):
-        return column.to_numpy(float, na_value=np.nan) if column.hasnans else np.array(column.tolist())
-    return np.array(["" if pd.isna(value) else str(value) for value in column], object)
+    begin_store(url, table)
 
 
 def begin_view(url: str, path: str, shape: tuple[int, int], dtype: Any, chunk_rows: int | None = None) -> StoredMatrix:

@@ -170,6 +170,8 @@ class Data:
     variables: pd.DataFrame = field(default_factory=pd.DataFrame)
     labelled: bool = True  # whether `subjects` are ids to match on
     one_order: bool = True  # whether every labelled input listed the same subjects in the same order
+    numeric: frozenset[str] = frozenset()  # the variables declared to be numbers; categories have their own dtype
+    groups: str | None = None  # the variable that the cohort declares as its default groups
 
     def only(self, nodes: list[str]) -> "Data":
         """The views at or below these paths."""

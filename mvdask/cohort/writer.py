@@ -3,7 +3,8 @@
 import contextlib
 import os
 import uuid
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -14,8 +15,9 @@ from dask import is_dask_collection
 from mvdask.cohort import store
 from mvdask.cohort.chunks import StoredMatrix
 from mvdask.cohort.inputs import as_text, from_mapping
+from mvdask.cohort.variables import SubjectTable, check_groups, check_variable_names
 from mvdask.cohort.views import ABSENT, Data, Reader, feature_blocks
-from mvdask.errors import InputError, StoreError
+from mvdask.errors import InputError, StoreError, some
 from mvdask.runtime import files
 from mvdask.runtime.cluster import on_worker
 from mvdask.runtime.graph import Graph, Ref
@@ -28,6 +30,8 @@ def write_cohort(
     views: Mapping[str, Any],
     subjects: pd.DataFrame | None = None,
     *,
+    numeric: str | Collection[str] = (),
+    groups: str | None = None,
     overwrite: bool = False,
 ) -> xr.DataTree:
     """Write views to a new cohort store, and open it.
@@ -40,7 +44,13 @@ def write_cohort(
         View path -> subjects by features: a NumPy or Dask array, a DataFrame or a DataArray. Labelled views
         are matched by subject id; the others follow the order of `subjects`. NaN marks an empty cell.
     subjects
-        Subject variables, such as the outcome, with the ids as the index or in a column `subject`.
+        Subject variables, such as the outcome, with the ids as the index or in a column `subject`. A column of
+        pandas' `category` dtype stays categories, even if they are coded as numbers.
+    numeric
+        The subject variables that are quantities, though they may look like codes.
+    groups
+        The subject variable, such as a family or a person with several visits, whose subjects stay together in
+        every fold unless a call names other groups.
     overwrite
         Replace a store that is already there, once the new one is whole.
     """
@@ -49,7 +59,9 @@ def write_cohort(
         raise InputError("views must be a dict, as in {'mri/thickness': table}, and subjects a pandas DataFrame.")
     if subjects is not None and "subject" in subjects.columns:
         subjects = subjects.set_index("subject")
-    data = from_mapping(views, subjects)
+    numeric = frozenset([numeric] if isinstance(numeric, str) else numeric)
+    _check_declarations(pd.DataFrame() if subjects is None else subjects.rename(columns=str), numeric, groups)
+    data = replace(from_mapping(views, subjects), numeric=numeric, groups=groups)
     replacing = on_worker(check_target, url, overwrite)
     draft = f"{url}.{uuid.uuid4().hex[:8]}.partial" if replacing else url
     try:
@@ -61,6 +73,20 @@ def write_cohort(
     if replacing:
         on_worker(store.replace_store, draft, url)
     return store.open_cohort(url)
+
+
+def _check_declarations(subjects: pd.DataFrame, numeric: frozenset[str], groups: str | None) -> None:
+    if not isinstance(groups, str | None):
+        raise InputError("groups must be the name of one column of subjects, as in groups='family'.")
+    check_variable_names(list(subjects.columns))
+    for name in [*numeric, groups]:
+        if name is not None and name not in subjects:
+            raise InputError(f"subjects has no column {name!r} to declare. It has {some(subjects, 20) or 'none'}.")
+    for name in numeric:
+        if not pd.api.types.is_numeric_dtype(subjects[name].infer_objects()):
+            raise InputError(f"numeric names {name!r}, whose dtype is {subjects[name].dtype}. Convert it to numbers.")
+    if groups is not None:
+        check_groups(subjects[groups])
 
 
 def check_target(url: str, overwrite: bool) -> bool:
@@ -76,11 +102,8 @@ def check_target(url: str, overwrite: bool) -> bool:
 
 def write_data(url: str, data: Data) -> None:
     ids = as_text(data.subjects)
-    on_worker(
-        store.begin_store,
-        url,
-        data.variables.set_axis(ids) if data.variables.size else pd.DataFrame(index=ids),
-    )
+    variables = data.variables.set_axis(ids) if data.variables.size else pd.DataFrame(index=ids)
+    on_worker(store.begin_store, url, SubjectTable(variables, data.numeric, data.groups))
     graph = Graph()
     finished = []
     for path, view in data.views.items():

@@ -86,7 +86,15 @@ _TABLE_KEYS = {
     "decimal": Kind(lambda value: value in (".", ","), '"." or ","'),
     "encoding": Kind(_is_encoding, 'the name of a text encoding, such as "cp1252"'),
 }
-SUBJECT_KEYS = {"table": TEXT, **_TABLE_KEYS, "outcome": TEXT, "exclude": NAMES, "kinship": TEXT}
+SUBJECT_KEYS = {
+    "table": TEXT,
+    **_TABLE_KEYS,
+    "outcome": TEXT,
+    "exclude": NAMES,
+    "kinship": TEXT,
+    "groups": TEXT,
+    "numeric": NAMES,
+}
 VIEW_KEYS = {  # by the key that says where the view comes from
     "table": {"table": NAMES, **_TABLE_KEYS},
     "images": {

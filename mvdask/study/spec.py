@@ -60,6 +60,8 @@ class SubjectSpec:
     outcome: str | None
     exclude: list[str]
     kinship: str | None
+    groups: str | None
+    numeric: list[str]
 
 
 @dataclass(frozen=True)
@@ -147,7 +149,9 @@ def _subject_spec(section: Any, folder: str, findings: Findings) -> SubjectSpec:
     exclude = [sources.resolve(folder, name) for name in _listed(given.pop("exclude", []))]
     kinship = sources.resolve(folder, given.pop("kinship")) if "kinship" in given else None
     outcome = given.pop("outcome", None)
-    return SubjectSpec(_table_spec(given, folder), outcome, exclude, kinship)
+    groups = given.pop("groups", None)
+    numeric = _listed(given.pop("numeric", []))
+    return SubjectSpec(_table_spec(given, folder), outcome, exclude, kinship, groups, numeric)
 
 
 def _view_spec(path: str, section: Any, folder: str, findings: Findings) -> TableSpec | ImageSpec:

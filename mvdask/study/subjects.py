@@ -10,28 +10,46 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from mvdask.cohort.store import check_variable_names, fit_variable_name
+from mvdask.cohort.variables import SubjectTable, as_categories, check_groups, check_variable_names, fit_variable_name
 from mvdask.errors import InputError, counted, some
-from mvdask.study import cells, sheets, sources
+from mvdask.study import cells, relatives, sheets, sources
 from mvdask.study.columns import Header
 from mvdask.study.findings import Findings
+from mvdask.study.relatives import FAMILY
 from mvdask.study.rows import Selection, batches, first_text, lookalikes
 from mvdask.study.spec import SUBJECTS, Layout, SubjectSpec
 
 MAX_VARIABLES = 2000
-FAMILY = "family"
 USUAL_OUTCOMES = ("outcome", "diagnosis")
 _SUMMARY_ROWS = ("total", "totals", "sum", "mean", "average")
+# UK Biobank fields whose numbers are codes for more than two categories.
+CODED_FIELDS = {
+    52: "month of birth",
+    54: "assessment centre",
+    55: "month of attending",
+    1647: "country of birth",
+    1707: "handedness",
+    6138: "qualifications",
+    6142: "employment status",
+    20116: "smoking status",
+    20117: "alcohol drinker status",
+    21000: "ethnic background",
+    22000: "genotype batch",
+}
 
 
 @dataclass(frozen=True)
 class Subjects:
-    variables: pd.DataFrame  # indexed by id
+    table: SubjectTable
     written: pd.DataFrame  # the same cells as text, for path templates
     excluded: frozenset[str]
     id_name: str
     outcome: str | None
     url: str
+
+    @property
+    def variables(self) -> pd.DataFrame:
+        return self.table.variables
 
     @property
     def ids(self) -> list[str]:
@@ -51,7 +69,8 @@ def read_subjects(spec: SubjectSpec) -> tuple[Subjects | None, Findings]:
 
 def _read_table(spec: SubjectSpec, excluded: set[str], findings: Findings) -> Subjects | None:
     sheet = sheets.open_sheet(spec.table.urls[0], spec.table.layout, spec.table.id)
-    selection = Selection(Header(sheet), spec.table, None, excluded)
+    header = Header(sheet)
+    selection = Selection(header, spec.table, None, excluded)
     if len(selection.names) > MAX_VARIABLES:
         raise InputError(
             f"{sheet.url} would give {len(selection.names):,} subject variables, and the limit is {MAX_VARIABLES:,}. "
@@ -66,27 +85,68 @@ def _read_table(spec: SubjectSpec, excluded: set[str], findings: Findings) -> Su
     if selection.seen[-1].casefold().rstrip(":") in _SUMMARY_ROWS:
         findings.error(SUBJECTS, f"{sheet.url} ends with a row called {selection.seen[-1]!r}. Remove that row.")
     columns = [pa.chunked_array(pieces).combine_chunks() for pieces in zip(*parts)]
-    variables, written = _variables(selection, columns, findings)
+    numeric = _declared_numeric(spec, header, selection, findings)
+    variables, written = _variables(selection, columns, numeric, findings)
+    for name, place in zip(variables, selection.places):
+        is_coded = place in header.fields and header.fields[place].number in CODED_FIELDS
+        if is_coded and name not in numeric:
+            variables[name] = as_categories(variables[name])
     once = ~variables.index.duplicated()  # an error already, but the views can still be checked
     variables, written = variables[once], written[once]
     excluded = excluded | selection.excluded_found
     counts = {"rows": selection.n_rows, **+selection.left_out, "included": len(variables)}
     if spec.exclude:
         _check_exclusions(excluded, selection, findings)
-    if spec.kinship:
-        with findings.catching(SUBJECTS):
-            variables = _with_families(variables, spec.kinship, excluded, selection)
-            counts["families"] = variables[FAMILY].nunique()
+    groups = None
+    with findings.catching(SUBJECTS):
+        variables, groups = _with_groups(spec, variables, excluded, selection)
+    if groups is not None:
+        counts["families" if spec.kinship else "groups"] = variables[groups].nunique()
     findings.counts[SUBJECTS] = counts
     outcome = None
     with findings.catching(SUBJECTS):
         check_variable_names([fit_variable_name(name) for name in selection.names])
         outcome = _outcome(spec.outcome, list(variables))
     _check_labels(variables, outcome, findings)
-    return Subjects(variables, written, frozenset(excluded), selection.id_name, outcome, sheet.url)
+    table = SubjectTable(variables, numeric, groups)
+    return Subjects(table, written, frozenset(excluded), selection.id_name, outcome, sheet.url)
 
 
-def _variables(selection: Selection, columns: list[Any], findings: Findings) -> tuple[pd.DataFrame, pd.DataFrame]:
+def _declared_numeric(spec: SubjectSpec, header: Header, selection: Selection, findings: Findings) -> frozenset[str]:
+    """Find the variables that the key `numeric` names, as in the file's header or as renamed."""
+    numeric = set()
+    for selector in spec.numeric:
+        places = header.matching(selector)
+        found = [k for k, name in enumerate(selection.names) if name == selector or selection.places[k] in places]
+        if not found:
+            findings.error(SUBJECTS, _not_a_variable("numeric", selector, selection.names))
+        for k in found:
+            if k in selection.levels:
+                findings.error(SUBJECTS, f"{selection.names[k]!r} is both 'numeric' and 'categorical'. Choose one.")
+            numeric.add(fit_variable_name(selection.names[k]))
+    return frozenset(numeric)
+
+
+def _with_groups(
+    spec: SubjectSpec, variables: pd.DataFrame, excluded: set[str], selection: Selection
+) -> tuple[pd.DataFrame, str | None]:
+    """Return the variables, with `family` if there is a kinship file, and the name of the default groups."""
+    groups = None if spec.groups is None else _variable_named(spec.groups, "groups", list(variables))
+    if groups is not None:
+        check_groups(variables[groups])
+    if spec.kinship is None:
+        return variables, groups
+    if FAMILY in map(str.casefold, variables):
+        raise InputError(f"'kinship' makes the variable {FAMILY!r}, which the table has too. 'rename' or 'drop' that.")
+    pairs = relatives.read_relatives(spec.kinship, variables.index, excluded, selection)
+    if groups is not None:
+        pairs += relatives.pairs_within(variables[groups])
+    return variables.assign(**{FAMILY: relatives.families(variables.index, pairs)}), FAMILY
+
+
+def _variables(
+    selection: Selection, columns: list[Any], numeric: frozenset[str], findings: Findings
+) -> tuple[pd.DataFrame, pd.DataFrame]:
     numbers = cells.Numbers(selection.spec.layout.decimal)
     typed, written = {}, {}
     for k, (name, column) in enumerate(zip(selection.names, columns)):
@@ -94,7 +154,10 @@ def _variables(selection: Selection, columns: list[Any], findings: Findings) -> 
             findings.warn(SUBJECTS, f"column {name!r} is stored as {stored!r}. Choose a name with 'rename'.")
         text = cells.without_blanks(cells.as_text(column))
         written[stored] = text.to_numpy(zero_copy_only=False)
-        values = None if k in selection.levels else _as_numbers(selection, k, column, text, numbers, findings)
+        if k in selection.levels:
+            typed[stored] = pd.Categorical(written[stored])
+            continue
+        values = _as_numbers(selection, k, column, text, numbers, stored in numeric, findings)
         typed[stored] = written[stored] if values is None else values
     with findings.catching(SUBJECTS):
         numbers.check(selection.url)
@@ -103,14 +166,30 @@ def _variables(selection: Selection, columns: list[Any], findings: Findings) -> 
 
 
 def _as_numbers(
-    selection: Selection, k: int, column: Any, text: pa.Array, numbers: cells.Numbers, findings: Findings
+    selection: Selection,
+    k: int,
+    column: Any,
+    text: pa.Array,
+    numbers: cells.Numbers,
+    declared: bool,
+    findings: Findings,
 ) -> np.ndarray | None:
     """A column's numbers, or None if it is text. Codes such as 007 are text, since their zeros matter."""
-    if not cells.is_numeric(column) and pc.any(pc.match_substring_regex(text, r"^(0\d+|\d{16,})$")).as_py():
+    if (
+        not declared
+        and not cells.is_numeric(column)
+        and pc.any(pc.match_substring_regex(text, r"^(0\d+|\d{16,})$")).as_py()
+    ):
         return None
     wrong = cells.Numbers(numbers.decimal).read([column])[1][:, 0]  # a trial: text says nothing of decimal marks
     if wrong.any():
-        if 2 * wrong.sum() < len(text) - text.null_count:
+        if declared:
+            findings.error(
+                SUBJECTS,
+                f"column {selection.names[k]!r} is 'numeric', but has {first_text(column, wrong, selection.seen)}. "
+                "Declare such cells with 'missing' or 'replace'.",
+            )
+        elif 2 * wrong.sum() < len(text) - text.null_count:
             findings.warn(
                 SUBJECTS,
                 f"column {selection.names[k]!r} is mostly numbers, but is kept as text because of "
@@ -128,7 +207,7 @@ def _as_numbers(
 def _check_labels(variables: pd.DataFrame, outcome: str | None, findings: Findings) -> None:
     """A slip in typing the outcome would make a class of its own."""
     for name, column in variables.select_dtypes(exclude=["number", "bool"]).items():
-        labels = pd.Series(column.dropna().unique(), dtype=object)
+        labels = pd.Series(column.dropna().astype(str).unique(), dtype=object)
         loose = labels.map(lambda label: unicodedata.normalize("NFKC", label).casefold().rstrip("."))
         if len(twins := labels[loose.duplicated(keep=False)]):
             (findings.error if name == outcome else findings.warn)(
@@ -139,12 +218,20 @@ def _check_labels(variables: pd.DataFrame, outcome: str | None, findings: Findin
 
 
 def _outcome(declared: str | None, names: list[str]) -> str | None:
-    by_case = {name.casefold(): name for name in names}
-    if declared is None:
-        return next((by_case[name] for name in USUAL_OUTCOMES if name in by_case), None)
-    if declared.casefold() not in by_case:
-        raise InputError(f"the outcome {declared!r} is not among the variables {some(names, 10)}. Correct its name.")
-    return by_case[declared.casefold()]
+    if declared is not None:
+        return _variable_named(declared, "outcome", names)
+    return next((name for usual in USUAL_OUTCOMES for name in names if name.casefold() == usual), None)
+
+
+def _variable_named(declared: str, key: str, names: list[str]) -> str:
+    for name in names:
+        if name.casefold() == declared.casefold():
+            return name
+    raise InputError(_not_a_variable(key, declared, names))
+
+
+def _not_a_variable(key: str, declared: str, names: list[str]) -> str:
+    return f"{key!r} names {declared!r}, which is not among the variables {some(names, 10)}. Correct its name."
 
 
 def _read_id_list(url: str) -> set[str]:
@@ -171,39 +258,3 @@ def _check_exclusions(excluded: set[str], selection: Selection, findings: Findin
         )
     elif unmatched and not selection.excluded_found:
         findings.warn(SUBJECTS, f"none of the ids on the exclusion list, such as {unmatched[0]!r}, is in the table.")
-
-
-def _with_families(variables: pd.DataFrame, url: str, excluded: set[str], selection: Selection) -> pd.DataFrame:
-    """Name each connected group of relatives after its first member in the table."""
-    from scipy.sparse import coo_array
-    from scipy.sparse.csgraph import connected_components
-
-    if FAMILY in map(str.casefold, variables):
-        raise InputError(f"'kinship' makes the variable {FAMILY!r}, which the table has too. 'rename' or 'drop' that.")
-    ids, known = variables.index, set(variables.index)
-    pairs = [
-        [name if name in known else selection.subject_id(name) for name in pair]
-        for pair in _read_pairs(url)
-        if excluded.isdisjoint(pair)
-    ]
-    relatives = [name for pair in pairs for name in pair]
-    if known.isdisjoint(relatives) and (alike := lookalikes(relatives, known)):
-        raise InputError(f"{url} has {alike[0][0]!r} where the table has {alike[0][1]!r}. Write the ids alike.")
-    # People outside the table stay in the graph: two subjects may be related through one of them.
-    nodes, people = pd.factorize(np.array([*ids, *relatives], object))
-    links = nodes[len(ids) :].reshape(-1, 2).T
-    groups = connected_components(coo_array((np.ones(len(pairs)), links), (len(people),) * 2), directed=False)[1]
-    return variables.assign(**{FAMILY: ids.to_series().groupby(groups[: len(ids)]).transform("first")})
-
-
-def _read_pairs(url: str) -> list[tuple[str, str]]:
-    sheet = sheets.open_sheet(url, Layout())
-    names = [name.lstrip("#").upper() for name in sheet.names]
-    headed = next((pair for pair in (("IID1", "IID2"), ("ID1", "ID2")) if set(pair) <= set(names)), None)
-    places = [names.index(name) for name in headed] if headed else [sheet.first, sheet.first + 1]
-    if places[1] >= len(names):
-        raise InputError(f"{url} needs two columns of ids, with a pair of relatives in each row.")
-    pairs = [] if headed else [(sheet.names[places[0]], sheet.names[places[1]])]  # it may have no header
-    for batch in batches(sheet, places):
-        pairs += zip(*(cells.as_text(batch[j]).to_pylist() for j in places))
-    return [pair for pair in pairs if all(pair)]
