@@ -1,0 +1,165 @@
+"""What is ordinary for a view, and which rows are grossly off on most of its features.
+
+A failed scan, or a table in other units, is off nearly everywhere. So a small sample of the features shows it, and
+the cost does not grow with the view's width.
+"""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+SAMPLE_SIZE = 64
+STRIP = 4096  # Neighbouring features are stored together, so a sample from two strips costs two chunks of a store.
+FEWEST_ROWS = 10
+MOST_ROWS = 1000
+FEWEST_FEATURES = 5  # With fewer, being off on most of them is an extreme value and no sign of a failed scan.
+REACH = 6.0  # A cell is off when it lies this many spreads from the centre.
+RARE = 0.25  # What this share of the rows, or of one class, have in common is no accident.
+DECILE = 1.2816  # The distance from a normal distribution's median to its last decile, in standard deviations.
+BAND = 2**13
+
+
+@dataclass(frozen=True)
+class Ranges:
+    """Where the ordinary values of a view's sampled features lie. Every array has the shape (sampled features,).
+
+    Attributes
+    ----------
+    centre
+        The middle of each feature; NaN for one that hardly varies or was seldom observed, and so is not judged.
+    below, above
+        The spread on each side of the centre. For a normal distribution both are its standard deviation.
+    positive
+        Whether all values were above zero. Such a feature is judged by ratios, which suits skewed measurements.
+    zero_is_off
+        Whether exact zeros are so rare that a row full of them is blank.
+    """
+
+    centre: np.ndarray
+    below: np.ndarray
+    above: np.ndarray
+    positive: np.ndarray
+    zero_is_off: bool
+
+    @property
+    def is_wide(self) -> bool:
+        """Whether enough features are judged to call a row that is off a failed scan."""
+        return np.count_nonzero(~np.isnan(self.centre)) >= FEWEST_FEATURES
+
+    def bounds(self, reach: float = REACH) -> tuple[np.ndarray, np.ndarray]:
+        """The lowest and the highest ordinary value of each feature."""
+        low = self.centre - reach * self.below
+        high = self.centre + reach * self.above
+        with np.errstate(all="ignore"):
+            low_ratio = (1 - DECILE * self.below / self.centre) ** (reach / DECILE)
+            high_ratio = (1 + DECILE * self.above / self.centre) ** (reach / DECILE)
+            low = np.where(self.positive, np.fmax(low, self.centre * low_ratio), low)
+            high = np.where(self.positive, self.centre * high_ratio, high)
+        return low, high
+
+    def off(self, block: np.ndarray, reach: float = REACH) -> np.ndarray:
+        """Which rows of a (rows, sampled features) block are off on most of their observed features."""
+        low, high = self.bounds(reach)
+        judged = ~np.isnan(self.centre)
+        fewest = FEWEST_FEATURES if self.is_wide else 1
+        found = np.zeros(len(block), bool)
+        for start in range(0, len(block), BAND):
+            band = block[start : start + BAND]
+            outside = (band < low) | (band > high)
+            if self.zero_is_off:
+                outside |= (band == 0) & judged
+            n_observed = (~np.isnan(band) & judged).sum(axis=1)
+            found[start : start + BAND] = (2 * outside.sum(axis=1) > n_observed) & (n_observed >= fewest)
+        return found
+
+    def failed(self, block: np.ndarray) -> np.ndarray:
+        """Which rows of a (rows, sampled features) block are failed scans."""
+        return self.off(block) if self.is_wide else np.zeros(len(block), bool)
+
+
+def sample_features(n_features: int) -> np.ndarray:
+    """The sorted positions of the features that stand for a view of this width."""
+    candidates = np.arange(n_features) if n_features <= 2 * STRIP else _two_strips(n_features)
+    if len(candidates) <= SAMPLE_SIZE:
+        return candidates
+    # An even step could fall in with the layout, and take the same measure of every region.
+    return np.sort(np.random.default_rng(0).choice(candidates, SAMPLE_SIZE, replace=False))
+
+
+def _two_strips(n_features: int) -> np.ndarray:
+    starts = [n_features * third // 3 // STRIP * STRIP for third in (1, 2)]
+    return np.unique([np.arange(start, start + STRIP).clip(max=n_features - 1) for start in starts])
+
+
+def evenly_spaced(count: int, most: int) -> np.ndarray:
+    """The positions of at most `most` out of `count` items."""
+    return np.arange(count) if count <= most else np.arange(most) * count // most
+
+
+def learn_ranges(block: np.ndarray, classes: np.ndarray | None = None) -> Ranges:
+    """Learn what is ordinary from training rows, up to a tenth of which may be off themselves.
+
+    Parameters
+    ----------
+    block : (rows, sampled features)
+        NaN marks an empty cell.
+    classes : (rows,), optional
+        Each row's class. Where much of a class is off, that is the disease, and the ranges widen to take it in.
+    """
+    ranges = _from_deciles(block[evenly_spaced(len(block), MOST_ROWS)], FEWEST_ROWS)
+    if classes is None:
+        return ranges
+    off = ranges.off(block)
+    for label in np.unique(classes[off]):
+        rows = np.flatnonzero(classes == label)
+        if off[rows].sum() >= max(3, RARE * len(rows)):
+            ranges = _widened(ranges, _from_deciles(block[rows[evenly_spaced(len(rows), MOST_ROWS)]], 3))
+    return ranges
+
+
+def _from_deciles(block: np.ndarray, fewest_rows: int) -> Ranges:
+    block = np.where(np.isfinite(block), block, np.nan).astype(float)
+    is_zero = block == 0
+    observed = ~np.isnan(block)
+    mostly_nonzero = 2 * is_zero.sum(axis=0) < observed.sum(axis=0)
+    blank = 2 * (is_zero & mostly_nonzero).sum(axis=1) > (observed & mostly_nonzero).sum(axis=1)
+    if blank.sum() < RARE * len(block):
+        block = block[~blank]
+    first, lower_middle, upper_middle, last = _quantiles(block, np.array([0.1, 0.4, 0.6, 0.9]))
+    judged = (last - first > 1e-6 * np.abs(last)) & ((~np.isnan(block)).sum(axis=0) >= fewest_rows)
+    centre = np.where(judged, (lower_middle + upper_middle) / 2, np.nan)  # A median would be one subject's value.
+    below = (centre - first) / DECILE
+    above = (last - centre) / DECILE
+    n_zeros = np.count_nonzero(block[:, judged] == 0)
+    return Ranges(
+        centre=centre,
+        below=np.where(below > 0, below, above),
+        above=np.where(above > 0, above, below),
+        positive=~(block <= 0).any(axis=0),
+        zero_is_off=bool(judged.sum() >= FEWEST_FEATURES and n_zeros <= 0.01 * len(block) * judged.sum()),
+    )
+
+
+def _quantiles(block: np.ndarray, shares: np.ndarray) -> np.ndarray:
+    """(shares, features). `np.nanquantile` gives the same, but loops over the features in Python."""
+    if not len(block):
+        return np.full((len(shares), block.shape[1]), np.nan)
+    ordered = np.sort(block, axis=0)
+    last_place = np.maximum((~np.isnan(block)).sum(axis=0) - 1, 0)
+    places = shares[:, None] * last_place
+    before = np.take_along_axis(ordered, np.floor(places).astype(int), axis=0)
+    after = np.take_along_axis(ordered, np.ceil(places).astype(int), axis=0)
+    return before + (after - before) * (places % 1)
+
+
+def _widened(ranges: Ranges, other: Ranges) -> Ranges:
+    """Ranges about the same centre that reach over the deciles of both."""
+    shift = (other.centre - ranges.centre) / DECILE
+    return replace(
+        ranges,
+        centre=np.where(np.isnan(other.centre), np.nan, ranges.centre),
+        below=np.maximum(ranges.below, other.below - shift),
+        above=np.maximum(ranges.above, other.above + shift),
+        positive=ranges.positive & other.positive,
+        zero_is_off=ranges.zero_is_off and other.zero_is_off,
+    )
