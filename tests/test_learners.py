@@ -27,7 +27,8 @@ def test_equals_scikit_learn_stacking(tmp_path, on_cluster):
     ]
     expected = StackingClassifier(parts, LogisticRegression(), cv=KFold(3)).fit(X, Y).predict_proba(X)
     with on_cluster():
-        model = StaPLRClassifier(base=RandomForestClassifier(10), meta=LogisticRegression(), cv=KFold(3)).fit(VIEWS, Y)
+        learners = {"base": RandomForestClassifier(10), "meta": LogisticRegression()}
+        model = StaPLRClassifier(**learners, cv=KFold(3), stack_on="response").fit(VIEWS, Y)
     model.save(tmp_path)
     assert_allclose(mvdask.load_model(tmp_path).predict_proba(VIEWS), expected, atol=1e-6)
     assert (model.mrm() > 0).all() and model.weights_.isna().all()
@@ -97,5 +98,5 @@ def test_imputers_fill_absent_views_in_fitting_and_in_prediction(tmp_path):
     paths = sorted(views)
     outputs = np.column_stack([expit(chained.intercepts_[p] + views[p] @ chained.coefficients(p)) for p in paths])
     filled = IterativeImputer().fit(chained.cv_predictions_[paths].to_numpy()).transform(outputs)
-    expected = expit(chained.intercepts_["/"] + filled @ chained.weights_[paths])
+    expected = expit(chained.intercepts_["/"] + logit(filled) @ chained.weights_[paths])
     assert_allclose(mvdask.load_model(tmp_path).predict_proba(views)[:, 1], expected)

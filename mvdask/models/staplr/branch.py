@@ -1,32 +1,47 @@
 """A branch of the hierarchy: from its children's outputs to its own, in fitting and in prediction alike."""
 
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
-from sklearn.base import clone
+from sklearn.base import BaseEstimator, clone
 
 from mvdask.glm import estimators
 from mvdask.glm.batch import Batch
-from mvdask.glm.families import FAMILIES
+from mvdask.glm.families import BINOMIAL, FAMILIES, GAUSSIAN, POISSON, Family
 from mvdask.glm.fitting import fit_features
 from mvdask.glm.penalty import Penalty
-from mvdask.runtime.schemas import saved
+from mvdask.runtime.schemas import Fields, saved
+
+LINK_MARGIN = 1.0  # how far a child's log-odds or log rate may go beyond what the branch saw of it in training
 
 
-@saved("Branch", "family fills link_scale lam intercept weights estimator imputer")
+def _from_format_1(fields: Fields) -> Fields:
+    """Format 1 bounded neither a branch's inputs nor its output."""
+    weights = fields["weights"]
+    n_inputs = getattr(fields["estimator"], "n_features_in_", 0) if weights is None else len(weights)
+    return fields | {"n_covariates": max(n_inputs - len(fields["fills"]), 0), "limits": None, "ceiling": None}
+
+
+@saved(
+    "Branch",
+    "family fills link_scale n_covariates limits ceiling lam intercept weights estimator imputer",
+    from_format_1=_from_format_1,
+)
 @dataclass(frozen=True)
 class Branch:
-    """`weights` has an entry for each child, then for each covariate."""
+    """A fitted meta learner. Outputs, its children's and its own, are predicted means."""
 
     family: str
-    fills: np.ndarray  # what stands in for each child where it is absent
+    fills: np.ndarray  # (children,) what stands in for each child where it is absent
     link_scale: bool
+    n_covariates: int
+    limits: np.ndarray | None = None  # (2, children) the least and the greatest input, on the link scale
+    ceiling: float | None = None  # the greatest output
     lam: float = np.nan
     intercept: float = np.nan
-    weights: np.ndarray | None = None
-    estimator: Any = None
-    imputer: Any = None
+    weights: np.ndarray | None = None  # (children + covariates,)
+    estimator: BaseEstimator | None = None  # in place of the weights
+    imputer: BaseEstimator | None = None
 
     @property
     def uses(self) -> np.ndarray:
@@ -36,40 +51,76 @@ class Branch:
         return self.weights[: len(self.fills)] != 0
 
     def inputs(self, outputs: np.ndarray, covariates: np.ndarray | None) -> np.ndarray:
-        """From the children's outputs, with NaN where one is absent."""
+        """What the learner sees, from the children's (subjects, children) outputs, with NaN where one is absent."""
         if self.imputer is not None and np.isnan(outputs).any():
             outputs = self.imputer.transform(outputs)
-        outputs = np.where(np.isnan(outputs), self.fills, outputs)
+        inputs = np.where(np.isnan(outputs), self.fills, outputs)
         if self.link_scale:
-            outputs = FAMILIES[self.family].link(outputs)
-        return outputs if covariates is None else np.hstack([outputs, covariates])
+            inputs = FAMILIES[self.family].link(inputs)
+        if self.limits is not None:
+            inputs = np.clip(inputs, *self.limits)
+        return inputs if covariates is None else np.hstack([inputs, covariates])
 
     def predict(self, outputs: np.ndarray, covariates: np.ndarray | None = None) -> np.ndarray:
-        inputs, family = self.inputs(outputs, covariates), FAMILIES[self.family]
-        if self.estimator is not None:
-            return estimators.predict_mean(self.estimator, inputs)
-        return family.mean(self.intercept + inputs @ self.weights)
+        inputs = self.inputs(outputs, covariates)
+        if self.estimator is None:
+            means = FAMILIES[self.family].mean(self.intercept + inputs @ self.weights)
+        else:
+            means = estimators.predict_mean(self.estimator, inputs)
+        return means if self.ceiling is None else np.minimum(means, self.ceiling)
+
+
+@dataclass(frozen=True)
+class Stacking:
+    """How one branch joins its children."""
+
+    learner: BaseEstimator  # a Penalty's weights are in the children's order
+    link_scale: bool
+    imputer: BaseEstimator | None = None
 
 
 def fit_branch(
-    outputs: np.ndarray,
-    covariates: np.ndarray | None,
-    batch: Batch,
-    learner: Any,
-    penalty_weights: np.ndarray | None,
-    link_scale: bool,
-    imputer: Any,
+    outputs: np.ndarray, covariates: np.ndarray | None, batch: Batch, stacking: Stacking
 ) -> tuple[Branch, np.ndarray]:
-    """Fit on the children's out-of-fold outputs. Returns the branch, and its own out-of-fold outputs."""
-    seen = ~np.isnan(outputs)
-    fills = np.where(seen.any(axis=0), np.nansum(outputs, axis=0) / np.maximum(seen.sum(axis=0), 1), batch.y.mean())
-    if imputer is not None:  # imputers drop a column that is empty throughout
-        imputer = clone(imputer).set_output(transform="default").fit(np.where(seen.any(axis=0), outputs, fills))
-    branch = Branch(batch.family.name, fills, link_scale, imputer=imputer)
+    """Fit on the children's (subjects, children) out-of-fold outputs. Returns the branch, and its own such outputs."""
+    branch = _prepare(outputs, 0 if covariates is None else covariates.shape[1], batch, stacking)
     inputs = branch.inputs(outputs, covariates)
+    learner = stacking.learner
     if not isinstance(learner, Penalty):
         estimator, out_of_fold = estimators.fit_all(learner, inputs, batch)
         return replace(branch, estimator=estimator), out_of_fold
+    # A constant column must centre to exactly zero, which its mean does not promise.
     centre = np.where(np.ptp(inputs, axis=0) > 0, inputs.mean(axis=0), inputs[0])
-    fit = fit_features(inputs - centre, batch, learner, penalty_weights, inputs.shape[1] - len(fills))
+    penalty_weights = None if learner.weights is None else np.asarray(learner.weights, float)
+    fit = fit_features(inputs - centre, batch, learner, penalty_weights, branch.n_covariates)
     return replace(branch, lam=fit.lam, intercept=fit.intercept - centre @ fit.coef, weights=fit.coef), fit.out_of_fold
+
+
+def _prepare(outputs: np.ndarray, n_covariates: int, batch: Batch, stacking: Stacking) -> Branch:
+    """A branch that has learnt how to fill and bound its inputs, but has no weights yet."""
+    family = batch.family
+    counts = np.count_nonzero(~np.isnan(outputs), axis=0)
+    fills = np.where(counts > 0, np.nansum(outputs, axis=0) / np.maximum(counts, 1), batch.y.mean())
+    branch = Branch(family.name, fills, stacking.link_scale, n_covariates)
+    if stacking.imputer is not None:
+        # Imputers drop a column that is empty throughout.
+        imputer = clone(stacking.imputer).set_output(transform="default").fit(np.where(counts > 0, outputs, fills))
+        branch = replace(branch, imputer=imputer)
+    if stacking.link_scale and family != GAUSSIAN:
+        branch = replace(branch, limits=_link_limits(np.vstack([outputs, fills]), family))
+    if stacking.link_scale and family == POISSON:
+        # Two to four times the largest count. Rounding keeps that subject's own count out of saved models.
+        branch = replace(branch, ceiling=float(2 ** np.ceil(np.log2(2 * max(batch.y.max(), 1)))))
+    return branch
+
+
+def _link_limits(outputs: np.ndarray, family: Family) -> np.ndarray:
+    """Each column's range on the link scale, and a margin, as (2, columns).
+
+    A tree can predict exactly 0 or 1, whose link is infinite. Such outputs do not count, so they land on the limits.
+    """
+    has_link = (outputs > 0) & (outputs < (1 if family == BINOMIAL else np.inf))
+    links = np.where(has_link, family.link(outputs), np.nan)
+    least = np.nan_to_num(np.fmin.reduce(links))
+    greatest = np.nan_to_num(np.fmax.reduce(links))
+    return np.array([least - LINK_MARGIN, greatest + LINK_MARGIN])

@@ -24,8 +24,9 @@ from mvdask.models.encoding import Encoding, adjustments, with_ones
 from mvdask.models.linear import LinearViewsEstimator
 from mvdask.models.staplr import experiment
 from mvdask.models.staplr.learners import assign_learners, check_keys, is_tied_to_nodes, seeded
+from mvdask.models.staplr.recipe import Recipe
 from mvdask.models.staplr.stack import Stack
-from mvdask.models.staplr.stacker import Recipe, Stacker
+from mvdask.models.staplr.stacker import Stacker
 from mvdask.runtime.schemas import saved
 
 # `cv_predictions_` is left out, since it holds a value for each subject.
@@ -43,7 +44,7 @@ _PARAMETERS = """
     standardize
         Centre and scale each feature on the rows given to `fit`.
     stack_on
-        What a branch gets from its children: their predictions ("response"), or "link", the log-odds or log.
+        What a branch gets from its children: "link", their log-odds or log rates; or "response", as published.
     imputer
         A scikit-learn imputer for the outputs of absent views. Default: their training mean.
     random_state
@@ -173,14 +174,19 @@ class _StaPLR(LinearViewsEstimator):
         return self.nodes_["intercept"]
 
     def mrm(
-        self, a: float | str = 0, b: float | str = 1, c: float | None = None, depth: int | None = None
+        self,
+        a: float | str | None = None,
+        b: float | str | None = None,
+        c: float | None = None,
+        depth: int | None = None,
     ) -> pd.Series:
         """The minority report measure: how far the prediction moves when one view's output goes from `a` to `b`.
 
         Parameters
         ----------
         a, b
-            Numbers; or "min" and "max", the ends of each view's out-of-fold predictions.
+            Numbers; or "min" and "max", the ends of each view's out-of-fold predictions. Default: the ends of the
+            central 95% of those predictions; or with `stack_on="response"`, 0 and 1, as published.
         c
             Where all other views are held. Default: the mean outcome.
         depth
@@ -189,16 +195,18 @@ class _StaPLR(LinearViewsEstimator):
         check_is_fitted(self)
         if depth is not None and depth < 1:
             raise InputError(f"depth must be at least 1, which means the root's children; not {depth}.")
-        nodes = self.stack_.hierarchy.cut(depth)
-        if odd := [end for end in (a, b) if isinstance(end, str) and end not in ("min", "max")]:
-            raise InputError(f"a and b must be numbers, 'min' or 'max'; not {some(odd)}.")
-        low, high = (
-            self.nodes_.loc[nodes, end].to_dict() if isinstance(end, str) else dict.fromkeys(nodes, end)
-            for end in (a, b)
-        )
-        rest = self.stack_.base_rate if c is None else c
-        values = self.stack_.mrm(low, high, float(rest), 0 if self.covariates_ is None else len(self.covariates_.mean))
-        return pd.Series(values, name="mrm", dtype=float).rename_axis("path")
+        measures = self.stack_.minority_report(depth, self._mrm_end(a), self._mrm_end(b), c)
+        return measures.rename("mrm").rename_axis("path")
+
+    def _mrm_end(self, end: float | str | None) -> dict[str, float] | None:
+        """One end of the MRM's range, for each node."""
+        if end is None:
+            return None
+        if not isinstance(end, str):
+            return dict.fromkeys(self.nodes_.index, end)
+        if end not in ("min", "max"):
+            raise InputError(f"a and b must be numbers, 'min' or 'max'; not {end!r}.")
+        return self.nodes_[end].to_dict()
 
     def _coefficients(self, view: str, standardized: bool) -> np.ndarray | None:
         if not isinstance(model := self.view_models_[view], LinearView):
@@ -270,7 +278,7 @@ class StaPLRClassifier(_StaPLR, CohortClassifier):
         meta: Any = None,
         cv: Any = 10,
         standardize: bool = True,
-        stack_on: str = "response",
+        stack_on: str = "link",
         imputer: Any = None,
         random_state: Any = 0,
         pos_label: Any = None,
@@ -309,7 +317,7 @@ class StaPLRRegressor(RegressorMixin, _StaPLR):
         meta: Any = None,
         cv: Any = 10,
         standardize: bool = True,
-        stack_on: str = "response",
+        stack_on: str = "link",
         imputer: Any = None,
         random_state: Any = 0,
     ) -> None:

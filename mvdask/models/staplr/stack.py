@@ -1,68 +1,123 @@
 """The fitted stages above the views: pass outputs up the tree, and ask what each view is worth to the root."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
+import pandas as pd
 
 from mvdask.cohort.hierarchy import ROOT, Hierarchy
 from mvdask.engine.problem import ViewFit
 from mvdask.models.staplr.branch import Branch
 from mvdask.runtime.schemas import saved
 
+TAIL = 0.025  # the share of a node's outputs, at each end, that its usual range leaves out
+ByNode = Mapping[str, float]
 
-@saved("Stack", "views branches base_rate")
+
+@saved("Stack", "views branches base_rate ranges", from_format_1=lambda fields: fields | {"ranges": None})
 @dataclass(frozen=True)
 class Stack:
+    """Every branch of a fitted model. A branch takes its children in sorted order."""
+
     views: list[str]
-    branches: dict[str, Branch | None]  # None where no training subject had any child; children are in sorted order
+    branches: dict[str, Branch | None]  # None where no training subject had any child
     base_rate: float
+    ranges: dict[str, tuple[float, float]] | None  # each node's default ends in the MRM; None means 0 and 1
 
     @staticmethod
-    def of(views: list[str], nodes: dict[str, ViewFit], y: np.ndarray) -> "Stack":
-        return Stack(views, {path: nodes[path].model for path in Hierarchy(views).children}, float(y.mean()))
+    def of(views: list[str], nodes: Mapping[str, ViewFit], y: np.ndarray) -> "Stack":
+        """The stack of these fitted nodes, whose training outcomes were `y`."""
+        hierarchy = Hierarchy(views)
+        branches = {path: nodes[path].model for path in hierarchy.children}
+        ranges = None
+        if nodes[ROOT].model.link_scale:  # there 0 and 1 lie infinitely far out
+            ranges = {path: usual_range(nodes[path].out_of_fold) for path in hierarchy.walk()}
+        return Stack(views, branches, float(y.mean()), ranges)
 
     @property
     def hierarchy(self) -> Hierarchy:
         return Hierarchy(self.views)
 
+    @property
+    def root(self) -> Branch:
+        root = self.branches[ROOT]
+        assert root is not None, "the root trains on everyone"
+        return root
+
     def weights(self) -> dict[str, float]:
         """Each node's weight in its parent; NaN under a learner that has none."""
-        found: dict[str, float] = {}
-        for path, children in self.hierarchy.children.items():
+        hierarchy = self.hierarchy
+        weights: dict[str, float] = {}
+        for path, children in hierarchy.children.items():
             branch = self.branches[path]
-            values = np.zeros(len(children)) if branch is None else branch.weights
-            found |= dict(zip(sorted(children), np.full(len(children), np.nan) if values is None else values))
-        return {path: float(found[path]) for path in self.hierarchy.walk()}
+            if branch is None or branch.weights is None:
+                weights |= dict.fromkeys(children, 0.0 if branch is None else np.nan)
+            else:
+                weights |= dict(zip(sorted(children), branch.weights.tolist()))
+        return {path: weights[path] for path in hierarchy.walk()}
 
     def used(self) -> set[str]:
         """The nodes that can change the prediction."""
-        hierarchy, used = self.hierarchy, {ROOT}
+        hierarchy = self.hierarchy
+        used = {ROOT}
         for path in reversed(hierarchy.branches_upward()):
-            if path in used and (branch := self.branches[path]) is not None:
+            branch = self.branches[path]
+            if path in used and branch is not None:
                 used |= {child for child, counts in zip(sorted(hierarchy.children[path]), branch.uses) if counts}
         return used
 
-    def predict(self, outputs: dict[str, np.ndarray], n: int, covariates: np.ndarray | None = None) -> np.ndarray:
-        """The root's output, from those of views or branches. NaN, or no entry, means absent."""
-        hierarchy, outputs, absent = self.hierarchy, dict(outputs), np.full(n, np.nan)
+    def predict(self, outputs: Mapping[str, np.ndarray], n: int, covariates: np.ndarray | None = None) -> np.ndarray:
+        """The root's output for `n` subjects, from those of views or branches. NaN, or no entry, means absent."""
+        hierarchy = self.hierarchy
+        outputs = dict(outputs)
+        absent = np.full(n, np.nan)
         for path in hierarchy.branches_upward():
-            if path in outputs or (branch := self.branches[path]) is None:
+            branch = self.branches[path]
+            if path in outputs or branch is None:
                 continue
             columns = [outputs.get(child, absent) for child in sorted(hierarchy.children[path])]
             inputs = np.column_stack(columns) if columns else np.zeros((n, 0))
             if path == ROOT and covariates is not None:
                 return branch.predict(inputs, covariates)
-            nothing = self.base_rate if path == ROOT else np.nan
-            outputs[path] = np.where(np.isnan(inputs).all(axis=1), nothing, branch.predict(inputs))
+            without_children = self.base_rate if path == ROOT else np.nan
+            outputs[path] = np.where(np.isnan(inputs).all(axis=1), without_children, branch.predict(inputs))
         return outputs[ROOT]
 
-    def mrm(self, low: dict[str, float], high: dict[str, float], rest: float, n_covariates: int) -> dict[str, float]:
-        """For each node in `low`: the root's output with that node at `high`, less the same at `low`."""
+    def minority_report(
+        self, depth: int | None = None, low: ByNode | None = None, high: ByNode | None = None, rest: float | None = None
+    ) -> pd.Series:
+        """For each node at `depth`: the root's output with that node at `high`, less the same at `low`.
+
+        The other nodes are held at `rest`, by default the base rate, and the covariates at their means.
+        """
+        nodes = self.hierarchy.cut(depth)
+        ranges = self.ranges or dict.fromkeys(nodes, (0.0, 1.0))
+        low = low or {node: ranges[node][0] for node in nodes}
+        high = high or {node: ranges[node][1] for node in nodes}
         used = self.used()
-        movers = [node for node in low if node in used]
+        movers = [node for node in nodes if node in used and not np.isnan(low[node] + high[node])]
+        measures = pd.Series(0.0, nodes)
+        if not movers:
+            return measures
+        # Each mover gets two made-up subjects, one at each of its ends.
         n = 2 * len(movers)
-        outputs = {node: np.full(n, rest) for node in low}
-        for i, node in enumerate(movers):
-            outputs[node][2 * i : 2 * i + 2] = low[node], high[node]
-        root = self.predict(outputs, n, np.zeros((n, n_covariates)) if n_covariates else None) if n else np.zeros(0)
-        return dict.fromkeys(low, 0.0) | dict(zip(movers, root[1::2] - root[::2]))
+        outputs = {node: np.full(n, self.base_rate if rest is None else rest, float) for node in nodes}
+        for place, node in enumerate(movers):
+            outputs[node][2 * place] = low[node]
+            outputs[node][2 * place + 1] = high[node]
+        covariates = np.zeros((n, self.root.n_covariates)) if self.root.n_covariates else None
+        predictions = self.predict(outputs, n, covariates)
+        measures[movers] = predictions[1::2] - predictions[::2]
+        return measures
+
+    def mrm(self, low: dict[str, float], high: dict[str, float], rest: float, n_covariates: int) -> pd.Series:
+        return self.minority_report(None if list(low) == self.views else 1)
+
+
+def usual_range(outputs: np.ndarray) -> tuple[float, float]:
+    """The ends of the central 95% of the outputs. However few they are, the most extreme at each end is left out."""
+    seen = outputs[~np.isnan(outputs)]
+    if len(seen) < 3:
+        return np.nan, np.nan
+    return float(np.quantile(seen, TAIL, method="higher")), float(np.quantile(seen, 1 - TAIL, method="lower"))

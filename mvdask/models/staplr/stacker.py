@@ -1,13 +1,12 @@
 """The whole StaPLR graph: view fits feed branch fits, up to the root."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from mvdask.cohort.hierarchy import ROOT, Hierarchy
-from mvdask.cohort.views import AnyReader
+from mvdask.cohort.hierarchy import ROOT
 from mvdask.engine.inputs import Request, Workspace
 from mvdask.engine.problem import Problem, ViewFit, absent_view, naming
 from mvdask.engine.view_fits import fit_views
@@ -15,27 +14,11 @@ from mvdask.glm.batch import Batch
 from mvdask.glm.folds import Folds
 from mvdask.glm.penalty import Penalty
 from mvdask.models.staplr import branch as stacking
+from mvdask.models.staplr.recipe import Recipe
 from mvdask.runtime.checkpoint import digest
 from mvdask.runtime.graph import Ref
 
 FOLDS_PER_PART = 5  # training sets of one view that a part takes together, to share their read
-
-
-@dataclass(frozen=True)
-class Recipe:
-    """A stacked model, before it meets a training set."""
-
-    readers: dict[str, AnyReader]  # for each leaf
-    learners: dict[str, Any]  # for each leaf and branch; a branch's penalty weights are by child path
-    link_scale: bool = False
-    imputer: Any = None
-    hierarchy: Hierarchy = field(init=False)
-
-    def __post_init__(self) -> None:
-        object.__setattr__(self, "hierarchy", Hierarchy(self.readers))
-
-    def only(self, leaves: list[str]) -> "Recipe":
-        return replace(self, readers={path: self.readers[path] for path in leaves})
 
 
 Job = tuple[Recipe, Problem]
@@ -119,10 +102,10 @@ def fit_branch(
     batch = Batch(problem.family, problem.y[rows], folds)
     if not children:  # an ablation took the root's only child, which leaves a constant or the covariates
         learner, imputer = Penalty(l1_ratio=1), None
-    given: Any = learner.weights if isinstance(learner, Penalty) else None
-    weights = None if given is None else np.array([given[name] for name in names], float)
+    if isinstance(learner, Penalty) and learner.weights is not None:
+        learner = Penalty(**vars(learner) | {"weights": [learner.weights[name] for name in names]})
     with naming(path):
         branch, result.out_of_fold[rows] = stacking.fit_branch(
-            outputs[rows], covariates, batch, learner, weights, link_scale, imputer
+            outputs[rows], covariates, batch, stacking.Stacking(learner, link_scale, imputer)
         )
     return replace(result, lam=branch.lam, model=branch)
