@@ -9,44 +9,14 @@ import pandas as pd
 from mvdask.cohort.hierarchy import is_within
 from mvdask.cohort.views import Data
 from mvdask.engine.inputs import Workspace
-from mvdask.engine.problem import Problem, ViewFit
+from mvdask.engine.problem import Problem
 from mvdask.engine.view_fits import batched
 from mvdask.models.analysis import FoldResult, OuterFold
-from mvdask.models.staplr.stack import Stack
-from mvdask.models.staplr.stacker import Recipe, Stacker
+from mvdask.models.staplr.recipe import FittedRecipe, Recipe
+from mvdask.models.staplr.stacker import Stacker
 
 PREDICTIONS_IN_FLIGHT = 2**23  # bounds the memory for results, and so the outer folds in one graph
 MOST_FOLDS = 128
-
-
-@dataclass(frozen=True)
-class Fitted:
-    problem: Problem
-    recipe: Recipe
-    nodes: dict[str, ViewFit]
-
-    @property
-    def stack(self) -> Stack:
-        return Stack.of(list(self.recipe.readers), self.nodes, self.problem.y)
-
-    def predict(self) -> np.ndarray:
-        covariates = self.problem.covariates
-        outputs = {path: self.nodes[path].test for path in self.recipe.readers}
-        return self.stack.predict(
-            outputs, len(self.problem.test), None if covariates is None else covariates[len(self.problem.train) :]
-        )
-
-    def mrm(self, depth: int | None = None) -> pd.Series:
-        stack, covariates, nodes = self.stack, self.problem.covariates, self.recipe.hierarchy.cut(depth)
-        ends = dict.fromkeys(nodes, 0.0), dict.fromkeys(nodes, 1.0)
-        return pd.Series(
-            stack.mrm(*ends, stack.base_rate, 0 if covariates is None else covariates.shape[1]), dtype=float
-        )
-
-    def view_alone(self, path: str) -> np.ndarray:
-        fit = self.nodes[path]
-        seen = fit.out_of_fold[~np.isnan(fit.out_of_fold)]
-        return np.where(np.isnan(fit.test), seen.mean() if len(seen) else self.problem.y.mean(), fit.test)
 
 
 @dataclass(frozen=True)
@@ -77,11 +47,12 @@ class Experiment:
         return results
 
     def _run_batch(self, stacker: Stacker, problems: list[Problem], title: str) -> list[FoldResult]:
-        def fit(recipes: list[list[Recipe]], title: str) -> list[list[Fitted]]:
+        def fit(recipes: list[list[Recipe]], title: str) -> list[list[FittedRecipe]]:
             jobs = [(recipe, problem) for problem, some in zip(problems, recipes) for recipe in some]
             nodes = iter(stacker.fit(jobs, title))
             return [
-                [Fitted(problem, recipe, next(nodes)) for recipe in some] for problem, some in zip(problems, recipes)
+                [FittedRecipe(problem, recipe, next(nodes)) for recipe in some]
+                for problem, some in zip(problems, recipes)
             ]
 
         fits = fit([[self.recipe, *self.flat.values()]] * len(problems), title)
@@ -99,18 +70,16 @@ class Experiment:
                 result.without, result.leading = dict(zip(nodes, predictions)), predictions[len(nodes) :]
         return results
 
-    def _result(self, main: Fitted, flat: dict[str, Fitted]) -> FoldResult:
+    def _result(self, main: FittedRecipe, flat: dict[str, FittedRecipe]) -> FoldResult:
         stack, mrm = main.stack, main.mrm()
         used, nodes = stack.used(), list(self.recipe.hierarchy.walk())
-        spread = pd.Series({path: pd.Series(main.nodes[path].out_of_fold).std() for path in mrm.index})
         details = {
             "weight": pd.Series(stack.weights()).rename_axis("node"),
             "selected": pd.Series([node in used for node in nodes], nodes).rename_axis("node"),
             "lambda": pd.Series([main.nodes[node].lam for node in nodes], nodes).rename_axis("node"),
             "mrm": mrm.rename_axis("view"),
             "branch_mrm": main.mrm(depth=1).rename_axis("branch"),
-            # By how far a view moves the prediction in practice: its MRM times the spread of its output.
-            "rank": (mrm * spread).abs().where(mrm != 0).rank(ascending=False, method="first").rename_axis("view"),
+            "rank": main.ranks().rename_axis("view"),
         }
         for name, depth, dimension in (("flat: views", None, "view"), ("flat: branches", 1, "branch")):
             if name in flat:
