@@ -1,0 +1,44 @@
+"""The area under the ROC curve: the share of case-control pairs in which the case scores higher. Ties count half."""
+
+import numpy as np
+
+from mvdask.linalg.kernels import kernel
+
+
+def auc(scores: np.ndarray, case: np.ndarray, tie: float = 0.0) -> np.ndarray:
+    """The AUC of each row of `scores`, (..., subjects), as (...). It is NaN unless both classes are present.
+
+    `case` is a mask, (subjects,). Scores that differ by `tie` or less are tied.
+    """
+    if case.all() or not case.any():
+        return np.full(scores.shape[:-1], np.nan)
+    rows = np.asarray(scores, float).reshape(-1, len(case))
+    cases = np.sort(rows.compress(case, axis=1))
+    controls = np.sort(rows.compress(~case, axis=1))
+    pairs = cases.shape[1] * controls.shape[1]
+    return (_wins(cases, controls, tie).sum(axis=1) / pairs).reshape(scores.shape[:-1])
+
+
+def placements(scores: np.ndarray, others: np.ndarray) -> np.ndarray:
+    """DeLong's placement values: for each of `scores`, (m,), the share of `others`, (n,), that lies below it."""
+    order = np.argsort(scores)
+    wins = np.empty(len(scores))
+    wins[order] = _wins(scores[order].astype(float)[None], np.sort(others).astype(float)[None], 0.0)[0]
+    return wins / len(others)
+
+
+@kernel
+def _wins(scores: np.ndarray, others: np.ndarray, tie: float) -> np.ndarray:
+    """(rows, m): how many of its row's `others`, (rows, n), each of `scores`, (rows, m), beats. Rows are sorted."""
+    wins = np.empty(scores.shape)
+    n = others.shape[1]
+    for row in range(len(scores)):
+        below = 0
+        not_above = 0
+        for place, score in enumerate(scores[row]):
+            while below < n and others[row, below] < score - tie:
+                below += 1
+            while not_above < n and others[row, not_above] <= score + tie:
+                not_above += 1
+            wins[row, place] = (below + not_above) / 2
+    return wins
