@@ -4,10 +4,11 @@ Chunks are plain bytes with a checksum. Reading them directly costs one copy, ru
 makes a lost chunk an error whatever Zarr's version or settings.
 """
 
+import math
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from itertools import product
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 
@@ -17,71 +18,99 @@ from mvdask.runtime.checkpoint import digest
 
 CHUNK_COLUMNS = 4096
 CHUNK_CELLS = 2**20
-REQUESTS_IN_FLIGHT = 8  # to an object store, whose latency would otherwise set the pace
+REQUESTS_IN_FLIGHT = 8  # An object store's latency would otherwise set the pace.
 
 Selection = slice | np.ndarray
 
 
 def chunk_shape(n_rows: int, n_columns: int) -> tuple[int, int]:
-    """About a million cells, with rows split evenly since Zarr pads the last chunk."""
+    """Choose chunks of about a million cells. The rows are split evenly, since Zarr pads the last chunk."""
     columns = min(n_columns, CHUNK_COLUMNS)
-    bands = -(-n_rows // (CHUNK_CELLS // columns))
-    return -(-n_rows // bands), columns
+    n_bands = math.ceil(n_rows / (CHUNK_CELLS // columns))
+    return math.ceil(n_rows / n_bands), columns
 
 
 def as_slice(index: np.ndarray) -> Selection:
-    """The same selection as a slice where possible, which NumPy serves without a copy."""
+    """Return the same selection as a slice where possible, which NumPy serves without a copy."""
     if len(index) and index[-1] - index[0] == len(index) - 1 and (np.diff(index) == 1).all():
         return slice(int(index[0]), int(index[-1]) + 1)
     return index
 
 
-def outer(rows: Selection, columns: Selection) -> tuple[Any, Any]:
-    """An index that takes every pairing of `rows` and `columns`."""
+def outer(rows: Selection, columns: Selection) -> tuple[Selection, Selection]:
+    """Return an index that takes every pairing of `rows` and `columns`."""
     if isinstance(rows, np.ndarray) and isinstance(columns, np.ndarray):
         return rows[:, None], columns
     return rows, columns
 
 
-def _by_chunk(index: np.ndarray, size: int) -> list[tuple[int, Selection, Selection]]:
-    """Split an index into (chunk number, places in the result, places in the chunk)."""
+class _Span(NamedTuple):
+    """The part of an index, along one axis, that falls within one chunk."""
+
+    chunk: int
+    in_result: Selection
+    in_chunk: Selection
+
+
+def _spans(index: np.ndarray, chunk_size: int) -> list[_Span]:
+    if not len(index):
+        return []
     order = np.argsort(index, kind="stable")
-    parts = np.split(order, np.flatnonzero(np.diff(index[order] // size)) + 1) if len(index) else []
-    return [(int(index[part[0]]) // size, as_slice(part), as_slice(index[part] % size)) for part in parts]
+    starts = np.flatnonzero(np.diff(index[order] // chunk_size)) + 1
+    return [
+        _Span(int(index[part[0]]) // chunk_size, as_slice(part), as_slice(index[part] % chunk_size))
+        for part in np.split(order, starts)
+    ]
 
 
 @dataclass(frozen=True)
 class StoredMatrix:
+    """Where a view's chunks lie, and what they held when the store was opened.
+
+    Every read is held to those `checksums`. A store that is written again therefore never gives its new rows to
+    the subjects of a cohort that is already open.
+    """
+
     view: str
     url: str
     shape: tuple[int, int]
     chunks: tuple[int, int]
     dtype: np.dtype
+    checksums: bytes = b""  # Each chunk's, in C order. There are none until the matrix is filled.
+
+    @property
+    def grid(self) -> tuple[int, int]:
+        """The number of chunks along each axis."""
+        return math.ceil(self.shape[0] / self.chunks[0]), math.ceil(self.shape[1] / self.chunks[1])
 
     def chunk_url(self, i: int, j: int) -> str:
         return f"{self.url}/c/{i}/{j}"
 
     def read(self, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
-        bands, strips = _by_chunk(rows, self.chunks[0]), _by_chunk(columns, self.chunks[1])
-        if len(bands) == len(strips) == 1 and isinstance(bands[0][1], slice) and isinstance(strips[0][1], slice):
-            return self._chunk(bands[0][0], strips[0][0])[outer(bands[0][2], strips[0][2])]
+        """Return the block of shape (len(rows), len(columns))."""
+        pairs = list(product(_spans(rows, self.chunks[0]), _spans(columns, self.chunks[1])))
+        if len(pairs) == 1 and all(isinstance(span.in_result, slice) for span in pairs[0]):
+            return self._part(*pairs[0])
         block = np.empty((len(rows), len(columns)), self.dtype)
 
-        def fill(band: tuple[int, Selection, Selection], strip: tuple[int, Selection, Selection]) -> None:
-            block[outer(band[1], strip[1])] = self._chunk(band[0], strip[0])[outer(band[2], strip[2])]
+        def fill(pair: tuple[_Span, _Span]) -> None:
+            band, strip = pair
+            block[outer(band.in_result, strip.in_result)] = self._part(band, strip)
 
         if files.is_local(self.url):
-            for band, strip in product(bands, strips):
-                fill(band, strip)
+            for pair in pairs:
+                fill(pair)
         else:
             with ThreadPoolExecutor(REQUESTS_IN_FLIGHT) as pool:
-                list(pool.map(lambda pair: fill(*pair), product(bands, strips)))
+                list(pool.map(fill, pairs))
         return block
 
     def announce(self, rows: np.ndarray, columns: np.ndarray) -> None:
+        """Say that this block will be read soon."""
         if files.is_local(self.url):
-            numbers = (np.unique(index // size) for index, size in zip((rows, columns), self.chunks))
-            files.announce(self.chunk_url(i, j) for i, j in product(*numbers))
+            bands = np.unique(rows // self.chunks[0])
+            strips = np.unique(columns // self.chunks[1])
+            files.announce(self.chunk_url(i, j) for i, j in product(bands, strips))
 
     def write(self, row: int, column: int, block: np.ndarray) -> np.ndarray:
         """Store a block that starts on a chunk's corner and ends on one, or at the matrix's edge.
@@ -99,27 +128,42 @@ class StoredMatrix:
                 files.write_checked(self.chunk_url((row + top) // height, (column + left) // width), chunk)
         return block.shape[1] - np.isnan(block).sum(axis=1)
 
-    def fingerprint(self) -> str:
-        """A digest of the chunks' checksums, which changes with the data and costs four bytes a chunk."""
-        counts = [-(-size // chunk) for size, chunk in zip(self.shape, self.chunks)]
-        fs, path = files.filesystem(self.url)
-        paths = [f"{path}/c/{i}/{j}" for i, j in np.ndindex(*counts)]
-        sums = fs.cat_ranges(paths, [-files.CHECKSUM_BYTES] * len(paths), [None] * len(paths))
-        for chunk_path, checksum in zip(paths, sums):
+    def read_checksums(self) -> bytes:
+        """Read the checksums that the chunks have now, which costs four bytes a chunk."""
+        urls = [self.chunk_url(i, j) for i, j in np.ndindex(*self.grid)]
+        checksums = []
+        for url, checksum in zip(urls, files.read_checksums(urls)):
             if isinstance(checksum, Exception):
-                raise self._unreadable(chunk_path, checksum)
-        return digest(b"".join(sums), self.shape, self.chunks, self.dtype.str)
+                raise self._unreadable(url, checksum)
+            checksums.append(checksum)
+        return b"".join(checksums)
 
-    def _chunk(self, i: int, j: int) -> np.ndarray:
+    def fingerprint(self) -> str:
+        """Return a digest of the only values that `read` can give."""
+        return digest(self.checksums, self.shape, self.chunks, self.dtype.str)
+
+    def _part(self, band: _Span, strip: _Span) -> np.ndarray:
+        url = self.chunk_url(band.chunk, strip.chunk)
+        start = (band.chunk * self.grid[1] + strip.chunk) * files.CHECKSUM_BYTES
+        expected = self.checksums[start : start + files.CHECKSUM_BYTES]
         try:
-            return files.read_checked(self.chunk_url(i, j), self.chunks, self.dtype)
+            chunk = files.read_checked(url, self.chunks, self.dtype, None, expected)
         except (OSError, files.ChecksumError) as error:
-            raise self._unreadable(self.chunk_url(i, j), error) from None
+            raise self._unreadable(url, error) from None
+        return chunk[outer(band.in_chunk, strip.in_chunk)]
 
     def _unreadable(self, url: str, error: Exception) -> StoreError:
+        if isinstance(error, files.ReplacedError):
+            return StoreError(
+                f"View {self.view!r} has been written again since its cohort was opened ({url}), so its rows may be "
+                "other subjects' now. Open the cohort again, or run the command again."
+            )
         if isinstance(error, FileNotFoundError | files.ChecksumError):
             fault = "lost or was never written" if isinstance(error, FileNotFoundError) else "damaged"
-            return StoreError(f"A chunk of view {self.view!r} is {fault} ({url}). Restore the store or write it again.")
+            return StoreError(
+                f"A chunk of view {self.view!r} is {fault} ({url}). If the store was written again after it was "
+                "opened, open it again. Otherwise restore the store or write it again."
+            )
         return StoreError(f"Cannot read view {self.view!r} ({url}): {error}. Fix that and run the command again.")
 
 

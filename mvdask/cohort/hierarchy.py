@@ -23,6 +23,11 @@ def is_within(path: str, node: str) -> bool:
     return node in (ROOT, path) or path.startswith(node + "/")
 
 
+def branches_of(paths: Iterable[str]) -> set[str]:
+    """Return every node above these paths, but the root."""
+    return {path[:i] for path in paths for i, letter in enumerate(path) if letter == "/"}
+
+
 def check_paths(paths: list[str]) -> None:
     """Refuse paths that do not make a tree, or that could not be folders in a store."""
     if not paths:
@@ -30,23 +35,30 @@ def check_paths(paths: list[str]) -> None:
     if len(paths) > MAX_VIEWS:
         raise InputError(f"There are {len(paths):,} views, and the limit is {MAX_VIEWS:,}. Merge some of them.")
     for path in paths:
-        if not isinstance(path, str):
-            raise InputError(f"A view's path must be text, such as 'mri/thickness', not {path!r}.")
-        if depth_of(path) > MAX_DEPTH:
-            raise InputError(f"View {path[:80]!r} lies over {MAX_DEPTH} levels deep, the limit. Shorten its path.")
-        for name in path.split("/"):
-            unfit = not name.strip(". ") or name.startswith("__") or name in ("subject", "zarr.json")
-            if unfit or "\\" in name or not name.isprintable() or len(name.encode()) > MAX_NAME_BYTES:
-                raise InputError(
-                    f"View {path[:80]!r} has the unusable part {name[:80]!r}. "
-                    "Join short names with single slashes, as in 'mri/thickness'."
-                )
-    branches = {path[:i] for path in paths for i, letter in enumerate(path) if letter == "/"}
-    if both := [path for path in paths if path in branches]:
+        _check_path(path)
+    branches = branches_of(paths)
+    both = [path for path in paths if path in branches]
+    if both:
         raise InputError(f"{both[0]!r} is both a view and a branch. Rename the view, say to '{both[0]}/all'.")
-    spellings = Counter(path.casefold() for path in [*paths, *branches])
-    if twins := [path for path in [*paths, *sorted(branches)] if spellings[path.casefold()] > 1]:
+    nodes = [*paths, *sorted(branches)]
+    spellings = Counter(node.casefold() for node in nodes)
+    twins = [node for node in nodes if spellings[node.casefold()] > 1]
+    if twins:
         raise InputError(f"The paths {some(twins)} differ at most in letter case. Give each its own name.")
+
+
+def _check_path(path: object) -> None:
+    if not isinstance(path, str):
+        raise InputError(f"A view's path must be text, such as 'mri/thickness', not {path!r}.")
+    if depth_of(path) > MAX_DEPTH:
+        raise InputError(f"View {path[:80]!r} lies over {MAX_DEPTH} levels deep, the limit. Shorten its path.")
+    for name in path.split("/"):
+        is_reserved = not name.strip(". ") or name.startswith("__") or name in ("subject", "zarr.json")
+        if is_reserved or "\\" in name or not name.isprintable() or len(name.encode()) > MAX_NAME_BYTES:
+            raise InputError(
+                f"View {path[:80]!r} has the unusable part {name[:80]!r}. "
+                "Join short names with single slashes, as in 'mri/thickness'."
+            )
 
 
 class Hierarchy:
@@ -57,10 +69,10 @@ class Hierarchy:
         self.children: dict[str, list[str]] = {ROOT: []}
         for view in self.views:
             node = view
-            while (parent := parent_of(node)) not in self.children:
-                self.children[parent] = [node]
-                node = parent
-            self.children[parent].append(node)
+            while parent_of(node) not in self.children:
+                self.children[parent_of(node)] = [node]
+                node = parent_of(node)
+            self.children[parent_of(node)].append(node)
 
     def walk(self, node: str = ROOT) -> Iterator[str]:
         """Every node below `node`, each branch before its children."""

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -13,12 +13,16 @@ from xarray.core.indexing import LazilyIndexedArray
 from mvdask.cohort.hierarchy import check_paths
 from mvdask.cohort.store import LazyMatrix
 from mvdask.cohort.variables import CATEGORICAL, CODING, NUMERIC, SubjectTable, as_categories
-from mvdask.cohort.views import ABSENT, Data, Reader, View
+from mvdask.cohort.views import ABSENT, Data, Reader, View, empty_rows
 from mvdask.errors import InputError, some
+
+# Subjects by features: a NumPy or Dask array, a DataFrame, a Series, a DataArray, or whatever NumPy converts.
+MatrixLike: TypeAlias = Any
+_TABLE = "The subject table"
 
 
 def as_text(ids: pd.Index) -> pd.Index:
-    """Ids as text. Whole floats lose their ".0", which pandas adds to numeric ids beside a gap."""
+    """Return ids as text. Whole floats lose their ".0", which pandas adds to numeric ids beside a gap."""
     if ids.dtype.kind == "f" and (ids == ids.to_numpy().round()).all():
         ids = ids.astype(np.int64)
     return ids.to_flat_index().astype(str)
@@ -38,6 +42,7 @@ def check_ids(ids: pd.Index, owner: str) -> pd.Index:
 
 
 def from_cohort(tree: xr.DataTree) -> Data:
+    """Take the subjects and views of an open cohort, or of a selection from one. No view is read."""
     if "views" not in tree.children or "subject" not in tree.indexes:
         raise InputError(
             "X is a DataTree, but not a cohort. Pass the root that open_cohort returns, and select subjects from it "
@@ -51,11 +56,12 @@ def from_cohort(tree: xr.DataTree) -> Data:
     views = {}
     for path in paths:
         leaf = leaves[path].to_dataset(inherit=False)
-        view = as_view(path, leaf["X"])[0]
+        view, _ = as_view(path, leaf["X"])
         rows = np.where(leaf["present"].to_numpy(), view.reader.rows, ABSENT)
-        views[path] = replace(view, reader=replace(view.reader, rows=rows), space=leaf.attrs.get("space"))
+        views[path] = replace(view.with_rows(rows), space=leaf.attrs.get("space"))
     table = _subject_table(tree)
-    return Data(subjects, views, table.variables, numeric=table.numeric, groups=table.groups)
+    absent = tuple(tree.attrs.get("absent", ()))
+    return Data(subjects, views, table.variables, numeric=table.numeric, groups=table.groups, absent=absent)
 
 
 def _subject_table(tree: xr.DataTree) -> SubjectTable:
@@ -69,44 +75,54 @@ def _subject_table(tree: xr.DataTree) -> SubjectTable:
     return SubjectTable(variables, numeric, tree.attrs.get("groups"))
 
 
-def from_mapping(arrays: Mapping[str, Any], table: pd.DataFrame | None = None) -> Data:
-    """Align views on the table's subjects, or on the first view's, with unseen ids appended."""
+def from_mapping(arrays: Mapping[str, MatrixLike | None], table: pd.DataFrame | None = None) -> Data:
+    """Align views on the table's subjects, or on the first view's, with unseen ids appended.
+
+    None in a view's place declares that the view or branch was never collected.
+    """
     check_paths(list(arrays))
-    parsed = {path: as_view(path, array) for path, array in arrays.items()}
-    labels = {f"View {path!r}": ids for path, (_, ids) in parsed.items() if ids is not None}
-    if table is not None:
-        labels = {"The subject table": table.index, **labels}
-    subjects, places = _union(labels)
+    absent = tuple(path for path, array in arrays.items() if array is None)
+    parsed = {path: as_view(path, array) for path, array in arrays.items() if array is not None}
+    if not parsed:
+        raise InputError("Every view is None. Give at least one, as in {'mri/thickness': table}.")
+    labels = {} if table is None else {_TABLE: table.index}
+    labels |= {f"View {path!r}": ids for path, (_, ids) in parsed.items() if ids is not None}
+    if labels:
+        subjects, places = _union(labels)
+    else:
+        first_view, _ = next(iter(parsed.values()))
+        subjects = pd.RangeIndex(len(first_view.reader.rows))
+        places = {}
     one_order = all(place is None for place in places.values())
-    if subjects is None:
-        subjects = pd.RangeIndex(len(next(iter(parsed.values()))[0].reader.rows))
     views = {}
     for path, (view, ids) in parsed.items():
         rows = view.reader.rows
-        if ids is None and table is not None and len(rows) == len(table):  # the table's subjects come first
+        if ids is None and table is not None and len(rows) == len(table):
+            # The table's subjects come first.
             rows = np.pad(rows, (0, len(subjects) - len(rows)), constant_values=ABSENT)
         elif ids is None and not (one_order and len(rows) == len(subjects)):
             raise InputError(
                 f"View {path!r} has {len(rows)} rows and no subject ids, so it cannot be matched to the "
                 f"{len(subjects)} subjects of the other inputs. Give it ids, or give all inputs the same rows."
             )
-        if (place := places.get(f"View {path!r}")) is not None:
-            rows = np.where(place < 0, ABSENT, rows[place])
-        views[path] = replace(view, reader=replace(view.reader, rows=rows))
+        place = places.get(f"View {path!r}")
+        views[path] = view.with_rows(rows if place is None else np.where(place < 0, ABSENT, rows[place]))
     variables = pd.DataFrame() if table is None else table.set_axis(as_text(table.index)).reindex(as_text(subjects))
-    return Data(subjects, views, variables, bool(labels), one_order)
+    return Data(subjects, views, variables, labelled=bool(labels), one_order=one_order, absent=absent)
 
 
-def _union(labels: dict[str, pd.Index]) -> tuple[pd.Index | None, dict[str, np.ndarray | None]]:
-    """All subjects, and each input's row for each of them; None where that is simply its own order."""
-    if not labels:
-        return None, {}
+def _union(labels: dict[str, pd.Index]) -> tuple[pd.Index, dict[str, np.ndarray | None]]:
+    """Return all subjects, and each input's row for each of them, or None where that is simply its own order."""
     first_owner, subjects = next(iter(labels.items()))
     known = check_ids(subjects, first_owner)
     texts = {owner: known if ids.equals(subjects) else check_ids(ids, owner) for owner, ids in labels.items()}
     for owner, text in texts.items():
-        if text is not known and (unseen := known.get_indexer(text) < 0).any():
-            subjects, known = subjects.append(labels[owner][unseen]), known.append(text[unseen])
+        if text is known:
+            continue
+        unseen = known.get_indexer(text) < 0
+        if unseen.any():
+            subjects = subjects.append(labels[owner][unseen])
+            known = known.append(text[unseen])
     places = {owner: None if text.equals(known) else text.get_indexer(known) for owner, text in texts.items()}
     holders = np.sum([np.ones(len(known), bool) if place is None else place >= 0 for place in places.values()], 0)
     for owner, place in reversed(places.items()):
@@ -119,53 +135,67 @@ def _union(labels: dict[str, pd.Index]) -> tuple[pd.Index | None, dict[str, np.n
     return subjects, places
 
 
-def as_view(path: str, array: Any) -> tuple[View, pd.Index | None]:
-    """A view in its own row order, and its subject ids if it has any."""
-    ids = features = None
+def as_view(path: str, array: MatrixLike) -> tuple[View, pd.Index | None]:
+    """Return a view in its own row order, and its subject ids if it has any."""
+    ids = None
+    features = None
     if isinstance(array, pd.Series):
         array = array.to_frame()
     if isinstance(array, xr.DataArray) and array.ndim == 2:
         array = array.transpose("subject", ...) if array.dims[1] == "subject" else array
-        ids, features = (array.indexes.get(dim) for dim in array.dims)
-        if stored := _stored_reader(path, array.variable):
+        ids = array.indexes.get(array.dims[0])
+        features = array.indexes.get(array.dims[1])
+        stored = _stored_reader(path, array.variable)
+        if stored is not None:
             return View(stored, features), ids
         array = array.data
     elif isinstance(array, pd.DataFrame):
-        ids, features = array.index, array.columns
-        if text := [name for name, dtype in array.infer_objects().dtypes.items() if dtype.kind not in "biuf"]:
-            raise InputError(
-                f"View {path!r} has columns that are not numbers: {some(text)}. "
-                "Make the subject id the index, and drop or encode the others."
-            )
-        array = array.to_numpy(np.float32 if (array.dtypes == np.float32).all() else float, na_value=np.nan)
+        ids = array.index
+        features = array.columns
+        array = _frame_values(path, array)
     matrix = _numeric_matrix(path, array)
-    if features is not None:
-        features = features if features.dtype.kind in "iu" else features.to_flat_index().astype(str)
-        if features.has_duplicates:
-            twice = some(features[features.duplicated()].unique())
-            raise InputError(f"View {path!r} has duplicate feature names: {twice}. Rename or drop them.")
     rows = np.arange(matrix.shape[0])
-    if isinstance(matrix, np.ndarray) and matrix.dtype.kind == "f":
-        for row in np.flatnonzero(np.isnan(matrix[:, 0])):
-            if np.isnan(matrix[row]).all():
-                rows[row] = ABSENT
-    return View(Reader(path, matrix, rows), features), ids
+    if isinstance(matrix, np.ndarray):
+        rows[empty_rows(matrix)] = ABSENT
+    return View(Reader(path, matrix, rows), None if features is None else _feature_labels(path, features)), ids
+
+
+def _frame_values(path: str, frame: pd.DataFrame) -> np.ndarray:
+    text = [name for name, dtype in frame.infer_objects().dtypes.items() if dtype.kind not in "biuf"]
+    if text:
+        raise InputError(
+            f"View {path!r} has columns that are not numbers: {some(text)}. "
+            "Make the subject id the index, and drop or encode the others."
+        )
+    return frame.to_numpy(np.float32 if (frame.dtypes == np.float32).all() else float, na_value=np.nan)
+
+
+def _feature_labels(path: str, features: pd.Index) -> pd.Index:
+    labels = features if features.dtype.kind in "iu" else features.to_flat_index().astype(str)
+    if labels.has_duplicates:
+        twice = some(labels[labels.duplicated()].unique())
+        raise InputError(f"View {path!r} has duplicate feature names: {twice}. Rename or drop them.")
+    return labels
 
 
 def _stored_reader(path: str, variable: xr.Variable) -> Reader | None:
     """See through xarray's lazy selection to the store, so that workers read the chunks themselves."""
-    lazy = variable._data  # the public `.data` would load it
+    lazy = variable._data  # The public `.data` would load it.
     if not (isinstance(lazy, LazilyIndexedArray) and isinstance(lazy.array, LazyMatrix)):
         return None
     matrix = lazy.array.matrix
-    rows, columns = (np.arange(size)[key] for size, key in zip(matrix.shape, lazy.key.tuple))
-    return Reader(path, matrix, rows, None if np.array_equal(columns, np.arange(matrix.shape[1])) else columns)
+    row_key, column_key = lazy.key.tuple
+    every_column = np.arange(matrix.shape[1])
+    columns = every_column[column_key]
+    rows = np.arange(matrix.shape[0])[row_key]
+    return Reader(path, matrix, rows, None if np.array_equal(columns, every_column) else columns)
 
 
-def _numeric_matrix(path: str, array: Any) -> Any:
+def _numeric_matrix(path: str, array: MatrixLike) -> MatrixLike:
+    """Return a NumPy or Dask array of numbers, whose shape is known."""
     if isinstance(array, np.ma.MaskedArray):
         array = np.ma.filled(array.astype(float), np.nan)
-    matrix: Any = array if is_dask_collection(array) and hasattr(array, "chunks") else np.asarray(array)
+    matrix: MatrixLike = array if is_dask_collection(array) and hasattr(array, "chunks") else np.asarray(array)
     if is_dask_collection(matrix) and np.isnan(matrix.shape).any():
         matrix = matrix.compute_chunk_sizes()
     if matrix.ndim != 2 or 0 in matrix.shape:

@@ -6,18 +6,35 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from dask import is_dask_collection
+from numpy.typing import DTypeLike
 
 from mvdask.cohort.chunks import CHUNK_COLUMNS, StoredMatrix, as_slice, outer
 from mvdask.cohort.hierarchy import is_within
+from mvdask.cohort.maps import Space
 from mvdask.errors import InputError, some
 from mvdask.runtime.checkpoint import digest
 
 ABSENT = -1
 
 
-def working_dtype(dtype: Any) -> np.dtype:
-    """Float32 where that loses nothing."""
+def working_dtype(dtype: DTypeLike) -> np.dtype:
+    """Return float32 where that loses nothing, and else float64."""
     return np.dtype(np.float32 if np.can_cast(dtype, np.float32) else np.float64)
+
+
+def empty_rows(matrix: np.ndarray) -> np.ndarray:
+    """Find the rows of a NumPy or Dask array that are all NaN. Only those that start with NaN are read in full."""
+    if matrix.dtype.kind != "f":
+        return np.empty(0, int)
+    suspects = np.flatnonzero(np.asarray(np.isnan(matrix[:, 0])))
+    if len(suspects) and is_dask_collection(matrix):
+        return suspects[np.asarray(np.isnan(matrix[suspects]).all(axis=1))]
+    return np.array([row for row in suspects if np.isnan(matrix[row]).all()], int)
+
+
+def _feature_numbers(features: slice | np.ndarray, n_features: int) -> np.ndarray:
+    return np.arange(*features.indices(n_features)) if isinstance(features, slice) else features
 
 
 @dataclass(frozen=True)
@@ -25,8 +42,8 @@ class Reader:
     """What a task needs to read a view: a matrix, and which of its rows and columns make the view."""
 
     path: str
-    matrix: Any  # a StoredMatrix or a NumPy array; a Dask array until the engine has staged it
-    rows: np.ndarray  # for each subject, its row in the matrix, or ABSENT
+    matrix: Any  # A StoredMatrix or a NumPy array, or a Dask array until the engine has staged it.
+    rows: np.ndarray  # For each subject, its row in the matrix, or ABSENT.
     columns: np.ndarray | None = None
 
     @property
@@ -39,7 +56,11 @@ class Reader:
 
     @property
     def present(self) -> np.ndarray:
-        return self.rows != ABSENT
+        """Whether each subject has the view. A Dask array's empty rows are not known until they are asked for."""
+        listed = self.rows != ABSENT
+        if is_dask_collection(self.matrix):
+            return listed & ~np.isin(self.rows, empty_rows(self.matrix))
+        return listed
 
     def read(self, subjects: np.ndarray, features: slice | np.ndarray = slice(None)) -> np.ndarray:
         """The block for these subject positions, C-contiguous, with NaN for what is missing. Never write to it."""
@@ -62,7 +83,7 @@ class Reader:
             self.matrix.announce(rows[rows != ABSENT], columns)
 
     def _locate(self, subjects: np.ndarray, features: slice | np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        columns = np.arange(*features.indices(self.n_features)) if isinstance(features, slice) else features
+        columns = _feature_numbers(features, self.n_features)
         return self.rows[subjects], columns if self.columns is None else self.columns[columns]
 
     def fingerprint(self) -> str:
@@ -91,7 +112,7 @@ class JoinedReader:
         return np.any([member.present for member in self.members], axis=0)
 
     def read(self, subjects: np.ndarray, features: slice | np.ndarray = slice(None)) -> np.ndarray:
-        columns = np.arange(*features.indices(self.n_features)) if isinstance(features, slice) else features
+        columns = _feature_numbers(features, self.n_features)
         block = np.empty((len(subjects), len(columns)), self.dtype)
         start = 0
         for member in self.members:
@@ -115,7 +136,9 @@ def blocks_ahead(reader: AnyReader, subjects: np.ndarray, span: slice) -> Iterat
     blocks = feature_blocks(span.start, span.stop)
     for number, block in enumerate(blocks):
         if isinstance(reader, Reader):
-            reader.announce(subjects, slice(block.stop if number else block.start, blocks[: number + 2][-1].stop))
+            start = block.stop if number else block.start
+            following = blocks[min(number + 1, len(blocks) - 1)]
+            reader.announce(subjects, slice(start, following.stop))
         yield block
 
 
@@ -124,10 +147,20 @@ class View:
     """A reader, and the identity of its features."""
 
     reader: Reader
-    features: pd.Index | None = None  # names, or voxel or vertex numbers in `space`; None if unlabelled
-    space: dict[str, Any] | None = None
+    features: pd.Index | None = None  # Names, or voxel or vertex numbers in `space`. None if they are unlabelled.
+    space: Space | None = None
 
-    def matched_to(self, features: pd.Index | None, count: int, space: dict[str, Any] | None) -> "View":
+    @staticmethod
+    def empty(path: str, n_subjects: int, n_features: int, features: pd.Index | None, space: Space | None) -> "View":
+        """Return a view that no subject has."""
+        reader = Reader(path, np.empty((0, n_features), np.float32), np.full(n_subjects, ABSENT))
+        return View(reader, features, space)
+
+    def with_rows(self, rows: np.ndarray) -> "View":
+        """Return this view for other subjects, given each one's row in the matrix or ABSENT."""
+        return replace(self, reader=replace(self.reader, rows=rows))
+
+    def matched_to(self, features: pd.Index | None, count: int, space: Space | None) -> "View":
         """This view with exactly the features that a model was fitted on, in their order."""
         reader = self.reader
         if space is not None and self.space is not None and not _same_space(space, self.space):
@@ -145,7 +178,8 @@ class View:
         if features.equals(self.features):
             return self
         places = self.features.get_indexer(features)
-        if len(lost := features[places < 0]):
+        lost = features[places < 0]
+        if len(lost):
             raise InputError(
                 f"View {reader.path!r} lacks {len(lost)} of the {count} features that the model was fitted on: "
                 f"{some(lost)}. Add them, as empty columns if they were not measured."
@@ -154,7 +188,7 @@ class View:
         return replace(self, reader=replace(reader, columns=columns), features=features)
 
 
-def _same_space(a: dict[str, Any], b: dict[str, Any]) -> bool:
+def _same_space(a: Space, b: Space) -> bool:
     """Equal, but for the rounding that image headers put on an affine."""
     return a.keys() == b.keys() and all(
         np.allclose(a[key], b[key], atol=1e-3) if key == "affine" else a[key] == b[key] for key in a
@@ -163,15 +197,40 @@ def _same_space(a: dict[str, Any], b: dict[str, Any]) -> bool:
 
 @dataclass(frozen=True)
 class Data:
-    """Views aligned on one list of subjects."""
+    """Views aligned on one list of subjects.
 
-    subjects: pd.Index  # ids as the user gave them, or row numbers
+    Attributes
+    ----------
+    subjects
+        The ids as the user gave them, or row numbers.
+    views
+        The views, by path.
+    variables
+        The subject variables. Those that are declared categorical have pandas' `category` dtype.
+    labelled
+        Whether `subjects` are ids to match on.
+    one_order
+        Whether every labelled input listed the same subjects in the same order.
+    numeric
+        The variables that are declared to be numbers.
+    groups
+        The variable that the cohort declares as its default groups.
+    absent
+        The views and branches that the cohort declares it never collected. They are not among `views`.
+    """
+
+    subjects: pd.Index
     views: dict[str, View]
     variables: pd.DataFrame = field(default_factory=pd.DataFrame)
-    labelled: bool = True  # whether `subjects` are ids to match on
-    one_order: bool = True  # whether every labelled input listed the same subjects in the same order
-    numeric: frozenset[str] = frozenset()  # the variables declared to be numbers; categories have their own dtype
-    groups: str | None = None  # the variable that the cohort declares as its default groups
+    labelled: bool = True
+    one_order: bool = True
+    numeric: frozenset[str] = frozenset()
+    groups: str | None = None
+    absent: tuple[str, ...] = ()
+
+    def declares_absent(self, path: str) -> bool:
+        """Return whether a view is lacking on purpose, and not through a misspelt name."""
+        return any(is_within(path, node) for node in self.absent)
 
     def only(self, nodes: list[str]) -> "Data":
         """The views at or below these paths."""
@@ -190,9 +249,6 @@ class Data:
 
     def take(self, positions: np.ndarray) -> "Data":
         """The subjects at these positions."""
-        views = {
-            path: replace(view, reader=replace(view.reader, rows=view.reader.rows[positions]))
-            for path, view in self.views.items()
-        }
+        views = {path: view.with_rows(view.reader.rows[positions]) for path, view in self.views.items()}
         variables = self.variables.iloc[positions] if len(self.variables.columns) else self.variables
         return replace(self, subjects=self.subjects[positions], views=views, variables=variables)

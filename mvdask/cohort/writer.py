@@ -5,7 +5,7 @@ import os
 import uuid
 from collections.abc import Collection, Mapping
 from dataclasses import replace
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -14,7 +14,7 @@ from dask import is_dask_collection
 
 from mvdask.cohort import store
 from mvdask.cohort.chunks import StoredMatrix
-from mvdask.cohort.inputs import as_text, from_mapping
+from mvdask.cohort.inputs import MatrixLike, as_text, from_mapping
 from mvdask.cohort.variables import SubjectTable, check_groups, check_variable_names
 from mvdask.cohort.views import ABSENT, Data, Reader, feature_blocks
 from mvdask.errors import InputError, StoreError, some
@@ -27,7 +27,7 @@ CELLS_PER_TASK = 2**23
 
 def write_cohort(
     path: str | os.PathLike[str],
-    views: Mapping[str, Any],
+    views: Mapping[str, MatrixLike | None],
     subjects: pd.DataFrame | None = None,
     *,
     numeric: str | Collection[str] = (),
@@ -43,6 +43,7 @@ def write_cohort(
     views
         View path -> subjects by features: a NumPy or Dask array, a DataFrame or a DataArray. Labelled views
         are matched by subject id; the others follow the order of `subjects`. NaN marks an empty cell.
+        None declares a view or branch that this cohort never collected, so that a model which has it can predict.
     subjects
         Subject variables, such as the outcome, with the ids as the index or in a column `subject`. A column of
         pandas' `category` dtype stays categories, even if they are coded as numbers.
@@ -53,6 +54,16 @@ def write_cohort(
         every fold unless a call names other groups.
     overwrite
         Replace a store that is already there, once the new one is whole.
+
+    Returns
+    -------
+    xarray.DataTree
+        The new cohort, as `open_cohort` returns it.
+
+    Examples
+    --------
+    >>> table = pd.DataFrame({"diagnosis": ["AD", "control"], "site": pd.Categorical([1, 2])}, index=["s1", "s2"])
+    >>> cohort = mvdask.write_cohort("cohort.zarr", {"mri/thickness": np.ones((2, 68))}, table)
     """
     url = files.locate(path)
     if not isinstance(views, Mapping) or not isinstance(subjects, pd.DataFrame | None):
@@ -101,65 +112,79 @@ def check_target(url: str, overwrite: bool) -> bool:
 
 
 def write_data(url: str, data: Data) -> None:
+    """Write a whole store where there is none."""
     ids = as_text(data.subjects)
     variables = data.variables.set_axis(ids) if data.variables.size else pd.DataFrame(index=ids)
-    on_worker(store.begin_store, url, SubjectTable(variables, data.numeric, data.groups))
+    on_worker(store.begin_store, url, SubjectTable(variables, data.numeric, data.groups), {})
     graph = Graph()
     finished = []
     for path, view in data.views.items():
         shape = (len(ids), view.reader.n_features)
         matrix = on_worker(store.begin_view, url, path, shape, view.reader.dtype)
-        corners, counts = zip(*_block_writes(graph, view.reader, matrix))
+        add_writes = _add_dask_writes if is_dask_collection(view.reader.matrix) else _add_copies
+        writes = add_writes(graph, view.reader, matrix)
         attrs = {} if view.space is None else {"space": view.space}
-        finished.append(graph.add(_finish, url, matrix, list(corners), list(counts), view.features, attrs))
+        finished.append(graph.add(_finish, url, matrix, writes, view.features, attrs))
     graph.compute(finished, "Writing views")
-    on_worker(store.commit_store, url, list(data.views))
+    on_worker(store.commit_store, url, list(data.views), {"absent": list(data.absent)})
 
 
-def _block_writes(graph: Graph, reader: Reader, matrix: StoredMatrix) -> list[tuple[int, Ref]]:
-    """Tasks that fill the matrix, each with the row at which it starts."""
+class _Written(NamedTuple):
+    """What a task has written."""
+
+    first_row: int
+    observed: np.ndarray  # The number of cells that are not empty, in each of its rows.
+
+
+def _add_dask_writes(graph: Graph, reader: Reader, matrix: StoredMatrix) -> list[Ref]:
+    array = reader.matrix.astype(matrix.dtype)
+    if not np.array_equal(reader.rows, np.arange(array.shape[0])):
+        array = np.where((reader.rows == ABSENT)[:, None], np.nan, array[np.maximum(reader.rows, 0)])
+    if reader.columns is not None:
+        array = array[:, reader.columns]
+    # The nearest whole number of chunks keeps the rechunk local, whatever the input's chunks.
     height, width = matrix.chunks
-    if is_dask_collection(reader.matrix):
-        array = reader.matrix.astype(matrix.dtype)
-        if not np.array_equal(reader.rows, np.arange(array.shape[0])):
-            array = np.where((reader.rows == ABSENT)[:, None], np.nan, array[np.maximum(reader.rows, 0)])
-        if reader.columns is not None:
-            array = array[:, reader.columns]
-        # The nearest whole number of chunks keeps the rechunk local, whatever the input's chunks.
-        rows = height * max(1, array.chunksize[0] // height)
-        columns = width * max(1, min(array.chunksize[1] // width, 4 * CELLS_PER_TASK // (rows * width)))
-        blocks = graph.blocks(array.rechunk((rows, columns)))
-        return [(i * rows, graph.add(matrix.write, i * rows, j * columns, ref)) for (i, j), ref in blocks.items()]
-    writes = []
-    for band in feature_blocks(0, matrix.shape[0], height):
-        for span in feature_blocks(0, matrix.shape[1], width * max(1, CELLS_PER_TASK // (height * width))):
-            writes.append((band.start, graph.add(_copy_block, *_cut(reader, band, span), matrix, band, span)))
-    return writes
+    rows = height * max(1, array.chunksize[0] // height)
+    columns = width * max(1, min(array.chunksize[1] // width, 4 * CELLS_PER_TASK // (rows * width)))
+    blocks = graph.blocks(array.rechunk((rows, columns)))
+    return [graph.add(_write_block, matrix, i * rows, j * columns, block) for (i, j), block in blocks.items()]
 
 
-def _cut(reader: Reader, band: slice, span: slice) -> tuple[Reader, slice]:
-    """A reader for one block, which carries no more of an in-memory array than that block."""
-    matrix, rows = reader.matrix, reader.rows[band]
-    if isinstance(matrix, StoredMatrix) or reader.columns is not None:
-        return Reader(reader.path, matrix, rows, reader.columns), span
+def _add_copies(graph: Graph, reader: Reader, matrix: StoredMatrix) -> list[Ref]:
+    height, width = matrix.chunks
+    columns_per_task = width * max(1, CELLS_PER_TASK // (height * width))
+    return [
+        graph.add(_copy_block, _block_reader(reader, band, span), matrix, band.start, span.start)
+        for band in feature_blocks(0, matrix.shape[0], height)
+        for span in feature_blocks(0, matrix.shape[1], columns_per_task)
+    ]
+
+
+def _block_reader(reader: Reader, band: slice, span: slice) -> Reader:
+    """Return a reader of one block, which carries no more of an in-memory array than that block."""
+    rows = reader.rows[band]
+    if reader.columns is not None:
+        return replace(reader, rows=rows, columns=reader.columns[span])
+    if isinstance(reader.matrix, StoredMatrix):
+        return replace(reader, rows=rows, columns=np.arange(span.start, span.stop))
     there = rows != ABSENT
-    low, high = (rows[there].min(), rows[there].max() + 1) if there.any() else (0, 0)
-    return Reader(reader.path, matrix[low:high, span], np.where(there, rows - low, ABSENT)), slice(None)
+    stop = rows.max() + 1
+    start = rows[there].min(initial=stop)
+    return Reader(reader.path, reader.matrix[start:stop, span], np.where(there, rows - start, ABSENT))
 
 
-def _copy_block(reader: Reader, features: slice, matrix: StoredMatrix, band: slice, span: slice) -> np.ndarray:
-    return matrix.write(band.start, span.start, reader.read(np.arange(len(reader.rows)), features))
+def _copy_block(reader: Reader, matrix: StoredMatrix, row: int, column: int) -> _Written:
+    return _write_block(matrix, row, column, reader.read(np.arange(len(reader.rows))))
+
+
+def _write_block(matrix: StoredMatrix, row: int, column: int, block: np.ndarray) -> _Written:
+    return _Written(row, matrix.write(row, column, block))
 
 
 def _finish(
-    url: str,
-    matrix: StoredMatrix,
-    corners: list[int],
-    counts: list[np.ndarray],
-    features: pd.Index | None,
-    attrs: dict[str, Any],
+    url: str, matrix: StoredMatrix, writes: list[_Written], features: pd.Index | None, attrs: store.Attrs
 ) -> None:
     observed = np.zeros(matrix.shape[0], np.int64)
-    for row, count in zip(corners, counts):
-        observed[row : row + len(count)] += count
+    for first_row, counts in writes:
+        observed[first_row : first_row + len(counts)] += counts
     store.finish_view(url, matrix.view, observed, features, attrs)

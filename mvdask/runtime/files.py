@@ -10,14 +10,15 @@ import re
 import shutil
 import time
 import uuid
-from collections.abc import Callable, Iterable
-from typing import Any, TypeVar
+from collections.abc import Callable, Iterable, Iterator
+from typing import TypeVar
 
 import fsspec
 import google_crc32c
 import numpy as np
+from numpy.typing import DTypeLike
 
-from mvdask.errors import InputError, StoreError
+from mvdask.errors import InputError, StoreError, counted
 
 T = TypeVar("T")
 READ_PAUSES = (0.1, 0.5, 2.0)
@@ -26,6 +27,10 @@ CHECKSUM_BYTES = 4
 
 class ChecksumError(Exception):
     """A file's bytes are not the ones that were written."""
+
+
+class ReplacedError(ChecksumError):
+    """A file is sound, but is not the one that the reader knew."""
 
 
 def is_local(url: str) -> bool:
@@ -43,23 +48,48 @@ def locate(path: str | os.PathLike[str]) -> str:
     return os.path.abspath(os.path.expanduser(url)) if is_local(url) else url.rstrip("/")
 
 
-def filesystem(url: str) -> tuple[Any, str]:
+def filesystem(url: str) -> tuple[fsspec.AbstractFileSystem, str]:
     # Other processes write beside this one, so a cached listing would go stale.
     return fsspec.url_to_fs(url, use_listings_cache=False)
 
 
+@contextlib.contextmanager
+def http_errors() -> Iterator[None]:
+    """Raise a web server's refusals, such as status 503, as the OSErrors that they are on any other storage."""
+    try:
+        yield
+    except Exception as error:
+        # fsspec calls every failure to open a web address "not found", and keeps the real one as the cause.
+        cause = error.__cause__ if isinstance(error, FileNotFoundError) else error
+        if not type(cause).__module__.startswith("aiohttp") or getattr(cause, "status", None) == 404:
+            raise
+        raise OSError(str(cause) or type(cause).__name__) from None
+
+
 def exists(url: str) -> bool:
-    fs, path = filesystem(url)
-    return bool(fs.exists(path))
+    """Return whether anything is there, even a link to nowhere. Storage that does not say raises its error.
+
+    fsspec's own `exists` answers False to a folder without permission, and to a server that is down.
+    """
+    try:
+        if is_local(url):
+            os.lstat(url)
+        else:
+            fs, path = filesystem(url)
+            _patiently(lambda: fs.info(path))
+    except (FileNotFoundError, NotADirectoryError):
+        return False
+    return True
 
 
 def names_in(url: str) -> list[str]:
-    """The entries of a folder; none if it is absent."""
+    """List the entries of a folder. An absent folder has none."""
     fs, path = filesystem(url)
     try:
-        return [entry.rstrip("/").rsplit("/", 1)[-1] for entry in fs.ls(path, detail=False)]
+        entries = _patiently(lambda: fs.ls(path, detail=False))
     except FileNotFoundError:
         return []
+    return [entry.rstrip("/").rsplit("/", 1)[-1] for entry in entries]
 
 
 def make_private_folder(url: str) -> None:
@@ -75,22 +105,32 @@ def free_bytes(url: str) -> float:
 
 
 def remove(url: str) -> None:
+    """Delete a file or a folder, if it is there, and make sure that it is gone."""
     fs, path = filesystem(url)
     with contextlib.suppress(FileNotFoundError):
         fs.rm(path, recursive=True)
+    # S3 reports the objects that it kept within a successful reply, and s3fs drops that report.
+    left = [] if is_local(url) else fs.find(path)
+    if left:
+        raise StoreError(
+            f"Cannot delete {url}: the storage kept {counted(len(left), 'object')}, such as {left[0]}. "
+            "Get permission to delete them, or lift their lock, and run the same command again."
+        )
 
 
 def move(source: str, target: str) -> None:
+    """Move a folder to a path where there is none."""
     if is_local(source):
         os.rename(source, target)
-    else:
-        fs, path = filesystem(source)
-        objects, prefix = fs.find(path), filesystem(target)[1]  # a recursive move would try to copy the folders too
-        fs.copy(objects, [prefix + name.removeprefix(path) for name in objects])
-        fs.rm(objects)
+        return
+    fs, path = filesystem(source)
+    _, prefix = filesystem(target)
+    objects = fs.find(path)  # A recursive move would try to copy the folders too.
+    fs.copy(objects, [prefix + name.removeprefix(path) for name in objects])
+    remove(source)
 
 
-def write_bytes(url: str, *parts: Any) -> None:
+def write_bytes(url: str, *parts: bytes | memoryview) -> None:
     """Write a file that appears whole or not at all."""
     try:
         if is_local(url):
@@ -105,7 +145,7 @@ def write_bytes(url: str, *parts: Any) -> None:
         ) from None
 
 
-def _write_local(path: str, parts: tuple[Any, ...]) -> None:
+def _write_local(path: str, parts: tuple[bytes | memoryview, ...]) -> None:
     os.makedirs(os.path.dirname(path), exist_ok=True)
     draft = f"{path}.{uuid.uuid4().hex}.partial"
     try:
@@ -121,12 +161,14 @@ def _patiently(read: Callable[[], T]) -> T:
     """Outlast the passing errors of network storage."""
     for pause in READ_PAUSES:
         try:
-            return read()
+            with http_errors():
+                return read()
         except (FileNotFoundError, NotADirectoryError, IsADirectoryError, PermissionError):
             raise
         except OSError:
             time.sleep(pause)
-    return read()
+    with http_errors():
+        return read()
 
 
 def read_bytes(url: str, start: int | None = None) -> bytes:
@@ -137,23 +179,47 @@ def read_bytes(url: str, start: int | None = None) -> bytes:
 def announce(urls: Iterable[str]) -> None:
     """Have the kernel start reading local files that will be wanted soon, so that the disk works while we do."""
     for url in urls if hasattr(os, "posix_fadvise") else ():
-        with contextlib.suppress(OSError), open(url, "rb", buffering=0) as file:  # the read itself reports errors
+        # The read itself reports errors.
+        with contextlib.suppress(OSError), open(url, "rb", buffering=0) as file:
             os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_WILLNEED)
 
 
 def write_checked(url: str, array: np.ndarray) -> None:
     """Write an array's bytes, then their CRC-32C: a Zarr chunk with the `bytes` and `crc32c` codecs."""
     raw = np.ascontiguousarray(array).reshape(-1).view(np.uint8)
-    write_bytes(url, raw.data, google_crc32c.value(raw).to_bytes(CHECKSUM_BYTES, "little"))
+    write_bytes(url, raw.data, _checksum(raw))
 
 
-def read_checked(url: str, shape: tuple[int, ...], dtype: Any, room: np.ndarray | None = None) -> np.ndarray:
-    """Read what `write_checked` wrote, without copying it. `room` is a byte array to read into, if large enough."""
-    raw = _patiently(lambda: _read_local(url, room)) if is_local(url) else np.frombuffer(read_bytes(url), np.uint8)
-    body, checksum = raw[:-CHECKSUM_BYTES], int.from_bytes(raw[-CHECKSUM_BYTES:].tobytes(), "little")
-    if body.size != np.prod(shape) * np.dtype(dtype).itemsize or google_crc32c.value(body) != checksum:
+def read_checked(
+    url: str, shape: tuple[int, ...], dtype: DTypeLike, room: np.ndarray | None = None, expected: bytes = b""
+) -> np.ndarray:
+    """Read what `write_checked` wrote, without copying it.
+
+    `room` is a byte array to read into, if it is large enough. `expected` is the checksum that the file must have.
+    """
+    if is_local(url):
+        raw = _patiently(lambda: _read_local(url, room))
+    else:
+        raw = np.frombuffer(read_bytes(url), np.uint8)
+    body = raw[:-CHECKSUM_BYTES]
+    checksum = raw[-CHECKSUM_BYTES:].tobytes()
+    if _checksum(body) != checksum:
+        raise ChecksumError(url)
+    if expected and checksum != expected:
+        raise ReplacedError(url)
+    if body.size != np.prod(shape) * np.dtype(dtype).itemsize:
         raise ChecksumError(url)
     return body.view(dtype).reshape(shape)
+
+
+def read_checksums(urls: list[str]) -> list[bytes | Exception]:
+    """Read the checksum that ends each file of `write_checked`, or return the error that stopped that."""
+    fs, _ = filesystem(urls[0])
+    return fs.cat_ranges(urls, [-CHECKSUM_BYTES] * len(urls), [None] * len(urls))
+
+
+def _checksum(raw: np.ndarray) -> bytes:
+    return google_crc32c.value(raw).to_bytes(CHECKSUM_BYTES, "little")
 
 
 def _read_local(path: str, room: np.ndarray | None) -> np.ndarray:

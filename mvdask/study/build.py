@@ -114,7 +114,7 @@ def _update(url: str, old: _Old | None, subjects: Subjects, found: Survey, overw
     fresh = set() if old and overwrite else on_worker(_unchanged, url, sources)
     jobs = [job for job in found.jobs if not fresh.issuperset(view.path for view in job.views)]
     if old is None:
-        on_worker(store.restart_store, url, subjects.table)
+        on_worker(store.restart_store, url, subjects.table, {})
     homes = [_home(url, old, subjects, job) for job in jobs]
     observed = _write(url, jobs, homes, subjects, cohort)
     written = {view.path: (view, home) for job, home in zip(jobs, homes) for view in job.views}
@@ -123,7 +123,7 @@ def _update(url: str, old: _Old | None, subjects: Subjects, found: Survey, overw
     if old is None or drafted or old.table != table or old.views.keys() - sources.keys():
         # From here to the commit the store does not open. A kill leaves its finished views for the next run.
         if old is not None:
-            on_worker(store.restart_store, url, subjects.table)
+            on_worker(store.restart_store, url, subjects.table, {})
         on_worker(store.prune_views, url, [path for path in sources if path not in drafted])
     graph = Graph()
     graph.compute(
@@ -200,4 +200,4 @@ def _publish(url: str, view: Planned, home: str, observed: np.ndarray, source: s
 
 def _commit(url: str, paths: list[str], attrs: dict[str, Any]) -> None:
     files.remove(f"{url}/{WORK}")
-    store.commit_store(url, paths, **attrs)
+    store.commit_store(url, paths, attrs)
