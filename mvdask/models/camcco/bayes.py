@@ -14,7 +14,7 @@ TIE = 1e-9
 class Bayes:
     priors: np.ndarray  # (classes,)
     means: np.ndarray  # (classes, ..., variables, 1)
-    variances: np.ndarray  # infinite for a variable that says nothing
+    variances: np.ndarray  # like the means; infinite for a variable that says nothing
 
     @staticmethod
     def fit(values: np.ndarray, sides: np.ndarray, seen: np.ndarray) -> "Bayes":
@@ -22,14 +22,16 @@ class Bayes:
         sizes = np.bincount(sides)
         members = (sides == np.arange(len(sizes))[:, None]) & seen
         counts = members.sum(axis=1)
-        shares, flat = members / np.maximum(counts, 1)[:, None], values.reshape(-1, len(sides))
+        shares = members / np.maximum(counts, 1)[:, None]  # (classes, subjects)
+        flat = values.reshape(-1, len(sides))
         means = shares @ flat.T
         variances = shares @ np.square(flat.T - means[sides])
         mix = counts / max(counts.sum(), 1)
         mean = mix @ means
         total = mix @ (variances + (means - mean) ** 2)
         # One subject has no spread, and their values must not be kept: such a class is like everyone.
-        means[counts < 2], variances[counts < 2] = mean, total
+        means[counts < 2] = mean
+        variances[counts < 2] = total
         varies = (total > 1e-20 * mean**2) & (counts.sum() > 1)
         variances = np.where(varies, variances + SMOOTHING * total, np.inf)
         shape = (len(sizes), *values.shape[:-1], 1)

@@ -27,7 +27,7 @@ from mvdask.models.camcco.fusion import (
     check_paths,
 )
 from mvdask.models.camcco.routing import class_probabilities
-from mvdask.models.camcco.search import Strategy
+from mvdask.models.camcco.search import SELECTIONS, Strategy
 from mvdask.models.camcco.staplr_levels import StackedDecision, cross_fit_levels, fit_levels
 from mvdask.models.staplr.estimators import StaPLRClassifier
 from mvdask.runtime.schemas import saved
@@ -55,8 +55,9 @@ class CaMCCoClassifier(FusionEstimator, CohortClassifier):
     order
         The classes to split off first. Default: at each level, the one with the highest mean AUC over the modalities.
     selection
-        "ranked", the best two or more by their own AUC; "forward", adding whichever helps most while any does;
-        "all"; or for each level a list of modalities, or None to rank.
+        "fewest", the best modality alone unless fusing the best two or more does better; "ranked", the paper's rule,
+        which always fuses two or more; "forward", adding whichever helps most while any does; "all"; or for each
+        level a list of modalities, or None for "fewest".
     fusion
         "smvcca" or "pca", followed by Gaussian naive Bayes; or "staplr", or a `StaPLRClassifier`, for each level.
     n_components, shrinkage
@@ -86,7 +87,7 @@ class CaMCCoClassifier(FusionEstimator, CohortClassifier):
         *,
         modalities: Any = None,
         order: Any = None,
-        selection: Any = "ranked",
+        selection: Any = "fewest",
         fusion: Any = "smvcca",
         n_components: Any = None,
         shrinkage: Any = None,
@@ -147,7 +148,7 @@ class CaMCCoClassifier(FusionEstimator, CohortClassifier):
 
     def _selection(self, paths: tuple[str, ...], n_classes: int) -> tuple[str, tuple[tuple[str, ...] | None, ...]]:
         if not isinstance(self.selection, list | tuple):
-            check_choice("selection, unless a list for each level,", self.selection, ("ranked", "forward", "all"))
+            check_choice("selection, unless a list for each level,", self.selection, SELECTIONS)
             return self.selection, ()
         counts = {"cascade": n_classes - 1, "one-vs-all": n_classes, "one-shot": 1}
         count = counts.get(self.strategy, n_classes * (n_classes - 1) // 2)
@@ -156,7 +157,7 @@ class CaMCCoClassifier(FusionEstimator, CohortClassifier):
                 f"selection needs a list of modalities, or None, for each of the {count} levels, "
                 f"as in {[list(paths[:2])] + [None] * (count - 1)}; not {self.selection!r}."
             )
-        return "ranked", tuple(None if one is None else check_paths("selection", one, paths) for one in self.selection)
+        return "fewest", tuple(None if one is None else check_paths("selection", one, paths) for one in self.selection)
 
     def _order(self, classes: np.ndarray) -> tuple[int, ...]:
         given, known = [] if self.order is None else as_list(self.order), classes.tolist()

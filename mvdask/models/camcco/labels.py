@@ -10,26 +10,29 @@ from mvdask.models.camcco.mcca import Adjusted, Axes, Block
 N_NEIGHBOURS = 5
 N_LISTED = 64  # so many that those in any training fold include the nearest five
 MOST_CANDIDATES = 4000
-BAND = 512
+BAND = 512  # rows whose distances are held at once
 
 
-def list_neighbours(blocks: Sequence[Block], design: np.ndarray, rows: np.ndarray) -> np.ndarray:
-    """For each of `rows`, the places in `rows` of its nearest others, in order. No label is used.
+def list_neighbours(blocks: Sequence[Block], design: np.ndarray, n_linear: int, rows: np.ndarray) -> np.ndarray:
+    """Return (rows, listed): for each of `rows`, the places in `rows` of its nearest others, in order.
 
-    Distances are over the blocks side by side, each with a total variance of 1.
+    Distances are over the blocks side by side, each with a total variance of 1. No label is used.
     """
-    parts, lacking = [], np.zeros(len(rows))
+    parts = [np.zeros((len(rows), 0))]
+    lacking = np.zeros(len(rows))
     for block in blocks:
-        view = Adjusted(block, design, rows, rows[:0])
-        if total := np.sum(view.values**2):
+        view = Adjusted(block, design, n_linear, rows, rows[:0])
+        total = np.sum(view.values**2)
+        if total:
             parts.append(view.values * np.sqrt(view.present.sum() / total))
             lacking += ~view.present
-    values = np.hstack([np.zeros((len(rows), 0)), *parts])
+    values = np.hstack(parts)
     # An absent view sits at the mean, which is near everyone. Its expected distance also has the view's variance.
     norms = np.einsum("ij,ij->i", values, values) + lacking
     # Shuffled, so that ties do not favour the class that the rows happen to begin with.
     pool = np.random.default_rng(0).permutation(len(rows))[:MOST_CANDIDATES]
-    candidates, count = values[pool], min(N_LISTED, len(pool) - 1)
+    candidates = values[pool]
+    count = min(N_LISTED, len(pool) - 1)
     nearest = np.empty((len(rows), count), np.int32)
     for start in range(0, len(rows), BAND):
         band = np.arange(start, min(start + BAND, len(rows)))
@@ -57,9 +60,13 @@ def label_block(sides: np.ndarray, train: np.ndarray, neighbours: np.ndarray | N
 
 @kernel
 def _shares(neighbours: np.ndarray, known: np.ndarray, shares: np.ndarray) -> np.ndarray:
-    """Overwrite the rows of `shares` that have a neighbour whose class is known."""
+    """Fill `shares` (subjects, classes) with the classes of each subject's nearest `neighbours` (subjects, listed).
+
+    `known` is each neighbour's class, or -1. A subject with no neighbour of known class keeps their row.
+    """
     for i in range(len(neighbours)):
-        counts, found = np.zeros(shares.shape[1]), 0
+        counts = np.zeros(shares.shape[1])
+        found = 0
         for j in neighbours[i]:
             if known[j] >= 0:
                 counts[known[j]] += 1

@@ -8,14 +8,25 @@ diagonal, so one decomposition of a block serves every shrinkage c and every set
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
 from mvdask.linalg.lanczos import leading_pairs
+from mvdask.models.camcco.confounds import VarianceModel, is_explained
 
 NEGLIGIBLE = 1e-13  # of a variance, relative to the one that it is rounded against
-# The residual at which eigenvectors count as found, and the largest problem that is solved directly.
-SEARCHING, FINAL = (1e-6, 32), (1e-11, 1000)
+
+
+class Precision(NamedTuple):
+    """How closely eigenvectors are found."""
+
+    tolerance: float  # the residual at which an iteration stops
+    most_dense: int  # the largest problem that is solved directly
+
+
+SEARCHING = Precision(tolerance=1e-6, most_dense=32)
+FINAL = Precision(tolerance=1e-11, most_dense=1000)
 
 
 @dataclass(frozen=True)
@@ -23,31 +34,76 @@ class Block:
     """A modality's scaled features; or, with `dual`, its scores on the orthonormal directions X' dual."""
 
     values: np.ndarray  # (subjects, width)
-    present: np.ndarray
-    dual: np.ndarray | None = None
+    present: np.ndarray  # (subjects,)
+    dual: np.ndarray | None = None  # (training subjects, width)
 
     def __sizeof__(self) -> int:  # what the scheduler weighs when it places a task
         return self.values.nbytes + (0 if self.dual is None else self.dual.nbytes)
 
 
 class Adjusted:
-    """A block on one split, less its regression on `design`: ones, then any confounds. Absent rows are zero."""
+    """A block on one split, less its regression on `design`, which holds ones and then any confounds.
 
-    def __init__(self, block: Block, design: np.ndarray, train: np.ndarray, test: np.ndarray) -> None:
-        rows, n = np.concatenate([train, test]), len(train)
-        values, self.present = block.values[rows], block.present[rows]
+    The first `n_linear` columns of the design always count. The rest, which are curves, count where they explain.
+
+    Attributes
+    ----------
+    values : (training and then test rows, width)
+        The residuals, each subject's divided by their deviation under `variance`. Absent subjects' are zero.
+    variance : VarianceModel or None
+        The confounds' effect on the block's total variance.
+    slopes : (columns of the design, width)
+    varies : (width,)
+        Whether anything is left of each column.
+    """
+
+    def __init__(self, block: Block, design: np.ndarray, n_linear: int, train: np.ndarray, test: np.ndarray) -> None:
+        rows = np.concatenate([train, test])
+        self.n_train = len(train)
+        self.is_rotated = block.dual is not None
+        self.present = block.present[rows]
+        self.values = block.values[rows]
         design = design[rows] * self.present[:, None]
-        before = np.einsum("ij,ij->j", values[:n], values[:n])
-        self.slopes = _pseudo_inverse(design[:n].T @ design[:n]) @ (design[:n].T @ values[:n])
-        values -= design @ self.slopes
-        self.varies = np.einsum("ij,ij->j", values[:n], values[:n]) > NEGLIGIBLE * before
+        training = np.flatnonzero(self.present[: self.n_train])
+        self._n_linear = n_linear
+        self._is_curved = np.zeros(self.values.shape[1], bool)
+        if design.shape[1] > n_linear and len(training):
+            self._is_curved = is_explained(self.values[training].T, design[training], n_linear)
+        before = _sums_of_squares(self.values[: self.n_train])
+        self.slopes = self._regress(design, design)
+        self.values -= design @ self.slopes
+        self.varies = _sums_of_squares(self.values[: self.n_train]) > NEGLIGIBLE * before
         if not self.varies.all():  # what is left of such a column is rounding
-            values[:, ~self.varies] = 0
-        self.values, self.n_train, self.is_rotated = values, n, block.dual is not None
+            self.values[:, ~self.varies] = 0
+        self.variance: VarianceModel | None = None
+        if design.shape[1] > 1 and self.varies.any():
+            sizes = np.linalg.norm(self.values[training], axis=1)
+            self.variance = VarianceModel.fit(sizes[None], design[training])
+        if self.variance is not None:
+            # Else the leading axes would fit the noisiest training subjects, and treat new ones differently.
+            deviations = self.variance.deviations(design).T  # (rows, 1)
+            correction = self._regress(design, design / deviations)
+            self.slopes += correction
+            self.values = (self.values - design @ correction) / deviations
+
+    def _regress(self, design: np.ndarray, weighted: np.ndarray) -> np.ndarray:
+        """The slopes (columns, width) that leave the training rows' residuals orthogonal to `weighted`."""
+        moments = weighted[: self.n_train].T @ design[: self.n_train]
+        products = weighted[: self.n_train].T @ self.values[: self.n_train]
+        linear = slice(self._n_linear)
+        slopes = np.zeros_like(products)
+        slopes[linear] = _pseudo_inverse(moments[linear, linear]) @ products[linear]
+        if self._is_curved.any():
+            slopes[:, self._is_curved] = _pseudo_inverse(moments) @ products[:, self._is_curved]
+        return slopes
 
     @cached_property
     def axes(self) -> "Axes":
         return Axes.of(self.values, self.n_train)
+
+
+def _sums_of_squares(values: np.ndarray) -> np.ndarray:
+    return np.einsum("ij,ij->j", values, values)
 
 
 def _pseudo_inverse(moments: np.ndarray) -> np.ndarray:
@@ -66,64 +122,76 @@ class Axes:
     test: np.ndarray  # (rank, test rows), on the same scale
 
     @staticmethod
-    def of(values: np.ndarray, n: int) -> "Axes":
-        train, test = values[:n] / np.sqrt(n), values[n:] / np.sqrt(n)
-        wide = train.shape[1] > n
+    def of(values: np.ndarray, n_train: int) -> "Axes":
+        """Rotate centred values (training and then test rows, width)."""
+        train = values[:n_train] / np.sqrt(n_train)
+        test = values[n_train:] / np.sqrt(n_train)
+        wide = train.shape[1] > n_train
         variances, vectors = np.linalg.eigh(train @ train.T if wide else train.T @ train)
         kept = variances > NEGLIGIBLE * variances.max(initial=0)
-        variances, vectors = variances[kept], vectors[:, kept]
+        variances = variances[kept]
+        vectors = vectors[:, kept]
         rotation = train.T @ (vectors / np.sqrt(variances)) if wide else vectors
         return Axes(variances, rotation, rotation.T @ train.T, rotation.T @ test.T)
+
+    @property
+    def rank(self) -> int:
+        return len(self.variances)
 
 
 @dataclass(frozen=True)
 class Fusion:
-    """Components for several shrinkages. Arrays are (shrinkages, components, ...)."""
+    """Components for several shrinkages."""
 
-    eigenvalues: np.ndarray
-    weights: list[np.ndarray]  # for each view, on its axes
-    scores: np.ndarray  # the fused representation of the training rows, then of the test rows
+    eigenvalues: np.ndarray  # (shrinkages, components)
+    weights: list[np.ndarray]  # for each view, (shrinkages, components, its axes)
+    scores: np.ndarray  # (shrinkages, components, training and then test rows): the fused representation
 
 
 def fuse_cca(
-    views: Sequence[Axes], labels: Axes | None, shrinkages: Sequence[float], count: int, effort: tuple[float, int]
+    views: Sequence[Axes], labels: Axes | None, shrinkages: Sequence[float], count: int, precision: Precision
 ) -> Fusion:
     """Each view's part of a component has unit variance, or is zero. The labels take no part in the scores."""
-    blocks = [block for block in (*views, labels) if block is not None and len(block.variances)]
+    blocks = [block for block in (*views, labels) if block is not None and block.rank]
     if not blocks:
-        return fuse_pca(views, count, effort, len(shrinkages))
-    sizes, variances = [len(block.variances) for block in blocks], np.concatenate([b.variances for b in blocks])
-    targets, shrinkage = np.repeat([b.variances.mean() for b in blocks], sizes), np.asarray(shrinkages)[:, None]
-    scales = ((1 - shrinkage) * variances + shrinkage * targets) ** -0.5
+        return fuse_pca(views, count, precision, copies=len(shrinkages))
+    ranks = [block.rank for block in blocks]
+    variances = np.concatenate([block.variances for block in blocks])  # (axes,)
+    mean_variances = np.repeat([block.variances.mean() for block in blocks], ranks)
+    shrinkage = np.asarray(shrinkages)[:, None]
+    scales = ((1 - shrinkage) * variances + shrinkage * mean_variances) ** -0.5  # (shrinkages, axes): D^(-1/2)
     # With v = D^(1/2) w the problem is symmetric, and the blocks C_jj to leave out are just its diagonal.
     train = np.concatenate([block.train for block in blocks])
-    eigenvalues, vectors = leading_pairs(train, scales, variances * scales**2, count, *effort)
+    eigenvalues, vectors = leading_pairs(train, scales, variances * scales**2, count, *precision)
     vectors[np.abs(eigenvalues) < 1e-9] = 0  # any direction would do as well, so none is meant
-    weights, starts = vectors * scales[:, None], np.cumsum([0, *sizes[:-1]])
-    norms = np.sqrt(np.add.reduceat(weights**2 * variances, starts, axis=-1))
-    weights /= np.repeat(np.where(norms > 1e-9, norms, np.inf), sizes, axis=-1)
+    weights = vectors * scales[:, None]
+    starts = np.cumsum([0, *ranks[:-1]])
+    norms = np.sqrt(np.add.reduceat(weights**2 * variances, starts, axis=-1))  # (shrinkages, components, blocks)
+    weights /= np.repeat(np.where(norms > 1e-9, norms, np.inf), ranks, axis=-1)
     return _fusion(views, train, eigenvalues, weights)
 
 
-def fuse_pca(views: Sequence[Axes], count: int, effort: tuple[float, int], copies: int = 1) -> Fusion:
-    """The principal components of the views side by side."""
+def fuse_pca(views: Sequence[Axes], count: int, precision: Precision, copies: int = 1) -> Fusion:
+    """The principal components of the views side by side, repeated as if for `copies` shrinkages."""
     train = np.concatenate([view.train for view in views])
-    m = len(train)
+    n_axes = len(train)
     if len(views) == 1:  # already on its axes, the largest last
         eigenvalues = np.r_[views[0].variances[::-1], np.zeros(count)][None, :count]
-        vectors = np.eye(count, m)[None, :, ::-1]
+        vectors = np.eye(count, n_axes)[None, :, ::-1]
     else:
-        eigenvalues, vectors = leading_pairs(train, np.ones((1, m)), np.zeros((1, m)), count, *effort)
+        eigenvalues, vectors = leading_pairs(train, np.ones((1, n_axes)), np.zeros((1, n_axes)), count, *precision)
     vectors = vectors * (eigenvalues > NEGLIGIBLE * eigenvalues[:, :1])[..., None]
     return _fusion(views, train, eigenvalues.repeat(copies, axis=0), vectors.repeat(copies, axis=0))
 
 
 def _fusion(views: Sequence[Axes], train: np.ndarray, eigenvalues: np.ndarray, weights: np.ndarray) -> Fusion:
-    """`train` and `weights` may go on past the views, with the labels."""
-    ends, test = np.cumsum([len(view.variances) for view in views]), np.concatenate([view.test for view in views])
-    flat = weights[..., : ends[-1]].reshape(eigenvalues.size, ends[-1]) * np.sqrt(train.shape[1])
-    scores = np.hstack([flat @ train[: ends[-1]], flat @ test]).reshape(*eigenvalues.shape, -1)
-    return Fusion(eigenvalues, [weights[..., end - len(v.variances) : end] for v, end in zip(views, ends)], scores)
+    """`train` (axes, rows) and `weights` (shrinkages, components, axes) may go on past the views, with the labels."""
+    ends = np.cumsum([view.rank for view in views])
+    n_axes = ends[-1]
+    test = np.concatenate([view.test for view in views])
+    flat = weights[..., :n_axes].reshape(eigenvalues.size, n_axes) * np.sqrt(train.shape[1])
+    scores = np.hstack([flat @ train[:n_axes], flat @ test]).reshape(*eigenvalues.shape, -1)
+    return Fusion(eigenvalues, [weights[..., end - view.rank : end] for view, end in zip(views, ends)], scores)
 
 
 def held_out_agreement(views: Sequence[Axes], fusion: Fusion) -> np.ndarray:

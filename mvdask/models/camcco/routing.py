@@ -25,13 +25,17 @@ def class_probabilities(layout: str, answers: Sequence[Answer], hard: bool) -> n
 
 def _cascade(answers: Sequence[Answer], n_classes: int, hard: bool) -> np.ndarray:
     """Products along the cascade. Under hard routing, a class that passes a subject on keeps no share of them."""
-    result, reaching = np.zeros((len(answers[0].informed), n_classes)), np.ones(len(answers[0].informed))
+    n_subjects = len(answers[0].informed)
+    result = np.zeros((n_subjects, n_classes))
+    reaching = np.ones(n_subjects)  # the probability of getting as far as this level
     for answer in answers:
         stays, goes = answer.probabilities.T
         if hard and answer is not answers[-1]:
             passed = answer.informed & (stays <= goes)
-            stays, goes = np.where(passed, 0, stays), np.where(passed, 1, goes)
-        result[:, answer.sides[0][0]], reaching = reaching * stays, reaching * goes
+            stays = np.where(passed, 0, stays)
+            goes = np.where(passed, 1, goes)
+        result[:, answer.sides[0][0]] = reaching * stays
+        reaching = reaching * goes
     result[:, answers[-1].sides[1][0]] = reaching
     return result
 
@@ -40,7 +44,8 @@ def _coupled(answers: Sequence[Answer], n_classes: int) -> np.ndarray:
     """1 / p_i = 1 + sum over j of p_j / p_i, and each pair's decision gives one of those ratios."""
     inverse = np.ones((len(answers[0].informed), n_classes))
     for answer in answers:
-        ((first,), (second,)), (p_first, p_second) = answer.sides, answer.probabilities.T + TINY
+        (first,), (second,) = answer.sides
+        p_first, p_second = answer.probabilities.T + TINY
         inverse[:, first] += p_second / p_first
         inverse[:, second] += p_first / p_second
     return 1 / inverse

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from itertools import combinations
 from numbers import Integral
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,6 +13,7 @@ from mvdask.engine.view_fits import batched
 from mvdask.errors import InputError
 from mvdask.glm.folds import Split, Splitter
 from mvdask.models.camcco.bayes import Bayes
+from mvdask.models.camcco.confounds import ConfoundBasis, VarianceModel
 from mvdask.models.camcco.decisions import (
     Decision,
     LinearMap,
@@ -28,13 +30,32 @@ from mvdask.runtime.schemas import saved
 
 # The numerics know nothing of storage, so their records are declared here.
 saved("Bayes", "priors means variances")(Bayes)
-saved("Decision", "sides maps bayes eigenvalues shrinkage auc")(Decision)
-saved("LinearMap", "weights offsets")(LinearMap)
+saved("ConfoundBasis", "knots products")(ConfoundBasis)
+saved("VarianceModel", "coef lowest highest")(VarianceModel)
+# Format 1 removed a straight line in the confounds from the means, and left the variances alone.
+saved("LinearMap", "weights offsets variance", from_format_1=lambda fields: fields | {"variance": None})(LinearMap)
+saved(
+    "Decision",
+    "sides maps bayes eigenvalues shrinkage auc basis variances",
+    from_format_1=lambda fields: fields | {"basis": None, "variances": None},
+)(Decision)
 
 FOLDS_PER_TASK = 5
 SHRINKAGES = (1.0, 0.5, 0.1, 0.01)
 LEAST_GAIN = 0.02  # the share of the AUC's shortfall from 1 that a further test must remove
-MOST_FUSED, MOST_PRINCIPAL = 4, 10  # dimensions that are tried by default
+MOST_FUSED = 4  # dimensions that are tried by default
+MOST_PRINCIPAL = 10
+SELECTIONS = ("fewest", "ranked", "forward", "all")
+
+
+class Tuned(NamedTuple):
+    """A trial narrowed to its best dimension and shrinkage, and the cross-validated AUC of those."""
+
+    trial: Trial
+    auc: float
+
+    def is_worth_more_tests_than(self, simpler: "Tuned") -> bool:
+        return self.auc - simpler.auc > LEAST_GAIN * (1 - simpler.auc)
 
 
 @dataclass(frozen=True)
@@ -49,11 +70,12 @@ class Training:
 
     def subjects(self, classes: Sequence[int]) -> Subjects:
         rows = np.flatnonzero(np.isin(self.classes, classes))
-        return Subjects(rows, self.classes[rows], self.design)
+        return Subjects.of(rows, self.classes[rows], self.design)
 
     def folds(self, subjects: Subjects) -> list[Split]:
         """The folds that have every class on both sides. A number of folds is dealt anew for each repeat."""
-        y, groups = subjects.classes, None if self.groups is None else self.groups[subjects.rows]
+        y = subjects.classes
+        groups = None if self.groups is None else self.groups[subjects.rows]
         repeats = range(self.n_repeats if isinstance(self.splitter.cv, Integral) else 1)
         splitters = [replace(self.splitter, seed=(self.splitter.seed + repeat) % 2**32) for repeat in repeats]
         folds = [fold for splitter in splitters for fold in splitter.split(y, groups)]
@@ -72,7 +94,7 @@ class Strategy:
 
     layout: str  # "cascade", "one-vs-all", "one-shot" or "one-vs-one"
     modalities: tuple[str, ...]  # sorted
-    selection: str  # "ranked", "forward" or "all"
+    selection: str  # one of SELECTIONS
     method: Method
     dimensions: tuple[int, ...] | None
     shrinkages: tuple[float, ...]  # the largest first, since ties go to the first
@@ -84,7 +106,8 @@ class Strategy:
         return self.fixed[number] if number < len(self.fixed) else None
 
     def trial(self, sides: Sides, modalities: Sequence[str]) -> Trial:
-        paths, principal = tuple(sorted(modalities)), tuple(range(1, MOST_PRINCIPAL + 1))
+        paths = tuple(sorted(modalities))
+        principal = tuple(range(1, MOST_PRINCIPAL + 1))
         if len(paths) == 1:
             return Trial(sides, paths, "alone", principal)
         if self.method == "pca":
@@ -97,7 +120,9 @@ class Search:
     """The search on one training set. Strategies share every trial that they have in common."""
 
     def __init__(self, blocks: dict[str, Ref], training: Training, new_graph: Callable[[], AnyGraph]) -> None:
-        self.blocks, self.training, self.new_graph = blocks, training, new_graph
+        self.blocks = blocks
+        self.training = training
+        self.new_graph = new_graph
         self._aucs: dict[Trial, np.ndarray] = {}
         self._splits: dict[tuple[int, ...], tuple[Subjects, list[Split]]] = {}
 
@@ -112,7 +137,8 @@ class Search:
         if strategy.layout == "one-vs-one":
             return [((first,), (second,)) for first, second in combinations(classes, 2)]
         if strategy.layout == "one-vs-all":
-            self._alone(strategy, layout := [_against_rest(label, classes) for label in classes])
+            layout = [_against_rest(label, classes) for label in classes]
+            self._alone(strategy, layout)  # in one graph, where each decision would start its own
             return layout
         levels: list[Sides] = []
         while len(classes) > 1:
@@ -131,49 +157,57 @@ class Search:
     def _alone(self, strategy: Strategy, layout: list[Sides]) -> np.ndarray:
         """(decisions, modalities): the AUC of each modality by itself."""
         trials = [strategy.trial(sides, [path]) for sides in layout for path in strategy.modalities]
-        return np.reshape([auc for _, auc in self.tune(trials)], (len(layout), -1))
+        return np.reshape([tuned.auc for tuned in self.tune(trials)], (len(layout), -1))
 
     def ranking(self, strategy: Strategy, sides: Sides) -> list[float]:
         """Each modality's AUC by itself, or NaN if the search had no need of it."""
         trials = [strategy.trial(sides, [path]) for path in strategy.modalities]
         return [float(self._aucs[trial].max()) if trial in self._aucs else np.nan for trial in trials]
 
-    def _choose(self, strategy: Strategy, sides: Sides, number: int) -> tuple[Trial, float]:
-        def best(candidates: Sequence[Sequence[str]]) -> tuple[Trial, float]:
-            return max(self.tune([strategy.trial(sides, paths) for paths in candidates]), key=lambda found: found[1])
+    def _choose(self, strategy: Strategy, sides: Sides, number: int) -> Tuned:
+        """The modalities and settings of the decision with that number."""
 
-        if strategy.given(number) or strategy.selection == "all" or len(strategy.modalities) == 1:
-            return best([strategy.given(number) or strategy.modalities])
-        ranked = [strategy.modalities[i] for i in np.argsort(-self._alone(strategy, [sides])[0], kind="stable")]
+        def tuned(*candidates: Sequence[str]) -> list[Tuned]:
+            return self.tune([strategy.trial(sides, paths) for paths in candidates])
+
+        given = strategy.given(number)
+        if given or strategy.selection == "all" or len(strategy.modalities) == 1:
+            return tuned(given or strategy.modalities)[0]
+        [aucs] = self._alone(strategy, [sides])
+        ranked = [strategy.modalities[place] for place in np.argsort(-aucs, kind="stable")]
+        [chosen] = tuned(ranked[:1])
+        if strategy.selection == "forward":
+            for _ in ranked[1:]:
+                kept = chosen.trial.modalities
+                wider = _best(tuned(*([*kept, path] for path in ranked if path not in kept)))
+                if not wider.is_worth_more_tests_than(chosen):
+                    break
+                chosen = wider
+            return chosen
+        fusions = tuned(*(ranked[:count] for count in range(2, len(ranked) + 1)))
         if strategy.selection == "ranked":
-            return best([ranked[:count] for count in range(2, len(ranked) + 1)])
-        chosen = best([ranked[:1]])
-        while others := [path for path in ranked if path not in chosen[0].modalities]:
-            wider = best([[*chosen[0].modalities, path] for path in others])
-            if wider[1] - chosen[1] <= LEAST_GAIN * (1 - chosen[1]):
-                break
-            chosen = wider
-        return chosen
+            return _best(fusions)
+        best = _best(fusions)
+        return best if best.is_worth_more_tests_than(chosen) else chosen
 
-    def tune(self, trials: list[Trial]) -> list[tuple[Trial, float]]:
-        """Each trial narrowed to its best settings, with their AUC. The trials must be about the same classes."""
-        if new := [trial for trial in dict.fromkeys(trials) if trial not in self._aucs]:
-            self._aucs |= zip(new, self._score(new))
-        tuned = []
-        for trial in trials:
-            aucs = self._aucs[trial].T  # ties go to the fewest dimensions, then to the most shrinkage
-            d, c = np.unravel_index(aucs.argmax(), aucs.shape)
-            narrowed = replace(trial, dimensions=(trial.dimensions[d],), shrinkages=(trial.shrinkages[c],))
-            tuned.append((narrowed, float(aucs[d, c])))
-        return tuned
+    def tune(self, trials: list[Trial]) -> list[Tuned]:
+        """Each trial at its best settings. The trials must be about the same classes."""
+        unscored = [trial for trial in dict.fromkeys(trials) if trial not in self._aucs]
+        if unscored:
+            self._aucs |= zip(unscored, self._score(unscored))
+        return [_narrowed(trial, self._aucs[trial]) for trial in trials]
 
     def _score(self, trials: list[Trial]) -> list[np.ndarray]:
-        if (classes := _classes(trials[0])) not in self._splits:
+        """Each trial's mean held-out AUCs (shrinkages, dimensions)."""
+        classes = trials[0].classes
+        if classes not in self._splits:
             subjects = self.training.subjects(classes)
             self._splits[classes] = subjects, self.training.folds(subjects)
-        graph, (subjects, folds) = self.new_graph(), self._splits[classes]
+        subjects, folds = self._splits[classes]
+        graph = self.new_graph()
         paths = sorted({path for trial in trials for path in trial.modalities})
-        blocks, neighbours = self._inputs(paths), [self._neighbours(graph, t, subjects) for t in trials]
+        blocks = self._inputs(paths)
+        neighbours = [self._neighbours(graph, trial, subjects) for trial in trials]
         tasks = [
             graph.add(score_trials, blocks, paths, graph.share(subjects), some, graph.share(trials), neighbours)
             for some in batched(folds, FOLDS_PER_TASK)
@@ -181,12 +215,14 @@ class Search:
         # Rounded, so that equal AUCs tie however they were summed.
         return [np.round(sum(parts) / len(folds), 9) for parts in zip(*graph.compute(tasks, "Searching"))]
 
-    def fit(self, chosen: list[tuple[Trial, float]]) -> list[Decision]:
-        graph, fits = self.new_graph(), []
+    def fit(self, chosen: Sequence[tuple[Trial, float]]) -> list[Decision]:
+        """Fit each narrowed trial on all the subjects of its classes, and note its AUC."""
+        graph = self.new_graph()
+        fits = []
         for trial, auc in chosen:
-            subjects = self.training.subjects(_classes(trial))
-            blocks, neighbours = self._inputs(trial.modalities), self._neighbours(graph, trial, subjects)
-            fits.append(graph.add(fit_decision, blocks, subjects, trial, neighbours, auc))
+            subjects = self.training.subjects(trial.classes)
+            neighbours = self._neighbours(graph, trial, subjects)
+            fits.append(graph.add(fit_decision, self._inputs(trial.modalities), subjects, trial, neighbours, auc))
         return graph.compute(fits)
 
     def _inputs(self, paths: Sequence[str]) -> list[Ref]:
@@ -195,12 +231,22 @@ class Search:
     def _neighbours(self, graph: AnyGraph, trial: Trial, subjects: Subjects) -> Ref:
         if trial.method != "soft":
             return None
-        return graph.add(list_neighbours, self._inputs(trial.modalities), subjects.design, subjects.rows)
+        return graph.add(
+            list_neighbours, self._inputs(trial.modalities), subjects.design, subjects.n_linear, subjects.rows
+        )
 
 
 def _against_rest(label: int, classes: list[int]) -> Sides:
     return (label,), tuple(other for other in classes if other != label)
 
 
-def _classes(trial: Trial) -> tuple[int, ...]:
-    return tuple(sorted(label for side in trial.sides for label in side))
+def _best(candidates: list[Tuned]) -> Tuned:
+    """Ties go to the first."""
+    return max(candidates, key=lambda tuned: tuned.auc)
+
+
+def _narrowed(trial: Trial, aucs: np.ndarray) -> Tuned:
+    """Ties in `aucs` (shrinkages, dimensions) go to the fewest dimensions, then to the most shrinkage."""
+    dimension, shrinkage = np.unravel_index(aucs.T.argmax(), aucs.T.shape)
+    narrowed = replace(trial, dimensions=(trial.dimensions[dimension],), shrinkages=(trial.shrinkages[shrinkage],))
+    return Tuned(narrowed, float(aucs[shrinkage, dimension]))
