@@ -1,34 +1,47 @@
 """From the results of single outer fits to arrays and tables over all of them."""
 
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 import pandas as pd
 import xarray as xr
-from sklearn.base import is_classifier
 
 from mvdask.errors import InputError, some
 from mvdask.evaluation.comparisons import MODEL, availability
 from mvdask.evaluation.outer_folds import OuterFolds
 from mvdask.evaluation.scoring import Scorer
 from mvdask.models.analysis import Analysis, FoldResult
+from mvdask.models.base import CohortClassifier, CohortEstimator
 
 ByFit = list[np.ndarray]
 
 
-def scorer_for(model: Any, analysis: Analysis, folds: OuterFolds, seed: int) -> Scorer:
+def scorer_for(model: CohortEstimator, analysis: Analysis, folds: OuterFolds, seed: int) -> Scorer:
     n = len(analysis.y)
-    sampling = folds.tested_by(n), np.arange(n) if analysis.groups is None else analysis.groups, seed
-    if not is_classifier(model):
-        return Scorer(model.family, analysis.y.astype(float), 0, *sampling)
-    y, classes = pd.factorize(analysis.y, sort=True)
-    return Scorer("binary" if len(classes) == 2 else "multiclass", y, model._positive(classes), *sampling)
+    groups = np.arange(n) if analysis.groups is None else analysis.groups
+    if isinstance(model, CohortClassifier):
+        y, classes = pd.factorize(analysis.y, sort=True)
+        kind = "binary" if len(classes) == 2 else "multiclass"
+        positive = model._positive(classes)
+    else:
+        y = analysis.y.astype(float)
+        kind = model.get_params()["family"]
+        positive = 0
+    return Scorer(kind, y, positive, folds.tested_by(n), _training_places(folds, n) > 0, groups)
+
+
+def _training_places(folds: OuterFolds, n: int) -> np.ndarray:
+    """(fits, subjects): each subject's place in a fit's training rows, from 1. Inner folds are dealt in that order."""
+    places = np.zeros((len(folds.splits), n), np.min_scalar_type(n))
+    for number, fold in enumerate(folds.splits):
+        places[number, fold.train] = 1 + np.arange(len(fold.train))
+    return places
 
 
 def compared(
     results: list[FoldResult], rivals: dict[str, list[FoldResult]], simple: dict[str, ByFit]
 ) -> dict[str, ByFit]:
+    """The predictions of every other model, by name."""
     own = {name: [result.comparisons[name] for result in results] for name in results[0].comparisons}
     names = pd.Index([MODEL, *rivals, *own, *simple])
     if names.has_duplicates:
@@ -39,15 +52,12 @@ def compared(
 def dataset(
     analysis: Analysis, folds: OuterFolds, scorer: Scorer, results: list[FoldResult], others: dict[str, ByFit]
 ) -> xr.Dataset:
+    """All outer predictions, with the outcome and the folds."""
     n = len(analysis.y)
     predictions = folds.spread([result.predictions for result in results], n)
     comparisons = np.empty((len(others), *predictions.shape))
     for place, found in enumerate(others.values()):
         comparisons[place] = folds.spread(found, n)
-    # Each subject's place in a fit's training rows, from 1. The order matters, since inner folds are dealt in it.
-    trained = np.zeros((len(folds.splits), n), np.min_scalar_type(n))
-    for place, fold in enumerate(folds.splits):
-        trained[place, fold.train] = 1 + np.arange(len(fold.train))
     labels = np.sort(pd.unique(analysis.y)) if predictions.shape[2] > 1 else np.array([analysis.outcome], object)
     return xr.Dataset(
         {
@@ -56,7 +66,7 @@ def dataset(
             "outcome": ("subject", analysis.y),
             "group": ("subject", scorer.groups),
             "tested_by": (("repeat", "subject"), scorer.fold),
-            "trained": (("fit", "subject"), trained),
+            "trained": (("fit", "subject"), _training_places(folds, n)),
         },
         {
             "repeat": np.arange(len(predictions)),
@@ -64,21 +74,21 @@ def dataset(
             "label": labels,
             "model": np.array(list(others), object),
         },
-        {"positive": scorer.positive},
+        {"positive": scorer.positive, "metric": scorer.primary},
     )
 
 
 def details(results: list[FoldResult]) -> dict[str, pd.DataFrame]:
-    """For each detail, a row for each outer fit."""
-    return {
-        name: pd.concat([result.details[name] for result in results], axis=1, ignore_index=True, sort=False)
-        .T.rename_axis(index="fit", columns=first.index.name)
-        .infer_objects()
-        for name, first in results[0].details.items()
-    }
+    """For each detail, a table with a row for each outer fit."""
+    found = {}
+    for name, first in results[0].details.items():
+        by_fit = pd.concat([result.details[name] for result in results], axis=1, ignore_index=True, sort=False)
+        found[name] = by_fit.T.rename_axis(index="fit", columns=first.index.name).infer_objects()
+    return found
 
 
 def tables(analysis: Analysis, variables: pd.DataFrame) -> dict[str, pd.DataFrame]:
+    """The size of each view, and the variables to break the results down by."""
     present = availability(analysis)
     sizes = {path: view.reader.n_features for path, view in analysis.data.views.items()}
     views = pd.DataFrame({"features": pd.Series(sizes), "subjects": present.sum()}).rename_axis("view")
@@ -89,25 +99,26 @@ def tables(analysis: Analysis, variables: pd.DataFrame) -> dict[str, pd.DataFram
 
 
 def ablations(scorer: Scorer, folds: OuterFolds, results: list[FoldResult], n: int) -> dict[str, pd.DataFrame]:
-    """Only the scores are kept: the predictions would outweigh the model's own twice for each view."""
+    """A packed `Estimate` for each refit. Their predictions would outweigh the model's own twice for each view."""
     if not results[0].without:
         return {}
-    whole = scorer.headline(folds.spread([result.predictions for result in results], n))
 
-    def table(refits: dict[Any, ByFit], name: str) -> pd.DataFrame:
-        rows = {key: scorer.headline(folds.spread(found, n)).paired_row(whole) for key, found in refits.items()}
-        return pd.DataFrame.from_dict(rows, orient="index").rename_axis(name)
+    def packed(predictions: ByFit) -> np.ndarray:
+        return scorer.headline(folds.spread(predictions, n)).packed()
 
-    without = {node: [result.without[node] for result in results] for node in results[0].without}
+    without = {node: packed([result.without[node] for result in results]) for node in results[0].without}
     paths = [result.leading or [result.predictions] for result in results]
-    leading = {k + 1: [path[min(k, len(path) - 1)] for path in paths] for k in range(max(map(len, paths)))}
-    return {"without": table(without, "node"), "leading": table(leading, "views")}
+    counts = range(1, max(map(len, paths)) + 1)
+    leading = {count: packed([path[min(count, len(path)) - 1] for path in paths]) for count in counts}
+    return {"estimates_without": pd.DataFrame(without), "estimates_leading": pd.DataFrame(leading)}
 
 
 def null_scores(scorer: Scorer, folds: OuterFolds, shuffled: list[np.ndarray], results: list[FoldResult]) -> np.ndarray:
-    first, scores = folds.first_repeat(), []
+    """The leading metric for each shuffled outcome. `results` holds all shuffles of one fold, then of the next."""
+    first = folds.first_repeat()
+    scores = []
     for number, y in enumerate(shuffled):
         predictions = first.spread([result.predictions for result in results[number :: len(shuffled)]], len(y))
-        coded = pd.factorize(y, sort=True)[0] if predictions.shape[2] > 1 else y.astype(float)
-        scores.append(replace(scorer, y=coded).point(predictions[0]))
+        coded = pd.factorize(y, sort=True)[0] if scorer.has_classes else y.astype(float)
+        scores.append(replace(scorer, y=coded).point(predictions[0], scorer.primary))
     return np.array(scores)

@@ -16,16 +16,20 @@ def permuted_outcomes(
     """
     rng = np.random.default_rng([seed, 1])
     group = np.arange(len(y)) if groups is None else pd.factorize(groups)[0]
-    members, size = np.argsort(group, kind="stable"), np.bincount(group)
+    size = np.bincount(group)
+    members = np.argsort(group, kind="stable")  # the subjects, group by group
     start = np.cumsum(size) - size
     first = members[start]
-    pool, place = fold[first], np.zeros(len(y), int)
+    pool = fold[first]  # groups swap only within a pool
+    place = np.zeros(len(y), int)  # within the donor's group, of each subject's new outcome
     if (y != y[first][group]).any():  # a group passes on its whole list of outcomes, so only to one of its size
         pool = pool * (size.max() + 1) + size
         place[members] = np.arange(len(y)) - start[group[members]]
-    seats, donor, outcomes = np.argsort(pool, kind="stable"), np.empty(len(size), int), []
+    by_pool = np.argsort(pool, kind="stable")
+    donor = np.empty(len(size), int)
+    outcomes = []
     for _ in range(count):
-        donor[seats] = np.lexsort([rng.random(len(size)), pool])
+        donor[by_pool] = np.lexsort([rng.random(len(size)), pool])
         outcomes.append(y[members[start[donor][group] + place]])
     if all((outcome == y).all() for outcome in outcomes):
         raise InputError(

@@ -1,60 +1,67 @@
-"""Scores over all repeats, with intervals that resample subjects or whole groups."""
+"""Scores over all repeats of an evaluation, with what their intervals need."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 import pandas as pd
+import xarray as xr
 
-from mvdask.evaluation.metrics import LIMITS, METRICS, Classification, Detection, Regression
-
-RESAMPLES = 2000
-MOST_BLOCKS = 2000  # more subjects or groups than this are resampled in random blocks, which keeps the variance
-
-
-@dataclass(frozen=True)
-class Estimate:
-    by_repeat: np.ndarray
-    deviations: np.ndarray  # of the mean over repeats, in each resample
-    limits: tuple[float, float]
-
-    def __sub__(self, other: "Estimate") -> "Estimate":
-        """Paired: both were scored on the same folds and the same resamples."""
-        return Estimate(self.by_repeat - other.by_repeat, self.deviations - other.deviations, (-np.inf, np.inf))
-
-    def row(self) -> dict[str, float]:
-        """The mean and SD over repeats, and the 95% interval."""
-        values = pd.Series(self.by_repeat)
-        low, high = np.clip(values.mean() + np.quantile(self.deviations, [0.025, 0.975]), *self.limits)
-        return {"mean": values.mean(), "sd": values.std(), "low": low, "high": high}
-
-    def paired_row(self, reference: "Estimate") -> dict[str, float]:
-        gap = (self - reference).row()
-        return self.row() | {"difference": gap["mean"], "difference_low": gap["low"], "difference_high": gap["high"]}
+from mvdask.evaluation.intervals import NEGLIGIBLE, SHARE, Design, Estimate
+from mvdask.evaluation.metrics import LIMITS, METRICS, Classification, Detection, Regression, Score
 
 
 @dataclass(frozen=True)
 class Scorer:
+    """The outcome and the outer folds, against which any predictions can be scored."""
+
     kind: str  # a key of METRICS
     y: np.ndarray  # class numbers, or the outcome
     positive: int
-    fold: np.ndarray  # (repeats, subjects)
+    fold: np.ndarray  # (repeats, subjects): the fit that tests each subject, or -1
+    trained: np.ndarray  # (fits, subjects): whether each fit trained on each subject
     groups: np.ndarray
-    seed: int
+    refitted: bool = True  # false for a test cohort, on which the final model itself is tested
+
+    @staticmethod
+    def of(dataset: xr.Dataset, kind: str, refitted: bool) -> "Scorer":
+        """The scorer of an evaluation's `dataset`."""
+        y = dataset["outcome"].to_numpy()
+        labels = dataset.indexes["label"]
+        return Scorer(
+            kind,
+            labels.get_indexer(y) if len(labels) > 1 else y.astype(float),
+            dataset.attrs["positive"],
+            dataset["tested_by"].to_numpy(),
+            dataset["trained"].to_numpy() > 0,
+            dataset["group"].to_numpy(),
+            refitted,
+        )
 
     @property
     def primary(self) -> str:
+        """The name of the leading metric."""
         return METRICS[self.kind][0]
 
+    @property
+    def has_classes(self) -> bool:
+        return self.kind in ("binary", "multiclass")
+
     @cached_property
-    def _resampling(self) -> tuple[np.ndarray, np.ndarray]:
-        """Each subject's block, and for each resample how much more often than once it draws each block."""
-        rng, group = np.random.default_rng([self.seed, 2]), pd.factorize(self.groups)[0]
-        count = min(group.max() + 1, MOST_BLOCKS)
-        block = (rng.permutation(group.max() + 1) % count)[group]
-        return block, rng.multinomial(count, np.full(count, 1 / count), RESAMPLES) - 1.0
+    def test_to_train(self) -> float:
+        """The size of a test fold over that of its training set."""
+        return float(np.count_nonzero(self.fold >= 0) / max(np.count_nonzero(self.trained), 1))
+
+    @cached_property
+    def _group_codes(self) -> np.ndarray:
+        return pd.factorize(self.groups)[0]
+
+    @cached_property
+    def _baselines(self) -> np.ndarray:
+        """(fits, labels): the class shares, or the mean outcome, of each training set; of everyone if it is unknown."""
+        columns = np.eye(self.y.max() + 1)[self.y] if self.has_classes else self.y[:, None]
+        return np.array([(columns[rows] if rows.any() else columns).mean(axis=0) for rows in self.trained])
 
     def score(
         self,
@@ -64,44 +71,105 @@ class Scorer:
         label: int | None = None,
     ) -> dict[str, Estimate]:
         """Score (repeats, subjects, labels), on all subjects or a mask of them; with `label`, that class alone."""
-        block, extra = self._resampling
-        values = np.full((len(metrics), len(predictions)), np.nan)
-        influence = np.zeros((len(metrics), extra.shape[1]))
         columns = classes_covered(predictions)
         wanted = np.ones(len(self.y), bool) if among is None else among
         if len(columns) < predictions.shape[2]:
             wanted = wanted & np.isin(self.y, columns)
-        for repeat, predicted in enumerate(predictions if len(columns) else ()):
-            if len(rows := np.flatnonzero(wanted & ~np.isnan(predicted[:, columns[0]]))):
-                case = self._case(predicted[rows][:, columns], rows, repeat, columns, label)
-                for number, metric in enumerate(metrics):
-                    score = getattr(case, metric)()
-                    values[number, repeat] = score.value
-                    influence[number] += np.bincount(block[rows], score.influence, extra.shape[1])
-        deviations = influence @ extra.T / np.maximum(np.isfinite(values).sum(axis=1, keepdims=True), 1)
-        return {m: Estimate(values[i], deviations[i], LIMITS.get(m, (0, 1))) for i, m in enumerate(metrics)}
+        scored = wanted & ~np.isnan(predictions).all(axis=2)
+        scores: dict[str, list[Score]] = {metric: [] for metric in metrics}
+        for repeat, rows in enumerate(map(np.flatnonzero, scored)):
+            case = self.case(predictions[repeat], rows, repeat, columns, label) if len(rows) else None
+            for metric in metrics:
+                scores[metric].append(getattr(case, metric)() if case else Score.undefined(0))
+        return {metric: self._combined(metric, scores[metric], scored) for metric in metrics}
+
+    def _combined(self, metric: str, scores: list[Score], scored: np.ndarray) -> Estimate:
+        """One estimate from each repeat's score on the subjects that `scored`, (repeats, subjects), marks."""
+        values = np.array([score.value for score in scores])
+        defined = np.flatnonzero(~np.isnan(values))
+        by_subject = np.zeros(len(self.y))
+        by_fit = np.zeros(len(self.trained))
+        for repeat in defined:
+            influence = scores[repeat].influence
+            by_subject[scored[repeat]] += influence / len(defined)
+            fits, fit = np.unique(self.fold[repeat, scored[repeat]], return_inverse=True)
+            by_fit[fits] = len(fits) * np.bincount(fit, influence) + values[repeat] - values[defined].mean()
+        seen = scored.any(axis=0)
+        design = Design(
+            groups=len(np.unique(self._group_codes[seen])),
+            fits=len(np.unique(self.fold[scored])),
+            test_to_train=self.test_to_train,
+            refitted=self.refitted,
+        )
+        by_group = np.bincount(self._group_codes, by_subject)
+        trials = np.inf
+        if len(defined):
+            # Hold-outs that are drawn again reach new subjects. Repeated folds do not.
+            trials = np.mean([scores[repeat].trials for repeat in defined]) * seen.sum() / scored.sum(axis=1).mean()
+            trials /= _design_effect(by_subject, by_group, seen.sum() / design.groups)
+        return Estimate(values, by_fit, by_group, float(trials), design, LIMITS.get(metric, SHARE))
 
     def headline(self, predictions: np.ndarray, among: np.ndarray | None = None) -> Estimate:
+        """The leading metric."""
         return self.score(predictions, [self.primary], among)[self.primary]
 
-    def point(self, predicted: np.ndarray) -> float:
-        """The leading metric of the first repeat's (subjects, labels), with no interval."""
-        rows = np.flatnonzero(self.fold[0] >= 0)
-        case = self._case(predicted[rows], rows, 0, np.arange(predicted.shape[1]), None)
-        return float(getattr(case, self.primary)().value)
+    def contrast(self, predictions: np.ndarray, places: np.ndarray) -> Estimate:
+        """The leading metric for the class at `places[0]` against those at the other places, on their subjects."""
+        among = np.isin(self.y, places)
+        y = (self.y == places[0]).astype(int)
+        shares = predictions[..., places] + np.finfo(float).tiny
+        risk = shares[..., 0] / shares.sum(axis=-1)
+        scorer = replace(self, kind="binary", y=y, positive=1, trained=self.trained & among)
+        scorer = replace(scorer, fold=np.where(among, self.fold, -1))
+        return scorer.headline(np.stack([1 - risk, risk], axis=-1), among)
 
-    def _case(
-        self, predicted: np.ndarray, rows: np.ndarray, repeat: int, columns: np.ndarray, label: int | None
-    ) -> Any:
-        if self.kind in ("gaussian", "poisson"):
-            return Regression(self.y[rows], predicted[:, 0])
-        whole = Classification(np.searchsorted(columns, self.y[rows]), predicted, self.fold[repeat, rows])
+    def point(self, predicted: np.ndarray, metric: str) -> float:
+        """A metric of the first repeat's (subjects, labels), with no interval."""
+        rows = np.flatnonzero(self.fold[0] >= 0)
+        return float(getattr(self.case(predicted, rows), metric)().value)
+
+    def detections(self, predictions: np.ndarray, label: int) -> list[Detection]:
+        """One class against the rest, in each repeat of (repeats, subjects, labels)."""
+        columns = np.arange(predictions.shape[2])
+        return [
+            self._classification(predicted, np.flatnonzero(self.fold[repeat] >= 0), repeat, columns).classes[label]
+            for repeat, predicted in enumerate(predictions)
+        ]
+
+    def case(
+        self,
+        predicted: np.ndarray,
+        rows: np.ndarray,
+        repeat: int = 0,
+        columns: np.ndarray | None = None,
+        label: int | None = None,
+    ) -> Regression | Classification | Detection:
+        """Some rows and columns of one repeat's (subjects, labels), as a record whose methods are the metrics."""
+        if not self.has_classes:
+            return Regression(self.y[rows], predicted[rows, 0], self._baselines[self.fold[repeat, rows], 0])
+        columns = np.arange(predicted.shape[1]) if columns is None else columns
+        whole = self._classification(predicted, rows, repeat, columns)
         if label is not None:
             return whole.classes[columns.tolist().index(label)]
         if len(columns) > 2:
             return whole
-        side = self.positive if self.kind == "binary" else 1
-        return Detection(whole.y == side, predicted[:, side], predicted.argmax(axis=1) == side, whole.fold)
+        return whole.classes[self.positive if self.kind == "binary" else 1]
+
+    def _classification(
+        self, predicted: np.ndarray, rows: np.ndarray, repeat: int, columns: np.ndarray
+    ) -> Classification:
+        fold = self.fold[repeat, rows]
+        base_rates = self._baselines[fold][:, columns]
+        base_rates /= base_rates.sum(axis=1, keepdims=True)
+        return Classification(np.searchsorted(columns, self.y[rows]), predicted[rows][:, columns], fold, base_rates)
+
+
+def _design_effect(by_subject: np.ndarray, by_group: np.ndarray, group_size: float) -> float:
+    """How many subjects are worth one independent one. Where nothing shows that, a whole group is."""
+    independent = by_subject @ by_subject
+    if independent < NEGLIGIBLE:
+        return group_size
+    return max(1, float(by_group @ by_group / independent))
 
 
 def classes_covered(predictions: np.ndarray) -> np.ndarray:

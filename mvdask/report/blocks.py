@@ -2,9 +2,9 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any
 
 import pandas as pd
+from matplotlib.axes import Axes
 
 from mvdask.report import canvas
 
@@ -19,12 +19,22 @@ class Picture:
     wide: bool
 
     @staticmethod
-    def draw(name: str, title: str, caption: str, plot: Callable[..., Any], *args: Any) -> "Picture":
+    def draw(name: str, title: str, caption: str, plot: Callable[..., Axes], *args: object) -> "Picture":
         ax = plot(*args, ax=canvas.blank_axes())
         if ax.get_title("left"):
             caption += " Only the largest are drawn; the CSV has all."
-        wide = ax.figure.get_figwidth() > canvas.WIDE / 2 + 0.1
+        wide = canvas.figure_of(ax).get_figwidth() > canvas.WIDE / 2 + 0.1
         return Picture(name, title, caption, canvas.to_svg(ax), canvas.numbers_of(ax), wide)
+
+
+@dataclass(frozen=True)
+class TreeRow:
+    """How a row of the view tree is drawn."""
+
+    depth: int
+    colour: str
+    share: float  # of the outer fits that used it
+    branch: bool
 
 
 @dataclass(frozen=True)
@@ -34,7 +44,7 @@ class Table:
     caption: str
     text: pd.DataFrame  # as shown
     numbers: pd.DataFrame
-    nodes: list[dict[str, Any]] | None = None  # for a tree: each row's depth, colour and bar
+    nodes: list[TreeRow] | None = None
     folded: bool = False
 
 
@@ -43,3 +53,12 @@ class Section:
     name: str
     title: str
     blocks: list[Picture | Table] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Card:
+    """A headline number at the top of the page."""
+
+    title: str
+    value: str
+    interval: str

@@ -3,7 +3,7 @@
 import io
 import warnings
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import cast
 from weakref import WeakKeyDictionary
 
 import matplotlib
@@ -17,9 +17,14 @@ from mvdask.errors import InputError
 
 # Okabe and Ito's colours, which colour-blind readers can tell apart. The first three follow the StaPLR paper.
 PALETTE = ("#d55e00", "#009e73", "#0072b2", "#cc79a7", "#e69f00", "#56b4e9", "#6b4c9a", "#8c6d31")
-INK, MUTED, BLUE, GREY, FAINT = "#1f2933", "#52606d", "#0072b2", "#7b8794", "#e4e7eb"
+INK = "#1f2933"
+MUTED = "#52606d"
+BLUE = "#0072b2"
+GREY = "#7b8794"
+FAINT = "#e4e7eb"
 FONT_SIZE = 9
-WIDE, SQUARE = 8.4, (4.1, 4.0)  # inches
+WIDE = 8.4  # inches
+SQUARE = (4.1, 4.0)
 MOST_ROWS = 48
 _RESIZABLE = "mvdask"
 _numbers: WeakKeyDictionary[Axes, pd.DataFrame] = WeakKeyDictionary()
@@ -32,7 +37,12 @@ def blank_axes() -> Axes:
     return figure.add_subplot()
 
 
+def figure_of(ax: Axes) -> Figure:
+    return cast(Figure, ax.get_figure(root=True))
+
+
 def start(ax: Axes | None, size: tuple[float, float]) -> Axes:
+    """The caller's axes, or new ones of this size, in the report's style."""
     if ax is None:
         from matplotlib import pyplot
 
@@ -47,6 +57,7 @@ def start(ax: Axes | None, size: tuple[float, float]) -> Axes:
 
 
 def finish(ax: Axes, numbers: pd.DataFrame, xlabel: str = "", ylabel: str = "") -> Axes:
+    """Label the axes, and keep the numbers behind them."""
     ax.set_xlabel(literal(xlabel), size=FONT_SIZE + 1)
     ax.set_ylabel(literal(ylabel), size=FONT_SIZE + 1)
     _numbers[ax] = numbers
@@ -54,13 +65,27 @@ def finish(ax: Axes, numbers: pd.DataFrame, xlabel: str = "", ylabel: str = "") 
 
 
 def numbers_of(ax: Axes) -> pd.DataFrame:
-    """The table behind the axes that a `plot_` function returned, with any rows that it had no room for."""
+    """The table behind a figure, with any rows that it had no room for.
+
+    Parameters
+    ----------
+    ax
+        What a `plot_` function returned.
+
+    Returns
+    -------
+    DataFrame
+
+    Examples
+    --------
+    >>> report.numbers_of(report.plot_mrm(result))
+    """
     if ax not in _numbers:
         raise InputError("These axes were not drawn by mvdask.report. Pass what a plot_ function returned.")
     return _numbers[ax]
 
 
-def literal(name: Any, limit: int = 44) -> str:
+def literal(name: object, limit: int = 44) -> str:
     """A user's text as one short line that Matplotlib does not read as mathematics."""
     text = "".join(letter if letter.isprintable() else " " for letter in str(name))
     if len(text) > limit:
@@ -74,13 +99,15 @@ def branch_colours(views: Iterable[str]) -> dict[str, str]:
     return dict(zip(tops, PALETTE)) if len(tops) <= len(PALETTE) else dict.fromkeys(tops, BLUE)
 
 
-def legend(ax: Axes, colours: dict[str, str], **where: Any) -> None:
-    where = where or {"loc": "lower right", "bbox_to_anchor": (1, 1), "ncols": 4, "borderaxespad": 0.2}
+def legend(ax: Axes, colours: dict[str, str], corner: str | None = None) -> None:
+    """A key to the colours: in a corner such as "lower right", or else above the axes."""
     handles = [Patch(color=colour) for colour in colours.values()]
-    ax.legend(handles, list(colours), frameon=False, fontsize=FONT_SIZE, handlelength=0.8, **where)
+    above = {"loc": "lower right", "bbox_to_anchor": (1, 1), "ncols": 4, "borderaxespad": 0.2}
+    place = {"loc": corner} if corner else above
+    ax.legend(handles, list(colours), frameon=False, fontsize=FONT_SIZE, handlelength=0.8, **place)
 
 
-def start_rows(ax: Axes | None, names: Sequence[Any], notes: Sequence[str], out_of: int = 0) -> Axes:
+def start_rows(ax: Axes | None, names: Sequence[object], notes: Sequence[str], out_of: int = 0) -> Axes:
     """Axes with a named row for each item, top down, and a note at the right of each."""
     ax = start(ax, (WIDE, 0.9 + len(names) * (0.2 if len(names) > 12 else 0.3)))
     if out_of > len(names):
@@ -95,7 +122,7 @@ def start_rows(ax: Axes | None, names: Sequence[Any], notes: Sequence[str], out_
     return ax
 
 
-def draw_intervals(ax: Axes, table: pd.DataFrame, colours: Any = BLUE) -> None:
+def draw_intervals(ax: Axes, table: pd.DataFrame, colours: str | Sequence[str] = BLUE) -> None:
     """A dot at each row's `mean`, on a line from its `low` to its `high`."""
     rows = np.arange(len(table))
     ax.hlines(rows, table["low"], table["high"], colors=colours, linewidth=1.6)
@@ -110,10 +137,11 @@ def largest(size: pd.Series) -> pd.Index:
     return size.index[size.index.isin(kept)]
 
 
-def _fix_layout(ax: Axes) -> None:
+def _fix_layout(figure: Figure) -> None:
     """Lay the figure out now, or saving would draw it all twice."""
-    figure: Any = ax.figure
-    figure.get_layout_engine().execute(figure)
+    engine = figure.get_layout_engine()
+    if engine is not None:
+        engine.execute(figure)
     figure.set_layout_engine(None)
 
 
@@ -122,6 +150,6 @@ def to_svg(ax: Axes) -> bytes:
     buffer = io.BytesIO()
     with matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": "mvdask"}), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing from")
-        _fix_layout(ax)
-        ax.figure.savefig(buffer, format="svg", metadata={"Date": None})  # type: ignore[union-attr]
+        _fix_layout(figure_of(ax))
+        figure_of(ax).savefig(buffer, format="svg", metadata={"Date": None})
     return buffer.getvalue()

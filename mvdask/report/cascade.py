@@ -1,14 +1,17 @@
 """Figures of a CaMCCo cascade."""
 
 from itertools import pairwise
-from typing import Any
 
 import pandas as pd
 from matplotlib.axes import Axes
+from matplotlib.text import Text
 
 from mvdask.errors import InputError
 from mvdask.evaluation import Evaluation
+from mvdask.evaluation.disclosure import is_small
 from mvdask.evaluation.wording import listed
+from mvdask.models.base import CohortEstimator
+from mvdask.models.camcco.classifier import CaMCCoClassifier
 from mvdask.report import canvas
 from mvdask.report.canvas import BLUE, GREY, INK, PALETTE, literal
 from mvdask.report.score_figures import draw_models, main_comparisons
@@ -17,22 +20,41 @@ MOST_MODALITIES = 4  # lines in a box
 _COLUMNS = (0.17, 0.53, 0.86)  # modalities, the decision, the class that leaves
 
 
-def levels_of(result: Any) -> pd.DataFrame | None:
+def levels_of(result: Evaluation | CohortEstimator) -> pd.DataFrame | None:
     """A row for each level of the cascade fitted on all subjects; None for any other model."""
     model = result.model if isinstance(result, Evaluation) else result
-    return model.summary() if getattr(model, "strategy_", None) == "cascade" else None
+    if isinstance(model, CaMCCoClassifier) and getattr(model, "strategy_", None) == "cascade":
+        return model.summary()
+    return None
 
 
-def _levels(result: Any) -> pd.DataFrame:
-    if (levels := levels_of(result)) is None:
+def _levels(result: Evaluation | CohortEstimator) -> pd.DataFrame:
+    levels = levels_of(result)
+    if levels is None:
         raise InputError(
             "This figure needs a fitted CaMCCoClassifier with strategy='cascade', or an evaluation of one."
         )
     return levels
 
 
-def plot_cascade(result: Any, ax: Axes | None = None) -> Axes:
-    """Which class leaves at each level, and the modalities fused to decide it. Takes an evaluation or a model."""
+def plot_cascade(result: Evaluation | CohortEstimator, ax: Axes | None = None) -> Axes:
+    """Which class leaves at each level, and the modalities fused to decide it.
+
+    Parameters
+    ----------
+    result
+        A fitted cascade, or an evaluation of one.
+    ax
+        The axes to draw on. Default: a new figure.
+
+    Returns
+    -------
+    Axes
+
+    Examples
+    --------
+    >>> report.plot_cascade(result)
+    """
     levels = _levels(result)
     ax = canvas.start(ax, (canvas.WIDE, 1.15 * len(levels) + 1))
     spine = []
@@ -52,15 +74,18 @@ def plot_cascade(result: Any, ax: Axes | None = None) -> Axes:
     ax.set(xlim=(0, 1), ylim=(len(levels) + 0.15, -0.45))
     ax.set_axis_off()
     texts = {name: levels[name].map(lambda items: "; ".join(map(str, items))) for name in ("rest", "modalities")}
+    # The classes' sizes are the differences between the levels' subjects.
+    if is_small(levels["subjects"].diff(-1)).any():
+        levels = levels.drop(columns="subjects")
     return canvas.finish(ax, levels.assign(**texts))
 
 
-def _box(ax: Axes, column: int, row: float, text: str, fill: str, colour: str) -> Any:
+def _box(ax: Axes, column: int, row: float, text: str, fill: str, colour: str) -> Text:
     frame = {"boxstyle": "round,pad=0.6", "facecolor": fill, "edgecolor": "none"}
     return ax.text(_COLUMNS[column], row, text, ha="center", va="center", color=colour, bbox=frame, size=10)
 
 
-def _arrow(ax: Axes, source: Any, target: Any) -> None:
+def _arrow(ax: Axes, source: Text, target: Text) -> None:
     ends = {"patchA": source.get_bbox_patch(), "patchB": target.get_bbox_patch()}
     ax.annotate(
         "", target.get_position(), source.get_position(), arrowprops={"arrowstyle": "-|>", "color": GREY, **ends}
@@ -68,12 +93,29 @@ def _arrow(ax: Axes, source: Any, target: Any) -> None:
 
 
 def plot_cascade_level(result: Evaluation, level: int = 1, ax: Axes | None = None) -> Axes:
-    """Every model's outer-fold AUC for the decision at one level, among the classes that reach it."""
+    """Every model's outer-fold AUC for the decision at one level, among the classes that reach it.
+
+    Parameters
+    ----------
+    result
+        An evaluation of a cascade.
+    level
+        Its number, from 1.
+    ax
+        The axes to draw on. Default: a new figure.
+
+    Returns
+    -------
+    Axes
+
+    Examples
+    --------
+    >>> report.plot_cascade_level(result, 2)
+    """
     levels = _levels(result)
     if level not in range(1, len(levels) + 1):
         raise InputError(f"level must be from 1 to {len(levels)}, not {level!r}.")
     label, rest = levels.iloc[level - 1][["split_off", "rest"]]
     table = result.contrast(label, rest)
-    return canvas.finish(
-        draw_models(main_comparisons(result, table), ax), table, f"AUC, {label} against {listed(rest)}"
-    )
+    ax = draw_models(main_comparisons(result, table), ax)
+    return canvas.finish(ax, table, f"AUC, {label} against {listed(rest)}")

@@ -2,34 +2,55 @@
 
 import base64
 import os
-from typing import Any
 
 import jinja2
 import matplotlib.style
 
 from mvdask.cohort.tables import write_table
 from mvdask.errors import InputError, StoreError
-from mvdask.evaluation import Evaluation, wording
+from mvdask.evaluation import Evaluation
+from mvdask.evaluation.findings import covariate_gain, findings
 from mvdask.evaluation.metrics import title_of
-from mvdask.report import prose, tables
-from mvdask.report.blocks import Picture, Table
+from mvdask.evaluation.wording import interval, number
+from mvdask.report import tables
+from mvdask.report.blocks import Card, Picture, Table
+from mvdask.report.cautions import cautions
+from mvdask.report.methods import methods
 from mvdask.report.sections import sections
 from mvdask.runtime import files
 
 SIGNATURE = b'<meta name="generator" content="mvdask'
 _HEADLINE = {
-    "binary": ("auc", "balanced_accuracy", "sensitivity", "specificity"),
-    "multiclass": ("auc", "balanced_accuracy", "accuracy", "log_loss"),
-    "gaussian": ("r2", "mae", "rmse", "correlation"),
-    "poisson": ("d2", "deviance", "mae", "correlation"),
+    "binary": ("fold_auc", "balanced_accuracy", "sensitivity", "specificity"),
+    "multiclass": ("fold_auc", "balanced_accuracy", "accuracy", "log_loss"),
+    "gaussian": ("fold_r2", "mae", "rmse", "correlation"),
+    "poisson": ("fold_d2", "deviance", "mae", "correlation"),
 }
 
 
 def write_report(result: Evaluation, path: str | os.PathLike[str], *, overwrite: bool = False) -> str:
-    """Write the report to an .html file, or as report.html in a folder, and return where it is.
+    """Write the report of an evaluation, as one page that needs nothing else.
 
-    The page needs nothing else. Its figures are also written as SVG, and all its numbers as CSV, to a folder
-    beside it: report-figures for report.html. An earlier report is replaced; any other file needs `overwrite`.
+    Its figures are also written as SVG, and all its numbers as CSV, to a folder beside it: report-figures for
+    report.html.
+
+    Parameters
+    ----------
+    result
+        What `evaluate` or `load_evaluation` returned.
+    path
+        An .html file, or a folder for report.html.
+    overwrite
+        Replace a file that is not an earlier report.
+
+    Returns
+    -------
+    str
+        Where the page is.
+
+    Examples
+    --------
+    >>> report.write_report(result, "report.html")
     """
     if not isinstance(result, Evaluation):
         raise InputError(f"A report needs what evaluate or load_evaluation returns, not a {type(result).__name__}.")
@@ -39,8 +60,10 @@ def write_report(result: Evaluation, path: str | os.PathLike[str], *, overwrite:
         raise StoreError(f"{url} already exists and is not an mvdask report. Choose another name, or overwrite it.")
     with matplotlib.style.context("default"):  # whatever the user's own style, the page stays legible
         built = sections(result)
-    settings, folder = tables.settings(result), f"{url.rpartition('.')[0]}-figures"
-    downloads = {block.name: _write(block, folder) for block in [*(b for s in built for b in s.blocks), settings]}
+    settings = tables.settings(result)
+    folder = f"{url.rpartition('.')[0]}-figures"
+    blocks = [block for section in built for block in section.blocks]
+    downloads = {block.name: _write(block, folder) for block in [*blocks, settings]}
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("mvdask.report", "."),
         autoescape=True,
@@ -51,11 +74,11 @@ def write_report(result: Evaluation, path: str | os.PathLike[str], *, overwrite:
     page = environment.get_template("page.html").render(
         record=result.record,
         cards=_cards(result),
-        findings=wording.findings(result),
+        findings=findings(result),
         sections=built,
         downloads=downloads,
-        cautions=prose.cautions(result),
-        methods=prose.methods(result),
+        cautions=cautions(result),
+        methods=methods(result),
         settings=settings,
     )
     files.write_bytes(url, page.encode())
@@ -77,7 +100,13 @@ def _data_url(kind: str, content: bytes) -> str:
     return f"data:{kind};base64,{base64.b64encode(content).decode()}"
 
 
-def _cards(result: Evaluation) -> list[dict[str, Any]]:
-    text = wording.readable(result.metrics())
-    titles = [title_of(metric) for metric in _HEADLINE[result.kind]]
-    return [{"title": t, "value": text.at[t, "Mean"], "interval": text.at[t, "95% interval"]} for t in titles]
+def _cards(result: Evaluation) -> list[Card]:
+    cards = []
+    gain = covariate_gain(result)
+    if gain is not None:
+        title = f"{title_of(result.scorer.primary)} added by the views"
+        cards.append(Card(title, number(gain.mean, "+"), interval(gain.low, gain.high, "+")))
+    for metric in _HEADLINE[result.kind]:
+        score = result.estimate(metric=metric).interval()
+        cards.append(Card(title_of(metric), number(score.mean), interval(score.low, score.high)))
+    return cards

@@ -1,15 +1,15 @@
-"""Metrics against scikit-learn, and their intervals against a bootstrap that scores every resample afresh."""
+"""Metrics against scikit-learn, and their intervals against known variances."""
 
 import numpy as np
 import pytest
-from numpy.testing import assert_allclose
 from scipy.optimize import brentq
 from scipy.special import expit, logit
+from scipy.stats import binomtest
 from sklearn import metrics as sk
 from sklearn.linear_model import LogisticRegression
 
 from mvdask.evaluation.metrics import METRICS
-from mvdask.evaluation.scoring import MOST_BLOCKS, Scorer
+from mvdask.evaluation.scoring import Scorer
 
 N = 150
 FOLD = np.arange(N) % 3
@@ -30,9 +30,28 @@ def called(metric, **options):
 
 
 def within_folds(auc):
-    return lambda y, p, sample_weight: np.mean(
-        [auc(y[k == FOLD], p[k == FOLD], sample_weight=sample_weight[k == FOLD]) for k in range(3)]
-    )
+    """Folds count alike, and a subject's weight moves their fold's as it would move its number of trials."""
+
+    def one_class(case, risk, weights):
+        folds = [k == FOLD for k in range(3)]
+        aucs = [auc(case[rows], risk[rows], sample_weight=weights[rows]) for rows in folds]
+        shares = [weights[rows & case].mean() * weights[rows & ~case].mean() / weights[rows].mean() for rows in folds]
+        return np.average(aucs, weights=shares)
+
+    def oracle(y, p, sample_weight):
+        if p.ndim == 1:
+            return one_class(y == 1, p, sample_weight)
+        return np.mean([one_class(y == k, p[:, k], sample_weight) for k in range(3)])
+
+    return oracle
+
+
+def against_training_means(loss):
+    def oracle(y, p, **w):
+        means = np.array([y[k != FOLD].mean() for k in range(3)])
+        return 1 - loss(y, p, **w) / loss(y, means[FOLD], **w)
+
+    return oracle
 
 
 def ovr_auc(y, p, **w):
@@ -55,6 +74,8 @@ ORACLES = {
         lambda a: sample_weight @ (y - expit(a + logit(p))), -9, 9
     ),
     "r2": sk.r2_score,
+    "fold_r2": against_training_means(sk.mean_squared_error),
+    "fold_d2": against_training_means(sk.mean_poisson_deviance),
     "rmse": sk.root_mean_squared_error,
     "mae": sk.mean_absolute_error,
     "correlation": correlation,
@@ -78,15 +99,21 @@ def sample(kind, n=N):
     return rng.poisson(mean).astype(float), mean[:, None]
 
 
-def scorer(kind, y, groups=None, repeats=1):
-    fold = np.tile(np.arange(len(y)) % 3, (repeats, 1))
-    return Scorer(kind, y, 1, fold, np.arange(len(y)) if groups is None else groups, 0)
+def scorer(kind, y, groups=None, repeats=1, folds=3, refitted=True):
+    fold = np.arange(len(y)) % folds + folds * np.arange(repeats)[:, None]
+    trained = np.array([fold[fit // folds] != fit for fit in range(folds * repeats)])
+    return Scorer(kind, y, 1, fold, trained, np.arange(len(y)) if groups is None else groups, refitted)
+
+
+def width(estimate):
+    interval = estimate.interval()
+    return interval.high - interval.low
 
 
 @pytest.mark.parametrize(("kind", "metric"), [(kind, metric) for kind in METRICS for metric in METRICS[kind]])
 def test_value_and_influence_match_scikit_learn(kind, metric):
     y, predicted = sample(kind)
-    score = getattr(scorer(kind, y)._case(predicted, np.arange(N), 0, np.arange(predicted.shape[1]), None), metric)()
+    score = getattr(scorer(kind, y).case(predicted, np.arange(N)), metric)()
 
     def oracle(weights):
         return ORACLES[metric](y, predicted if kind == "multiclass" else predicted[:, -1], sample_weight=weights)
@@ -96,37 +123,51 @@ def test_value_and_influence_match_scikit_learn(kind, metric):
     assert score.influence @ nudge == pytest.approx((oracle(1 + nudge) - oracle(1 - nudge)) / 2, rel=1e-3)
 
 
-def test_interval_matches_the_plain_bootstrap():
-    y, predicted = sample("binary")
-    draws = np.random.default_rng(3).integers(N, size=(3000, N))
-    wins = np.sign(predicted[:, None, 1] - predicted[None, :, 1]) / 2 + 0.5
-    aucs = [wins[np.ix_(rows[y[rows] == 1], rows[y[rows] == 0])].mean() for rows in draws]
-    row = scorer("binary", y).headline(predicted[None]).row()
-    assert_allclose([row["low"], row["high"]], np.quantile(aucs, [0.025, 0.975]), atol=0.008)
+def test_a_test_cohort_gets_wilsons_interval_and_refitting_doubles_the_variance():
+    y, predicted = sample("binary", 3000)
+    fixed, refitted = (
+        scorer("binary", y, folds=1, refitted=refitted).score(predicted[None], ["accuracy"])["accuracy"]
+        for refitted in (False, True)
+    )
+    expected = binomtest(round(fixed.mean * len(y)), len(y)).proportion_ci(method="wilson")
+    assert fixed.interval()[1:] == pytest.approx(tuple(expected), abs=1e-4)
+    assert width(refitted) == pytest.approx(np.sqrt(2) * width(fixed), rel=0.01)
 
 
 def test_copies_of_a_subject_add_no_certainty():
     y, predicted = sample("binary")
-    once = scorer("binary", y).headline(predicted[None]).row()
     copies, tiled = np.tile(y, 4), np.tile(predicted, (4, 1))[None]
-    grouped = scorer("binary", copies, np.tile(np.arange(N), 4)).headline(tiled).row()
-    repeated = scorer("binary", y, repeats=4).headline(np.array([predicted] * 4)).row()
-    naive = scorer("binary", copies).headline(tiled).row()
-    for row in (grouped, repeated):
-        assert (row["low"], row["high"]) == pytest.approx((once["low"], once["high"]))
-    assert naive["high"] - naive["low"] == pytest.approx((once["high"] - once["low"]) / 2, rel=0.1)
+    once = width(scorer("binary", y, folds=1).headline(predicted[None]))
+    grouped = scorer("binary", copies, np.tile(np.arange(N), 4), folds=1).headline(tiled)
+    repeated = scorer("binary", y, repeats=4, folds=1).headline(np.array([predicted] * 4))
+    assert (width(grouped), width(repeated)) == pytest.approx((once, once), rel=0.03)
+    assert width(scorer("binary", copies, folds=1).headline(tiled)) == pytest.approx(once / 2, rel=0.1)
 
 
-def test_resampling_in_blocks_keeps_the_binomial_error():
-    y, predicted = sample("binary", 20 * MOST_BLOCKS)
-    row = scorer("binary", y).score(predicted[None], ["accuracy"])["accuracy"].row()
-    error = np.sqrt(row["mean"] * (1 - row["mean"]) / len(y))
-    assert row["high"] - row["low"] == pytest.approx(2 * 1.96 * error, rel=0.1)
+def test_a_perfect_score_keeps_a_width_that_grows_with_fewer_groups():
+    y = np.arange(60) // 30
+    perfect = np.eye(2)[y][None]
+    subjects, groups = (scorer("binary", y, np.arange(60) // size).headline(perfect) for size in (1, 10))
+    assert subjects.mean == subjects.interval().high == 1
+    assert groups.interval().low < 0.6 < subjects.interval().low < 0.9
+    other = scorer("binary", y).headline(perfect)
+    assert subjects.minus(other).low < -0.05 and subjects.minus(subjects) == (0, 0, 0)
+
+
+@pytest.mark.parametrize("folds", [7, 40, 60])
+def test_a_model_that_learns_only_its_base_rate_scores_at_chance(folds):
+    y = np.random.default_rng(0).permutation(60) // 45
+    own = scorer("binary", y, folds=folds)
+    rates = np.array([y[rows].mean() for rows in own.trained])[own.fold]
+    scores = own.score(np.stack([1 - rates, rates], axis=-1), ["fold_auc", "auc"])
+    assert scores["fold_auc"].mean == 0.5 and scores["auc"].mean < 0.45
+    scores = scorer("gaussian", y.astype(float), folds=folds).score(rates[..., None], ["fold_r2", "r2"])
+    assert scores["fold_r2"].mean == 0 > scores["r2"].mean
 
 
 def test_undefined_metrics_are_nan():
     y, flat = np.arange(N) % 2, np.tile([0.6, 0.4], (1, N, 1))
     scores = {m: e.row()["mean"] for m, e in scorer("binary", y).score(flat, METRICS["binary"]).items()}
-    assert scores["auc"] == 0.5
+    assert scores["auc"] == scores["fold_auc"] == 0.5
     assert [metric for metric, value in scores.items() if np.isnan(value)] == ["ppv", "calibration_slope"]
     assert np.isnan(scorer("binary", y).headline(flat, among=y == 1).row()["mean"])

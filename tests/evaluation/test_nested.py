@@ -122,7 +122,7 @@ def test_comparisons_and_ablations_are_the_models_that_they_stand_for():
     assert_same(by_fit(result, "flat: branches"), loop(MODEL, joined, Y, SPLITS))
     assert_same(by_fit(result, "net"), loop(NET, VIEWS, Y, SPLITS))
     without = np.concatenate(list(loop(MODEL, {"blood": VIEWS["blood"]}, Y, SPLITS)))
-    lost = roc_auc_score(Y, result.predictions[0, :, 1]) - roc_auc_score(Y, without[:, 1])
+    lost = result.score() - np.mean([roc_auc_score(Y[test], without[test, 1]) for _, test in SPLITS])
     assert result.importance().at["mri", "lost"] == pytest.approx(lost, abs=2e-3)
     table = result.comparison()
     assert_allclose(table["difference"], table["mean"] - result.score())

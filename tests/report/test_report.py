@@ -175,9 +175,11 @@ def test_the_cascade_demo_keeps_edits_and_reports_its_levels(tmp_path, monkeypat
     assert result.class_metrics().at[("MCI", "auc"), "mean"] == pytest.approx(roc_auc_score(y == "MCI", p["MCI"]))
     ill = y != "HC"
     level = pd.read_csv(figures / "cascade-level-2.csv", index_col=0)["mean"]
-    assert level["model"] == pytest.approx(roc_auc_score(y[ill] == "AD", (p["AD"] / p["MCI"])[ill]))
+    folds = [test[ill[test]] for _, test in result.splits()]
+    odds = (p["AD"] / p["MCI"]).to_numpy()
+    assert level["model"] == pytest.approx(np.mean([roc_auc_score(y[rows] == "AD", odds[rows]) for rows in folds]))
     binary = result.predictions_of(name := "binary: AD vs MCI")[0, ill, 0]
-    assert result.score(name) == pytest.approx(roc_auc_score(y[ill] == "AD", binary))
+    assert result.score(name, "auc") == pytest.approx(roc_auc_score(y[ill] == "AD", binary))
     assert np.isnan(result.comparison().at[name, "difference"])
     assert name in (figures / "binary-tasks.csv").read_text()
 
