@@ -24,7 +24,7 @@ from mvdask.glm.families import BINOMIAL, TRAIN
 from mvdask.glm.folds import Splitter
 from mvdask.glm.solvers.working_set.paths import InMemory, Paths
 from mvdask.glm.solvers.working_set.solver import Axes, spread
-from mvdask.linalg.scaling import learn_scaling
+from mvdask.linalg.learn_scaling import learn_scaling
 from mvdask.models.elastic_net.search import cross_validate, net_setup
 
 HERE, VIEW, FOLD = Path(__file__).parent, "functional/alff", 1

@@ -19,6 +19,7 @@ def test_same_answer_as_mvs(shared, name):
         base=Penalty(lambdas=case["base_lambdas"]),
         meta=Penalty(l1_ratio=1, positive=True, lambdas=case["meta_lambdas"]),
         cv=KFold(10),
+        standardize=True,
         stack_on="response",
         pos_label=case["positive"],
     )

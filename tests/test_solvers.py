@@ -18,7 +18,7 @@ from mvdask.glm.solvers import ridge_cg as ridge
 from mvdask.glm.solvers import streaming
 from mvdask.glm.solvers.proximal import tall_solver
 from mvdask.glm.solvers.streaming import Passes
-from mvdask.linalg.scaling import learn_scaling
+from mvdask.linalg.learn_scaling import learn_scaling
 
 
 def hard_case(name):
@@ -192,4 +192,4 @@ def test_scaling_survives_a_large_offset_and_zeroes_constants():
     varying = X[:, [0, 3]]
     expected = np.nan_to_num((varying - np.nanmean(varying, axis=0)) / np.nanstd(varying, axis=0))
     assert_allclose(scaling.apply(X)[:, [0, 3]], expected, atol=1e-6)
-    assert not scaling.apply(X)[:, 1:3].any() and scaling.empty_cells == 51
+    assert not scaling.apply(X)[:, 1:3].any() and scaling.observed.tolist() == [50, 50, 0, 49]

@@ -47,7 +47,7 @@ def test_equals_the_method_written_out(family, extra):
     adjust = adjust if extra == "adjusted" else {}
     base, meta = [30, 3, 0.3, 0.03], [0.1, 0.01, 0.001]
     settings = {"base": Penalty(lambdas=base), "meta": Penalty(1, True, meta), "cv": KFold(3)}
-    settings["stack_on"] = "response"
+    settings |= {"stack_on": "response", "standardize": True}
     model = StaPLRClassifier(**settings) if family == "binomial" else StaPLRRegressor(family=family, **settings)
     model.fit(rows_of(views, slice(n)), y[:n], **rows_of(adjust, slice(n)))
     predicted = model._apply(rows_of(views, slice(n, None)), **rows_of(adjust, slice(n, None)))[:, -1]

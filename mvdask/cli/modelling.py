@@ -28,7 +28,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     model.add_argument("--model", choices=CLASSIFIERS, default="staplr")
     model.add_argument("--family", choices=["binomial", "gaussian", "poisson"], default="binomial", help="for StaPLR")
     model.add_argument("--inner-folds", type=int, metavar="K", help="folds for stacking and tuning")
-    model.add_argument("--standardize", action=argparse.BooleanOptionalAction, default=True)
+    model.add_argument("--standardize", action=argparse.BooleanOptionalAction, default="robust")
     model.add_argument("--seed", type=int, default=0)
 
 

@@ -5,31 +5,25 @@ import numpy as np
 from mvdask.cohort.views import AnyReader
 from mvdask.engine.grams import Grams
 from mvdask.engine.inputs import Workspace
-from mvdask.engine.passes import add_pull_back
-from mvdask.engine.problem import LinearView, Problem, ViewFit, finite, naming, with_model
+from mvdask.engine.passes import add_rmatmul
+from mvdask.engine.problem import LinearView, Problem, ViewFit, naming, with_model
+from mvdask.engine.scaled_view import ScaledView, learn
 from mvdask.glm import fitting as glm
 from mvdask.glm.folds import Folds
 from mvdask.glm.penalty import Penalty
-from mvdask.linalg.scaling import Scaling, learn_scaling
+from mvdask.linalg.scaling import LearntScaling
 from mvdask.runtime.graph import Ref
 
 
-def read_view(reader: AnyReader, subjects: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The rows of a narrow view, read once for all training sets. `subjects` is sorted."""
-    return subjects, reader.read(subjects)
-
-
-def fit_direct(
-    table: tuple[np.ndarray, np.ndarray], reader: AnyReader, problem: Problem, folds: Folds, penalty: Penalty
-) -> ViewFit:
-    sample, (subjects, values) = problem.on(reader.present), table
-    train, test = (values[np.searchsorted(subjects, rows)] for rows in (sample.train, sample.test))
-    scaling = finite(reader, learn_scaling(train, problem.standardize))
+def fit_direct(reader: AnyReader, problem: Problem, folds: Folds, penalty: Penalty) -> ViewFit:
+    sample = problem.on(reader.present)
+    scaling = learn(reader, sample.train, problem.standardize)
+    view = ScaledView(reader, sample.train, scaling)
     weights = None if penalty.weights is None else np.asarray(penalty.weights, float)
     with naming(reader.path):
-        fit = glm.fit_features(scaling.apply(train, np.float64), sample.batch(folds), penalty, weights)
-    linear = finite(reader, scaling.apply(test, np.float64)) @ fit.coef
-    return sample.linear_result(fit, linear, scaling.empty_cells, LinearView.of(fit, scaling, fit.coef))
+        fit = glm.fit_features(view.read(np.float64), sample.batch(folds), penalty, weights)
+    linear = view.of_subjects(sample.test).matmul(fit.coef)
+    return sample.linear_result(fit, linear, sample.empty_cells(scaling), LinearView.of(fit, scaling, fit.coef))
 
 
 def fit_from_gram(
@@ -52,7 +46,7 @@ def add_coefficients(space: Workspace, reader: AnyReader, problem: Problem, fit:
     return graph.add(
         attach_coefficients,
         fit,
-        add_pull_back(graph, graph.share(reader), train, reader.n_features, problem.standardize, dual),
+        add_rmatmul(graph, graph.share(reader), train, reader.n_features, problem.standardize, dual),
     )
 
 
@@ -60,5 +54,5 @@ def dual_of(fit: ViewFit) -> np.ndarray:
     return fit.model.coef
 
 
-def attach_coefficients(fit: ViewFit, pulled_back: tuple[Scaling, np.ndarray]) -> ViewFit:
+def attach_coefficients(fit: ViewFit, pulled_back: tuple[LearntScaling, np.ndarray]) -> ViewFit:
     return with_model(fit, LinearView.of(fit.model, *pulled_back))

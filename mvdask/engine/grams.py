@@ -5,12 +5,13 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from mvdask.cohort.chunks import CHUNK_COLUMNS
-from mvdask.cohort.views import AnyReader, Reader, blocks_ahead, feature_blocks
-from mvdask.engine.inputs import Workspace, members
+from mvdask.cohort.views import AnyReader, Reader, feature_blocks
+from mvdask.engine.inputs import Workspace
 from mvdask.engine.passes import add_up
 from mvdask.engine.plan import n_spans
-from mvdask.engine.problem import finite
-from mvdask.linalg.scaling import WIDE_SPREAD, Scaling, has_gross_outlier, learn_scaling
+from mvdask.engine.readers import members, narrowed
+from mvdask.engine.scaled_view import ScaledView, finite, learn, strips
+from mvdask.linalg.scaling import WIDE_SPREAD, LearntScaling, Standardize, has_gross_outlier
 from mvdask.runtime.graph import Ref
 from mvdask.runtime.schemas import checkpointed
 
@@ -49,7 +50,7 @@ def spans(n: int, p: int) -> list[slice]:
 
 
 def add_grams(
-    space: Workspace, reader: AnyReader, subjects: np.ndarray, trains: list[np.ndarray], standardize: bool
+    space: Workspace, reader: AnyReader, subjects: np.ndarray, trains: list[np.ndarray], standardize: Standardize
 ) -> Ref:
     """A ref to the `Grams` of those of `subjects` who have the view. Joined views share their members' tasks."""
     graph, parts = space.graph, []
@@ -66,42 +67,45 @@ def add_grams(
     return graph.add(sum_grams, parts, key=key, save=len(members(reader)) == 1)
 
 
-def stream_grams(reader: Reader, subjects: np.ndarray, masks: np.ndarray, span: slice, standardize: bool) -> Grams:
-    n, trains = len(subjects), [np.flatnonzero(mask) for mask in masks]
+def stream_grams(
+    reader: Reader, subjects: np.ndarray, masks: np.ndarray, span: slice, standardize: Standardize
+) -> Grams:
+    n = len(subjects)
+    trains = [subjects[mask] for mask in masks]
     grams = Grams(subjects, None, None, np.zeros(len(masks), int), np.array([np.inf, 0.0]))
-    for features in blocks_ahead(reader, subjects, span):
-        block = reader.read(subjects, features)
+    for strip in strips(narrowed(reader, span), subjects, most_cells=np.inf):
         # Unscaled and complete, a block serves every set, since each is centred afterwards.
         if not standardize and len(trains) > 1:
-            scaling = finite(reader, learn_scaling(block, False))
-            if not scaling.empty_cells:
+            scaling = learn(strip, subjects, False)
+            if (scaling.observed == n).all():
                 # Unlike the mean, a median cannot be dragged so far by one subject that float32 loses the rest.
-                centre = np.median(block[:: max(1, n // 5)], axis=0).astype(float)
+                centre = np.median(strip.read(subjects[:: max(1, n // 5)]), axis=0).astype(float)
                 grams.shared = np.zeros((n, n)) if grams.shared is None else grams.shared
-                _add_product(grams, grams.shared, block, replace(scaling, mean=centre))
+                _add_product(grams, grams.shared, strip, replace(scaling, mean=centre))
                 continue
         grams.own = np.zeros((len(trains), n, n)) if grams.own is None else grams.own
         for number, train in enumerate(trains):
-            scaling = finite(reader, learn_scaling(block, standardize, train))
-            grams.empty_cells[number] += scaling.empty_cells
-            _add_product(grams, grams.own[number], block, scaling)
+            scaling = learn(strip, train, standardize)
+            grams.empty_cells[number] += (len(train) - scaling.observed).sum()
+            _add_product(grams, grams.own[number], strip, scaling)
     for part in (grams.shared, grams.own):
         if part is not None:
             finite(reader, part.diagonal(axis1=-2, axis2=-1))
     return grams
 
 
-def _add_product(grams: Grams, total: np.ndarray, block: np.ndarray, scaling: Scaling) -> None:
-    spread = scaling.spread
+def _add_product(grams: Grams, total: np.ndarray, strip: AnyReader, scaling: LearntScaling) -> None:
+    view = ScaledView(strip, grams.subjects, scaling)
+    ratio = scaling.variance_ratio
+    product = view.gram(scaling.dtype)
     with np.errstate(invalid="ignore", over="ignore"):  # infinities are reported afterwards, by name
-        scaled = scaling.apply(block, scaling.dtype)
-        product = scaled @ scaled.T
         if has_gross_outlier(product.diagonal()):
-            scaled, spread = scaling.apply(block, np.float64), np.inf
-            product = scaled @ scaled.T
+            product = view.gram(np.float64)
+            ratio = np.inf
         total += product
-    if largest := scaling.variance.max():
-        grams.sizes[:] = min(grams.sizes[0], largest / spread), max(grams.sizes[1], largest)
+    largest = scaling.variance.max()
+    if largest:
+        grams.sizes[:] = min(grams.sizes[0], largest / ratio), max(grams.sizes[1], largest)
 
 
 def sum_grams(parts: list[Grams]) -> Grams:

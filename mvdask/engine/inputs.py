@@ -5,9 +5,10 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from mvdask.cohort.views import AnyReader, Data, JoinedReader, Reader
+from mvdask.cohort.views import AnyReader, Data, Reader
 from mvdask.engine.plan import Shape
 from mvdask.engine.problem import Problem
+from mvdask.engine.readers import members
 from mvdask.glm.folds import Folds, plan_folds
 from mvdask.runtime.checkpoint import digest
 from mvdask.runtime.cluster import check_shared, resources
@@ -23,10 +24,6 @@ def fingerprints(data: Data) -> dict[str, str]:
 
 def folds_of(problem: Problem) -> Folds:
     return plan_folds(problem.splitter, problem.y, problem.groups)
-
-
-def members(reader: AnyReader) -> tuple[Reader, ...]:
-    return reader.members if isinstance(reader, JoinedReader) else (reader,)
 
 
 def shape_of(reader: AnyReader, n: int) -> Shape:

@@ -13,14 +13,15 @@ from mvdask.cohort.views import AnyReader, feature_blocks
 from mvdask.engine.inputs import Request, Workspace, folds_of
 from mvdask.engine.passes import add_scaling
 from mvdask.engine.plan import BYTES_PER_HELD_CELL, Shape, is_for_newton, too_large
-from mvdask.engine.problem import Problem, ViewFit, finite
+from mvdask.engine.problem import Problem, ViewFit, scaling_from_format_1
+from mvdask.engine.scaled_view import ScaledView, finite, learn
 from mvdask.engine.sparse import fit_sparse_view
 from mvdask.errors import InputError
 from mvdask.glm import estimators
 from mvdask.glm.families import HELD_OUT, TRAIN
 from mvdask.glm.folds import Folds
 from mvdask.glm.penalty import Penalty
-from mvdask.linalg.scaling import Scaling, learn_scaling, scale_block
+from mvdask.linalg.scaling import LearntScaling, Scaling
 from mvdask.runtime.cluster import Resources, resources
 from mvdask.runtime.graph import Ref, recall, remember
 from mvdask.runtime.schemas import saved
@@ -28,18 +29,17 @@ from mvdask.runtime.schemas import saved
 Route = Callable[[Workspace, Request], Ref]
 
 
-@saved("EstimatorView", "mean factor confound_slopes estimator")
+@saved("EstimatorView", "scaling confound_slopes estimator", from_format_1=scaling_from_format_1)
 @dataclass(frozen=True)
 class EstimatorView:
-    """The estimator sees (x - mean) * factor - confounds @ confound_slopes."""
+    """The estimator sees Z - confounds @ confound_slopes."""
 
-    mean: np.ndarray
-    factor: np.ndarray
+    scaling: Scaling
     confound_slopes: np.ndarray | None
     estimator: Any
 
     def features(self, reader: AnyReader, subjects: np.ndarray, confounds: np.ndarray | None) -> np.ndarray:
-        scaled = finite(reader, scale_block(reader.read(subjects), self.mean, self.factor, np.float64))
+        scaled = finite(reader, ScaledView(reader, subjects, self.scaling).read(np.float64))
         return scaled if confounds is None else scaled - confounds @ self.confound_slopes
 
 
@@ -65,14 +65,19 @@ def add_fold_tasks(space: Workspace, request: Request) -> Ref:
     return graph.add(gather_folds, fits, *inputs, key=request.key, save=not problem.keep_models)
 
 
-def read_scaled(reader: AnyReader, problem: Problem) -> tuple[Scaling, np.ndarray]:
-    block = reader.read(problem.on(reader.present).train)
-    scaling = finite(reader, learn_scaling(block, problem.standardize))
-    return scaling, scaling.apply(block, np.float64)
+def read_scaled(reader: AnyReader, problem: Problem) -> tuple[LearntScaling, np.ndarray]:
+    train = problem.on(reader.present).train
+    scaling = learn(reader, train, problem.standardize)
+    return scaling, ScaledView(reader, train, scaling).read(np.float64)
 
 
 def fit_fold(
-    scaled: tuple[Scaling, np.ndarray], reader: AnyReader, problem: Problem, folds: Folds, learner: Any, model: int
+    scaled: tuple[LearntScaling, np.ndarray],
+    reader: AnyReader,
+    problem: Problem,
+    folds: Folds,
+    learner: Any,
+    model: int,
 ) -> tuple[np.ndarray, Any]:
     """The held-out predictions; and for model 0, which holds nobody out, the fitted view with its empty cells."""
     (scaling, features), batch, slopes = scaled, problem.on(reader.present).batch(folds), None
@@ -82,8 +87,8 @@ def fit_fold(
         features = features - batch.confounds @ slopes
     estimator, held_out = estimators.fit_model(learner, features, batch, model)
     return held_out, None if model else (
-        EstimatorView(scaling.mean_to_save, scaling.factor, slopes, estimator),
-        scaling.empty_cells,
+        EstimatorView(scaling.to_save(), slopes, estimator),
+        problem.on(reader.present).empty_cells(scaling),
     )
 
 
@@ -141,16 +146,18 @@ def fit_incrementally(space: Workspace, request: Request) -> Ref:
     )
     views, held_out = [], []
     for model, roles in enumerate(batch.folds.roles[: batch.folds.n_models]):
-        view = EstimatorView(scaling.mean_to_save, scaling.factor, None, estimators.stand_in(batch, model))
+        view = EstimatorView(scaling.to_save(), None, estimators.stand_in(batch, model))
         if view.estimator is None:
             rows = np.random.default_rng(problem.splitter.seed).permutation(np.flatnonzero(roles == TRAIN))
             features = lazy_features(view, reader, sample.train[rows], None)
             targets = da.from_array(estimators.targets(batch)[rows], features.chunks[:1])
             classes = {"classes": [0, 1]} if is_classifier(request.learner) else {}
             learner = Incremental(clone(request.learner), shuffle_blocks=False).fit(features, targets, **classes)
-            view = EstimatorView(scaling.mean_to_save, scaling.factor, None, learner.estimator_)
+            view = EstimatorView(scaling.to_save(), None, learner.estimator_)
         views.append(view)
         held_out.append(predict_blockwise(view, reader, sample.train[roles == HELD_OUT], None))
     test = predict_blockwise(views[0], reader, sample.test, None)
-    fit = sample.result(estimators.gather_out_of_fold(batch, held_out), test, np.nan, scaling.empty_cells, views[0])
+    fit = sample.result(
+        estimators.gather_out_of_fold(batch, held_out), test, np.nan, sample.empty_cells(scaling), views[0]
+    )
     return graph.share(fit if problem.keep_models else remember("fit_incrementally", request.key, fit))

@@ -1,25 +1,26 @@
-"""Single passes over a view, in bounded memory: its scaling, X' c and X b."""
+"""Single passes over a view as graphs of bounded tasks: its scaling, Z' c and Z b.
+
+`source` is always a ref to the view's reader.
+"""
 
 import numpy as np
 
 from mvdask.cohort.chunks import CHUNK_COLUMNS
-from mvdask.cohort.views import AnyReader, blocks_ahead, feature_blocks
-from mvdask.engine.problem import finite
-from mvdask.linalg.scaling import Moments, Scaling, scale_block
+from mvdask.cohort.views import AnyReader, feature_blocks
+from mvdask.engine.readers import narrowed
+from mvdask.engine.scaled_view import ScaledView, learn, strips
+from mvdask.linalg.scaling import LearntScaling, Scaling, Standardize
 from mvdask.runtime.graph import Graph, Inline, Ref
 
-BLOCK_CELLS = 2**21
 TASK_CELLS = 2**24
 
 AnyGraph = Graph | Inline
+Coefficients = tuple[LearntScaling, np.ndarray]
 
 
-def _spans(n: int, p: int) -> list[slice]:
+def pass_spans(n: int, p: int) -> list[slice]:
+    """Runs of whole feature blocks, one for each task of a pass."""
     return feature_blocks(0, p, CHUNK_COLUMNS * max(1, TASK_CELLS // (max(n, 1) * CHUNK_COLUMNS)))
-
-
-def _bands(n: int, features: slice) -> list[slice]:
-    return feature_blocks(0, n, BLOCK_CELLS // (features.stop - features.start))
 
 
 def add_up(terms: list[np.ndarray]) -> np.ndarray:
@@ -27,68 +28,61 @@ def add_up(terms: list[np.ndarray]) -> np.ndarray:
     return sum(terms[1:], terms[0])
 
 
-def add_scaling(graph: AnyGraph, source: Ref, train: np.ndarray, p: int, standardize: bool, key: str) -> Ref:
-    """A ref to the view's `Scaling`. `source` is a ref to its reader."""
+def add_scaling(graph: AnyGraph, source: Ref, train: np.ndarray, p: int, standardize: Standardize, key: str) -> Ref:
+    """A ref to the view's `LearntScaling`, which is checkpointed under `key`."""
     rows = graph.share(train)
-    parts = [graph.add(learn_span, source, rows, span, standardize, None) for span in _spans(len(train), p)]
+    parts = [graph.add(learn_span, source, rows, span, standardize) for span in pass_spans(len(train), p)]
     return graph.add(join_scalings, parts, key=key, save=True)
 
 
-def add_pull_back(graph: AnyGraph, source: Ref, train: np.ndarray, p: int, standardize: bool, dual: Ref) -> Ref:
-    """A ref to the view's `Scaling` and to Z' dual, for `dual` with a row for each of `train`."""
+def learn_span(reader: AnyReader, train: np.ndarray, span: slice, standardize: Standardize) -> LearntScaling:
+    return learn(narrowed(reader, span), train, standardize)
+
+
+def join_scalings(parts: list[LearntScaling]) -> LearntScaling:
+    return LearntScaling.join(parts)
+
+
+def add_rmatmul(graph: AnyGraph, source: Ref, train: np.ndarray, p: int, standardize: Standardize, duals: Ref) -> Ref:
+    """A ref to the view's `LearntScaling` and to Z' duals, for `duals` with a row for each of `train`."""
     rows = graph.share(train)
-    parts = [graph.add(learn_span, source, rows, span, standardize, dual) for span in _spans(len(train), p)]
-    return graph.add(join_spans, parts)
+    parts = [graph.add(rmatmul_span, source, rows, span, standardize, duals) for span in pass_spans(len(train), p)]
+    return graph.add(join_coefficients, parts)
 
 
-def learn_span(
-    reader: AnyReader, train: np.ndarray, span: slice, standardize: bool, dual: np.ndarray | None
-) -> tuple[Scaling, np.ndarray]:
-    scalings, products = [], []
-    for features in blocks_ahead(reader, train, span):
-        moments, bands = Moments(features.stop - features.start), _bands(len(train), features)
-        for band in bands:
-            moments.add(block := reader.read(train[band], features))
-        scalings.append(scaling := finite(reader, moments.scaling(standardize)))
-        if dual is not None:
-            dtype = scaling.dtype
-            blocks = [block] if len(bands) == 1 else (reader.read(train[band], features) for band in bands)
-            terms = (scaling.apply(b, dtype).T @ dual[band].astype(dtype) for band, b in zip(bands, blocks))
-            products.append(sum(term.astype(float) for term in terms))
-    return Scaling.join(scalings), np.concatenate(products) if products else np.zeros(0)
+def rmatmul_span(
+    reader: AnyReader, train: np.ndarray, span: slice, standardize: Standardize, duals: np.ndarray
+) -> Coefficients:
+    """Learning the scaling again, from the same read, costs less than keeping it for every training set."""
+    parts = []
+    for strip in strips(narrowed(reader, span), train):
+        scaling = learn(strip, train, standardize)
+        parts.append((scaling, ScaledView(strip, train, scaling).rmatmul(duals, scaling.dtype)))
+    return join_coefficients(parts)
 
 
-def join_scalings(parts: list[tuple[Scaling, np.ndarray]]) -> Scaling:
-    return Scaling.join([scaling for scaling, _ in parts])
+def join_coefficients(parts: list[Coefficients]) -> Coefficients:
+    return LearntScaling.join([scaling for scaling, _ in parts]), np.concatenate([product for _, product in parts])
 
 
-def join_spans(parts: list[tuple[Scaling, np.ndarray]]) -> tuple[Scaling, np.ndarray]:
-    return join_scalings(parts), np.concatenate([product for _, product in parts])
-
-
-def add_projection(graph: AnyGraph, source: Ref, subjects: np.ndarray, mean: np.ndarray, weights: np.ndarray) -> Ref:
-    """A ref to (X - mean) @ weights, with empty cells at the mean. `weights` is a vector or a matrix."""
-    height = max(TASK_CELLS // len(mean), 1024)
-    spans = _spans(min(len(subjects), height), len(mean))
-    shared = [(graph.share(mean[span]), graph.share(weights[span])) for span in spans]
+def add_matmul(graph: AnyGraph, source: Ref, subjects: np.ndarray, scaling: Scaling, weights: np.ndarray) -> Ref:
+    """A ref to Z @ weights, for `weights` of shape (features,) or (features, k)."""
+    height = max(TASK_CELLS // len(weights), 1024)
+    spans = pass_spans(min(len(subjects), height), len(weights))
+    shared = [(span, graph.share(scaling.take(span)), graph.share(weights[span])) for span in spans]
     bands = [
-        [graph.add(project, source, subjects[band], span, *inputs) for span, inputs in zip(spans, shared)]
+        [graph.add(matmul_span, source, subjects[band], *inputs) for inputs in shared]
         for band in feature_blocks(0, len(subjects), height)
     ]
-    return graph.add(join_projections, bands, weights.shape[1:])
+    return graph.add(join_products, bands, weights.shape[1:])
 
 
-def project(reader: AnyReader, subjects: np.ndarray, span: slice, mean: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    result = np.zeros((len(subjects), *weights.shape[1:]))
-    width = CHUNK_COLUMNS * max(1, BLOCK_CELLS // (len(subjects) * CHUNK_COLUMNS))
-    for part in feature_blocks(0, len(mean), width):
-        features = slice(span.start + part.start, span.start + part.stop)
-        for band in _bands(len(subjects), part):
-            block = reader.read(subjects[band], features)
-            with np.errstate(invalid="ignore"):
-                result[band] += scale_block(block, mean[part], np.ones(block.shape[1]), np.float64) @ weights[part]
-    return finite(reader, result)
+def matmul_span(
+    reader: AnyReader, subjects: np.ndarray, span: slice, scaling: Scaling, weights: np.ndarray
+) -> np.ndarray:
+    """`scaling` and `weights` are the span's own."""
+    return ScaledView(narrowed(reader, span), subjects, scaling).matmul(weights)
 
 
-def join_projections(bands: list[list[np.ndarray]], trailing: tuple[int, ...]) -> np.ndarray:
-    return np.concatenate([np.zeros((0, *trailing)), *(np.sum(spans, axis=0) for spans in bands)])
+def join_products(bands: list[list[np.ndarray]], trailing: tuple[int, ...]) -> np.ndarray:
+    return np.concatenate([np.zeros((0, *trailing)), *map(add_up, bands)])

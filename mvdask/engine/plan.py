@@ -151,7 +151,7 @@ def _tall(shape: Shape, resources: Resources) -> ViewPlan:
 def _tiled(shape: Shape, most: int, resources: Resources) -> ViewPlan:
     bands = max(4, 2 * -(-shape.n // (2 * most)))
     edge = -(-shape.n // bands)
-    task = 8 * edge * edge + min(shape.p, CHUNK_COLUMNS) * (8 * edge + shape.itemsize * min(edge, ROWS_PER_READ))
+    task = 12 * edge * edge + min(shape.p, CHUNK_COLUMNS) * (8 * edge + shape.itemsize * min(edge, ROWS_PER_READ))
     task += 32 * shape.p
     kept = 2 * edge * edge * bands * (bands + 1)
     return ViewPlan(shape, "tiled", task, edge, kept, task * resources.threads + kept <= 0.8 * resources.total_bytes)

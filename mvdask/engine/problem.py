@@ -8,21 +8,21 @@ from typing import Any
 
 import numpy as np
 
-from mvdask.cohort.chunks import infinity_error
-from mvdask.cohort.views import AnyReader
 from mvdask.errors import ConvergenceError
 from mvdask.glm.batch import Batch
 from mvdask.glm.families import Family
 from mvdask.glm.fitting import GlmFit
 from mvdask.glm.folds import Folds, Splitter
 from mvdask.glm.penalty import Penalty
-from mvdask.linalg.scaling import Scaling
+from mvdask.linalg.scaling import HeavyTails, LearntScaling, Scaling, Standardize
 from mvdask.runtime.checkpoint import digest
-from mvdask.runtime.schemas import checkpointed, saved
+from mvdask.runtime.schemas import Fields, checkpointed, saved
 
 # The numerics know nothing of storage, so their records are declared here.
 saved("Penalty", "l1_ratio positive lambdas weights adaptive relax rule metric")(Penalty)
-checkpointed(Scaling)
+saved("HeavyTails", "features median spread")(HeavyTails)
+saved("Scaling", "mean factor limit tails")(Scaling)
+checkpointed(LearntScaling)
 checkpointed(GlmFit)
 
 
@@ -36,7 +36,7 @@ class Problem:
     y: np.ndarray  # of the training subjects only, so no task can see a test outcome
     groups: np.ndarray | None
     splitter: Splitter
-    standardize: bool
+    standardize: Standardize
     confounds: np.ndarray | None = None  # rows of `train`, then of `test`; opens with a column of ones
     covariates: np.ndarray | None = None  # rows of `train`, then of `test`
     keep_models: bool = True  # False where only the test predictions are wanted
@@ -79,6 +79,9 @@ class Sample:
         confounds = None if problem.confounds is None else problem.confounds[self.in_train]
         return Batch(problem.family, problem.y[self.in_train], folds, confounds)
 
+    def empty_cells(self, scaling: LearntScaling) -> int:
+        return int(len(self.in_train) * len(scaling.observed) - scaling.observed.sum(dtype=np.int64))
+
     def result(self, out_of_fold: np.ndarray, test: np.ndarray, lam: float, empty_cells: int, model: Any) -> "ViewFit":
         """Spread predictions back over all subjects of the problem."""
         problem = self.problem
@@ -104,20 +107,25 @@ class ViewFit:
     model: Any  # a LinearView or EstimatorView; None if not wanted, or if no training subject has the view
 
 
-@saved("LinearView", "mean factor coef intercept confound_slopes")
+def scaling_from_format_1(fields: Fields) -> Fields:
+    """Format 1 kept a mean and a factor, and bounded nothing."""
+    others = {name: value for name, value in fields.items() if name not in ("mean", "factor")}
+    return others | {"scaling": Scaling(fields["mean"], fields["factor"])}
+
+
+@saved("LinearView", "scaling coef intercept confound_slopes", from_format_1=scaling_from_format_1)
 @dataclass(frozen=True)
 class LinearView:
-    """eta = intercept + ((x - mean) * factor) @ coef - confounds @ confound_slopes"""
+    """eta = intercept + Z @ coef - confounds @ confound_slopes, for the scaled view Z."""
 
-    mean: np.ndarray
-    factor: np.ndarray
+    scaling: Scaling
     coef: np.ndarray
     intercept: float
     confound_slopes: np.ndarray | None
 
     @staticmethod
-    def of(fit: GlmFit, scaling: Scaling, coef: np.ndarray) -> "LinearView":
-        return LinearView(scaling.mean_to_save, scaling.factor, coef, fit.intercept, fit.confound_slopes)
+    def of(fit: GlmFit, scaling: LearntScaling, coef: np.ndarray) -> "LinearView":
+        return LinearView(scaling.to_save(), coef, fit.intercept, fit.confound_slopes)
 
 
 def linear_means(family: Family, fit: GlmFit | LinearView, linear: np.ndarray, confounds: np.ndarray | None) -> Any:
@@ -135,13 +143,6 @@ def with_model(fit: ViewFit, model: Any) -> ViewFit:
     return replace(fit, model=model)
 
 
-def finite(reader: AnyReader, value: Any) -> Any:
-    """Pass on a scaling or an array, unless the view's infinities have reached it."""
-    if not (value.is_finite if isinstance(value, Scaling) else np.isfinite(value).all()):
-        raise infinity_error(reader.path)
-    return value
-
-
 @contextlib.contextmanager
 def naming(path: str) -> Iterator[None]:
     """Say which node a solver failed on."""
@@ -149,5 +150,5 @@ def naming(path: str) -> Iterator[None]:
         yield
     except ConvergenceError as error:
         raise ConvergenceError(
-            f"In {path!r}, {error}. Use standardize=True, look for extreme outliers, or give larger lambdas."
+            f"In {path!r}, {error}. Keep the default scaling, look for extreme outliers, or give larger lambdas."
         ) from None

@@ -1,24 +1,25 @@
 """Views fitted on working sets of their features: in one task if small, else in rounds of graphs."""
 
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from mvdask.cohort.chunks import CHUNK_COLUMNS
-from mvdask.cohort.views import AnyReader, JoinedReader, Reader, feature_blocks
-from mvdask.engine.inputs import Request, Workspace, folds_of, members, shape_of
-from mvdask.engine.passes import add_projection, add_pull_back
+from mvdask.cohort.views import AnyReader, feature_blocks
+from mvdask.engine.inputs import Request, Workspace, folds_of, shape_of
+from mvdask.engine.passes import add_matmul, join_scalings, learn_span, pass_spans
 from mvdask.engine.plan import BYTES_PER_HELD_CELL, too_large
-from mvdask.engine.problem import LinearView, Problem, Sample, ViewFit, finite, naming
+from mvdask.engine.problem import LinearView, Problem, Sample, ViewFit, naming
+from mvdask.engine.readers import members, narrowed, offsets
+from mvdask.engine.scaled_view import ScaledView, learn
 from mvdask.glm.folds import Folds
 from mvdask.glm.penalty import Penalty
 from mvdask.glm.solvers.working_set.paths import InMemory, Matrix
 from mvdask.glm.solvers.working_set.screening import Probe, Shortlist, Survey, screen, union
 from mvdask.glm.solvers.working_set.segments import Job, Setup, Stretch, solve_jobs
 from mvdask.glm.solvers.working_set.solver import fit_sparse
-from mvdask.linalg.scaling import Scaling, learn_scaling, scale_block
+from mvdask.linalg.scaling import Scaling
 from mvdask.runtime.cluster import Resources
 from mvdask.runtime.graph import Graph, Ref, recall, remember
 
@@ -48,9 +49,10 @@ def fit_sparse_view(space: Workspace, request: Request) -> Ref:
 
 def fit_in_memory(reader: AnyReader, problem: Problem, folds: Folds, penalty: Penalty) -> ViewFit:
     sample = problem.on(reader.present)
-    scaling = finite(reader, learn_scaling(train := reader.read(sample.train), problem.standardize))
-    test = finite(reader, scaling.apply(reader.read(sample.test), np.float64))
-    return _fit(reader.path, InMemory(scaling.apply(train)), scaling, sample, folds, penalty, test.dot)
+    scaling = learn(reader, sample.train, problem.standardize)
+    view = ScaledView(reader, sample.train, scaling)
+    on_test_rows = view.of_subjects(sample.test).matmul
+    return _fit(reader.path, InMemory(view.read()), scaling, sample, folds, penalty, on_test_rows)
 
 
 def _fit(
@@ -59,53 +61,9 @@ def _fit(
 ) -> ViewFit:  # fmt: skip
     with naming(path):
         fit = fit_sparse(matrix, sample.batch(folds), penalty)
-    return sample.linear_result(fit, on_test_rows(fit.coef), scaling.empty_cells, LinearView.of(fit, scaling, fit.coef))
-
-
-def offsets(reader: AnyReader) -> np.ndarray:
-    """Where each member's features start, and where the last one's end."""
-    return np.cumsum([0, *(member.n_features for member in members(reader))])
-
-
-def narrowed(reader: AnyReader, features: np.ndarray) -> AnyReader:
-    """A reader of only these sorted features."""
-    if isinstance(reader, Reader):
-        return replace(reader, columns=features if reader.columns is None else reader.columns[features])
-    starts = offsets(reader)
-    shares = np.split(features, np.searchsorted(features, starts[1:-1]))
-    parts: list[Any] = [narrowed(m, own - start) for m, start, own in zip(reader.members, starts, shares) if len(own)]
-    return JoinedReader(reader.path, tuple(parts))
-
-
-@dataclass(frozen=True)
-class Source:
-    """All that a task needs to see the scaled training rows."""
-
-    reader: AnyReader
-    subjects: np.ndarray
-    mean: np.ndarray
-    factor: np.ndarray
-
-    def __sizeof__(self) -> int:
-        return self.mean.nbytes + self.factor.nbytes
-
-    def read(self, features: Any, dtype: type = np.float32) -> np.ndarray:
-        return scale_block(self.reader.read(self.subjects, features), self.mean[features], self.factor[features], dtype)
-
-    def blocks(self, spans: list[slice], dtype: type = np.float32) -> Iterator[tuple[slice, np.ndarray]]:
-        return ((span, self.read(span, dtype)) for span in spans)
-
-
-def join_sources(reader: AnyReader, subjects: np.ndarray, scaling: Scaling) -> Source:
-    return Source(reader, subjects, scaling.mean, scaling.factor)
-
-
-def join_members(parts: list[tuple[Scaling, np.ndarray]]) -> Scaling:
-    return Scaling.join([scaling for scaling, _ in parts])
-
-
-def empty_cells_of(parts: list[tuple[Scaling, np.ndarray]]) -> list[int]:
-    return [scaling.empty_cells for scaling, _ in parts]
+    return sample.linear_result(
+        fit, on_test_rows(fit.coef), sample.empty_cells(scaling), LinearView.of(fit, scaling, fit.coef)
+    )
 
 
 class Streamed:
@@ -117,14 +75,21 @@ class Streamed:
         width, starts = int(np.clip(self.capacity // 4, 1, CHUNK_COLUMNS)), offsets(reader).tolist()
         blocks = [block for ends in zip(starts, starts[1:]) for block in feature_blocks(*ends, width)]
         self._spans = _shares(blocks, TASKS_PER_THREAD * available.threads, [b.stop - b.start for b in blocks])
-        graph, parts = Graph(), []
-        for member in members(reader):
-            rows = subjects[member.present[subjects]]
-            parts.append(add_pull_back(graph, graph.share(member), rows, member.n_features, standardize, None))
-        scaling = graph.add(join_members, parts)
-        source = graph.add(join_sources, graph.share(reader), subjects, scaling)
-        self._source, *learnt = graph.persist([source, scaling, graph.add(empty_cells_of, parts)])
-        self.scaling, self.empty_cells = graph.compute(learnt)
+        graph = Graph()
+        source = graph.share(reader)
+        scaling = graph.add(
+            join_scalings,
+            [
+                graph.add(learn_span, source, subjects, span, standardize)
+                for span in pass_spans(len(subjects), reader.n_features)
+            ],
+        )
+        self._source, held = graph.persist([graph.add(ScaledView, source, subjects, scaling), scaling])
+        [self.scaling] = graph.compute([held])
+        self.empty_cells = [
+            int((member.present[subjects].sum() - observed).sum())
+            for member, observed in zip(members(reader), np.split(self.scaling.observed, starts[1:-1]))
+        ]
         self.variances = self.scaling.variance
 
     def run(self, setup: Setup, jobs: list[Job]) -> tuple[list[Stretch], list[Survey]]:
@@ -160,9 +125,8 @@ class Streamed:
         subjects, graph = self.subjects if subjects is None else subjects, Graph()
         if not len(features):
             return np.zeros((len(coefficients), len(subjects)))
-        mean, weights = self.scaling.mean[features], (coefficients * self.scaling.factor[features]).T
         source = graph.share(narrowed(self.reader, features))
-        return graph.compute([add_projection(graph, source, subjects, mean, weights)])[0].T
+        return graph.compute([add_matmul(graph, source, subjects, self.scaling.take(features), coefficients.T)])[0].T
 
     def pull_back(self, duals: np.ndarray) -> np.ndarray:
         graph = Graph()
@@ -184,33 +148,27 @@ def _shares(items: list[Any], count: int, costs: list[int]) -> list[list[Any]]:
     return [items[start:stop] for start, stop in zip(cuts, cuts[1:])]
 
 
-def fetch(source: Source, features: np.ndarray) -> np.ndarray:
-    """A row for each feature."""
-    table = np.empty((len(features), len(source.subjects)), np.float32)
-    for part in feature_blocks(0, len(features)):
-        table[part] = source.read(features[part]).T
-    return table
+def fetch(view: ScaledView, features: np.ndarray) -> np.ndarray:
+    return view.columns(features)
 
 
 def collect(solved: list[tuple[list[Stretch], list[Probe]]], part: int) -> list[Any]:
     return [item for pair in solved for item in pair[part]]
 
 
-def screen_span(source: Source, spans: list[slice], setup: Setup, probes: list[Probe]) -> list[Shortlist]:
-    return screen(((span.start, block) for span, block in source.blocks(spans)), probes, setup.weights, setup.positive)
+def screen_span(view: ScaledView, spans: list[slice], setup: Setup, probes: list[Probe]) -> list[Shortlist]:
+    return screen(
+        ((span.start, view.of_features(span).read()) for span in spans), probes, setup.weights, setup.positive
+    )
 
 
 def join_shortlists(parts: list[list[Shortlist]], probes: list[Probe]) -> list[Survey]:
     return [Survey.of(probe, lists) for probe, *lists in zip(probes, *parts)]
 
 
-def pull_back_span(source: Source, spans: list[slice], duals: np.ndarray) -> np.ndarray:
-    return np.hstack([duals @ block for _, block in source.blocks(spans, np.float64)])
+def pull_back_span(view: ScaledView, spans: list[slice], duals: np.ndarray) -> np.ndarray:
+    return view.of_features(slice(spans[0].start, spans[-1].stop)).rmatmul(duals.T).T
 
 
-def weighted_gram(source: Source, spans: list[slice], multipliers: np.ndarray) -> np.ndarray:
-    total = np.zeros((len(source.subjects),) * 2)
-    for span, block in source.blocks(spans, np.float64):
-        block *= multipliers[span]
-        total += block @ block.T
-    return total
+def weighted_gram(view: ScaledView, spans: list[slice], multipliers: np.ndarray) -> np.ndarray:
+    return sum(view.of_features(span).gram(np.float64, multipliers=multipliers[span]) for span in spans)

@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 
 from mvdask.cohort.views import AnyReader, feature_blocks
-from mvdask.engine.passes import AnyGraph, add_projection, add_scaling
+from mvdask.engine.passes import AnyGraph, add_matmul, add_scaling
 from mvdask.engine.plan import ViewPlan
 from mvdask.engine.problem import LinearView, Problem, ViewFit, naming
+from mvdask.engine.scaled_view import ScaledView
 from mvdask.glm import fitting as glm
 from mvdask.glm.batch import Batch, Solver
 from mvdask.glm.folds import Folds
@@ -36,7 +37,7 @@ class Band:
     def values(self, reader: AnyReader, scaling: Scaling) -> np.ndarray:
         if self.kept is not None:
             return self.kept
-        scaled = scaling.apply(reader.read(self.subjects))
+        scaled = ScaledView(reader, self.subjects, scaling).read()
         return np.hstack([scaled, self.extra], dtype=np.float32) if self.extra.size else scaled
 
 
@@ -134,10 +135,12 @@ def fit_tall(
         return tall_solver(BandedRows(new_graph, source, held_scaling, sample.train, usable, plan).passes(), penalty)
 
     def linear(coef: np.ndarray, subjects: np.ndarray = sample.train) -> np.ndarray:
-        return graph.compute([add_projection(graph, source, subjects, scaling.mean, scaling.factor * coef)])[0]
+        return graph.compute([add_matmul(graph, source, subjects, scaling, coef)])[0]
 
     with naming(reader.path):
         fit = glm.fit_with(make_solver, batch, penalty) if scaling.factor.any() else glm.constant_fit(batch)
     coef = fit.coef * (scaling.factor != 0) if len(fit.coef) else np.zeros(reader.n_features)
     fit = glm.finished(fit, batch, coef, linear)
-    return sample.linear_result(fit, linear(coef, sample.test), scaling.empty_cells, LinearView.of(fit, scaling, coef))
+    return sample.linear_result(
+        fit, linear(coef, sample.test), sample.empty_cells(scaling), LinearView.of(fit, scaling, coef)
+    )

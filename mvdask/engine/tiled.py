@@ -12,12 +12,12 @@ from typing import Any
 
 import numpy as np
 
-from mvdask.cohort.chunks import CHUNK_COLUMNS
-from mvdask.cohort.views import AnyReader, blocks_ahead, feature_blocks
+from mvdask.cohort.views import AnyReader, feature_blocks
 from mvdask.engine.inputs import Workspace, folds_of
-from mvdask.engine.passes import add_projection, add_pull_back, add_scaling, add_up
-from mvdask.engine.plan import ROWS_PER_READ, ViewPlan
-from mvdask.engine.problem import LinearView, Problem, ViewFit, finite, naming
+from mvdask.engine.passes import add_matmul, add_rmatmul, add_scaling, add_up
+from mvdask.engine.plan import ViewPlan
+from mvdask.engine.problem import LinearView, Problem, ViewFit, naming
+from mvdask.engine.scaled_view import ScaledView, finite
 from mvdask.engine.staging import scratch_folder
 from mvdask.errors import InputError, StoreError
 from mvdask.glm import fitting as glm
@@ -69,26 +69,10 @@ def gram_tile(
     except (OSError, files.ChecksumError):
         values = None
     if values is None:
-        values, product = np.zeros(shape, np.float32), np.empty(shape, np.float32)
-        rooms = [np.empty(size * min(reader.n_features, CHUNK_COLUMNS), np.float32) for size in shape]
-        both = left if right is None else np.concatenate([left, right])
-        for features in blocks_ahead(reader, both, slice(0, reader.n_features)):
-            rows = _read_scaled(reader, scaling, left, features, rooms[0])
-            columns = rows if right is None else _read_scaled(reader, scaling, right, features, rooms[1])
-            values += np.matmul(rows, columns.T, out=product)
+        values = ScaledView(reader, left, scaling).gram(np.float32, right).astype(np.float32, copy=False)
         if url:
             files.write_checked(url, finite(reader, values))
     return Tile(shape, url, values if keep else None)
-
-
-def _read_scaled(
-    reader: AnyReader, scaling: Scaling, subjects: np.ndarray, features: slice, room: np.ndarray
-) -> np.ndarray:
-    """Fill `room` a few rows at a time: fresh memory of a band's size costs more than the reading does."""
-    block = room[: len(subjects) * (features.stop - features.start)].reshape(len(subjects), -1)
-    for rows in feature_blocks(0, len(subjects), ROWS_PER_READ):
-        scaling[features].apply_into(reader.read(subjects[rows], features), block[rows])
-    return block
 
 
 def tile_norms(tile: Tile, diagonal: bool) -> tuple[np.ndarray, float]:
@@ -105,7 +89,7 @@ def tile_product(tile: Tile, left: np.ndarray, right: np.ndarray | None) -> tupl
 
 
 def check_spread(path: str, scaling: Scaling) -> Scaling:
-    if scaling.spread > MOST_SPREAD:
+    if scaling.variance_ratio > MOST_SPREAD:
         raise InputError(
             f"The features of view {path!r} differ too much in scale for a Gram of this size. "
             "Use standardize=True, or transform the largest features."
@@ -209,10 +193,10 @@ def fit_tiled(gram: TiledGram, problem: Problem, penalty: Penalty) -> ViewFit:
         batch = sample.batch(folds_of(problem))
         fit = glm.fit_kernel(multiply, gram.trace * share, gram.frobenius * share, reader.n_features, batch, penalty)
     graph = Graph()
-    pulled = add_pull_back(
+    pulled = add_rmatmul(
         graph, gram.source, sample.train, reader.n_features, problem.standardize, graph.share(fit.coef)
     )
     [(scaling, coef)] = graph.compute([pulled], f"Coefficients of {reader.path}")
-    [linear] = graph.compute([add_projection(graph, gram.source, sample.test, scaling.mean, scaling.factor * coef)])
+    [linear] = graph.compute([add_matmul(graph, gram.source, sample.test, scaling, coef)])
     model = LinearView.of(fit, scaling, coef)
-    return sample.linear_result(fit, linear, scaling.empty_cells, model)
+    return sample.linear_result(fit, linear, sample.empty_cells(scaling), model)

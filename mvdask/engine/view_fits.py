@@ -13,6 +13,7 @@ from mvdask.engine.inputs import Request, Workspace, folds_of, shape_of
 from mvdask.engine.passes import add_scaling
 from mvdask.engine.plan import ViewPlan, as_one_task, plan_sparse_tall, plan_view
 from mvdask.engine.problem import absent_view
+from mvdask.engine.readers import loaded
 from mvdask.engine.staging import check_scratch
 from mvdask.engine.tall import fit_tall
 from mvdask.glm.penalty import Penalty
@@ -77,8 +78,8 @@ def _inputs(space: Workspace, request: Request) -> tuple[Ref, Ref, Any]:
 
 def add_direct(space: Workspace, group: list[Request]) -> dict[str, Ref]:
     graph, source = space.graph, space.graph.share(group[0].reader)
-    table = graph.add(dense.read_view, source, subjects_of(group))
-    return {r.key: graph.add(dense.fit_direct, table, source, *_inputs(space, r), key=r.key, save=True) for r in group}
+    table = graph.add(loaded, source, subjects_of(group))
+    return {r.key: graph.add(dense.fit_direct, table, *_inputs(space, r), key=r.key, save=True) for r in group}
 
 
 def _by_training_set(group: list[Request]) -> list[list[Request]]:
@@ -144,7 +145,9 @@ def _tiled_grams_wanted(space: Workspace, group: list[Request]) -> list[tuple[np
         everyone, graph = subjects_of(group), space.graph
         key = space.key(reader, everyone, False)
         [scaling] = graph.compute([add_scaling(graph, graph.share(reader), everyone, reader.n_features, False, key)])
-        if not scaling.empty_cells:  # nothing but a centre is learnt from the rows, and each fit removes that
+        if (
+            scaling.observed == len(everyone)
+        ).all():  # only a centre is learnt, and each fit removes that
             return [(everyone, group)]
     return [(np.sort(requests[0].problem.on(reader.present).train), requests) for requests in sets]
 

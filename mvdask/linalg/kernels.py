@@ -23,3 +23,10 @@ def total(a: np.ndarray) -> float:
     for i in range(len(a)):
         result += a[i]
     return result
+
+
+def read_only(array: np.ndarray) -> np.ndarray:
+    """Numba compiles anew for the read-only arrays that stores and clusters deliver, so make all of them so."""
+    view = array.view()
+    view.flags.writeable = False
+    return view

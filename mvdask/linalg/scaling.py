@@ -1,58 +1,127 @@
-"""Centre, scale and fill features, learning only from the training rows."""
+"""How a view's features are centred, scaled and filled. `learn_scaling` finds these numbers on the training rows."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
+from typing import Literal
 
 import numpy as np
+from numpy.typing import DTypeLike
 
-from mvdask.linalg.kernels import kernel
+from mvdask.linalg.kernels import kernel, read_only
 
+Standardize = bool | Literal["robust"]
+
+SQUASH_BOUND = 3.0  # in spreads from the median
 WIDE_SPREAD = 1e4  # past this ratio of variances, float32 products would lose the smaller features
 
 
 @dataclass(frozen=True)
+class HeavyTails:
+    """The features whose values are squashed before they are standardised.
+
+    With u = (x - median) / spread, x becomes median + spread * u / sqrt(1 + (u / 3)²). That keeps the order and the
+    unit, leaves values near the median as they are, and brings any other within three spreads of it.
+    """
+
+    features: np.ndarray = field(default_factory=lambda: np.zeros(0, np.int64))  # sorted
+    median: np.ndarray = field(default_factory=lambda: np.zeros(0))
+    spread: np.ndarray = field(default_factory=lambda: np.zeros(0))
+
+    def among(self, features: slice | np.ndarray, n_features: int) -> "HeavyTails":
+        """Those within a run or a sorted array of the features, numbered by their place in it."""
+        if not len(self.features):
+            return self
+        kept: slice | np.ndarray
+        if isinstance(features, slice):
+            start, stop, _ = features.indices(n_features)
+            kept = slice(*np.searchsorted(self.features, [start, stop]))
+            places = self.features[kept] - start
+        else:
+            kept = np.isin(self.features, features, assume_unique=True)
+            places = np.searchsorted(features, self.features[kept])
+        return HeavyTails(places, self.median[kept], self.spread[kept])
+
+
+@dataclass(frozen=True)
 class Scaling:
-    """z = (x - mean) * factor, and 0 for an empty cell. A constant feature has factor 0."""
+    """z = (x - mean) * factor, kept within the limit. An empty cell gives 0, and a constant feature has factor 0.
+
+    A feature with heavy tails is squashed first, which bounds it, and so the limit is not applied to it.
+    """
 
     mean: np.ndarray
     factor: np.ndarray
+    limit: float = np.inf
+    tails: HeavyTails = field(default_factory=HeavyTails)
+
+    def take(self, features: slice | np.ndarray) -> "Scaling":
+        """The scaling of a run or a sorted array of the features."""
+        return Scaling(
+            self.mean[features], self.factor[features], self.limit, self.tails.among(features, len(self.mean))
+        )
+
+    def apply(self, block: np.ndarray, dtype: DTypeLike = np.float32) -> np.ndarray:
+        """Scale a block of shape (rows, features). Infinite cells stay infinite."""
+        scaled = np.empty(block.shape, dtype)
+        self.apply_into(block, scaled)
+        return scaled
+
+    def apply_into(self, block: np.ndarray, scaled: np.ndarray) -> None:
+        block = read_only(block)
+        mean = read_only(self.mean)
+        factor = read_only(self.factor)
+        _scale(block, mean, factor, self.limit, scaled)
+        if len(self.tails.features):
+            tails = map(read_only, (self.tails.features, self.tails.median, self.tails.spread))
+            _squash(block, mean, factor, *tails, scaled)
+
+
+@dataclass(frozen=True, kw_only=True)
+class LearntScaling(Scaling):
+    """A scaling, with what the training rows showed of each feature."""
+
     variance: np.ndarray  # of z
-    empty_cells: int
+    observed: np.ndarray  # how many of the rows have a value
+
+    def to_save(self) -> Scaling:
+        """Without the means of constants: a feature seen in one subject is constant, at that subject's value."""
+        return Scaling(np.where(self.factor != 0, self.mean, 0), self.factor, self.limit, self.tails)
 
     @property
     def is_finite(self) -> bool:
         return bool(np.isfinite(self.variance.sum()))
 
     @property
-    def mean_to_save(self) -> np.ndarray:
-        """Zero for constants: a feature seen in one subject is constant, and its mean is that subject's value."""
-        return np.where(self.factor != 0, self.mean, 0)
-
-    @property
-    def spread(self) -> float:
+    def variance_ratio(self) -> float:
         """The largest variance over the median one; infinite if float32 could not even hold the squares."""
         varying = self.variance[self.variance > 0]
-        if not len(varying) or np.ptp(varying) < 1e-9 * varying[0] and 1e-20 < varying[0] < 1e20:
+        if not len(varying):
             return 1.0
-        return float(varying.max() / np.median(varying)) if 1e-20 < varying.max() < 1e20 else np.inf
+        largest = varying.max()
+        if not 1e-20 < largest < 1e20:
+            return np.inf
+        if largest - varying.min() < 1e-9 * largest:
+            return 1.0
+        return float(largest / np.median(varying))
 
     @property
-    def dtype(self) -> type:
+    def dtype(self) -> type[np.floating]:
         """The precision that products of these features need."""
-        return np.float64 if self.spread > WIDE_SPREAD else np.float32
-
-    def __getitem__(self, features: slice) -> "Scaling":
-        return Scaling(self.mean[features], self.factor[features], self.variance[features], 0)
+        return np.float64 if self.variance_ratio > WIDE_SPREAD else np.float32
 
     @staticmethod
-    def join(parts: "list[Scaling]") -> "Scaling":
-        mean, factor, variance = (np.concatenate(c) for c in zip(*((p.mean, p.factor, p.variance) for p in parts)))
-        return Scaling(mean, factor, variance, sum(part.empty_cells for part in parts))
-
-    def apply(self, block: np.ndarray, dtype: type = np.float32) -> np.ndarray:
-        return scale_block(block, self.mean, self.factor, dtype)
-
-    def apply_into(self, block: np.ndarray, out: np.ndarray) -> None:
-        _scale(_frozen(block), _frozen(self.mean), _frozen(self.factor), out)
+    def join(parts: "list[LearntScaling]") -> "LearntScaling":
+        """The scaling of runs of features that stand side by side."""
+        if len(parts) == 1:
+            return parts[0]
+        starts = np.cumsum([0, *(len(part.mean) for part in parts)])
+        tails = HeavyTails(
+            np.concatenate([part.tails.features + start for part, start in zip(parts, starts)]),
+            np.concatenate([part.tails.median for part in parts]),
+            np.concatenate([part.tails.spread for part in parts]),
+        )
+        names = ("mean", "factor", "variance", "observed")
+        joined = {name: np.concatenate([getattr(part, name) for part in parts]) for name in names}
+        return replace(parts[0], tails=tails, **joined)
 
 
 def has_gross_outlier(squared_norms: np.ndarray) -> bool:
@@ -60,72 +129,49 @@ def has_gross_outlier(squared_norms: np.ndarray) -> bool:
     return bool(squared_norms.max(initial=0) > 0.95 * squared_norms.sum())
 
 
-def scale_block(block: np.ndarray, mean: np.ndarray, factor: np.ndarray, dtype: type = np.float32) -> np.ndarray:
-    out: np.ndarray = np.empty(block.shape, dtype)
-    _scale(_frozen(block), _frozen(mean), _frozen(factor), out)
-    return out
-
-
-def _frozen(array: np.ndarray) -> np.ndarray:
-    """Numba compiles anew for read-only arrays, which stores and clusters deliver; so make all of them so."""
-    view = array.view()
-    view.flags.writeable = False
-    return view
-
-
-class Moments:
-    """Running sums for each feature, taken about its first observed value so that a constant gives exactly 0."""
-
-    def __init__(self, width: int) -> None:
-        self.pivot = np.full(width, np.nan)
-        self.sums = np.zeros((3, width))
-        self.n_rows = 0
-
-    def add(self, block: np.ndarray, rows: np.ndarray | None = None) -> "Moments":
-        rows = np.arange(len(block)) if rows is None else rows
-        _accumulate(_frozen(block), _frozen(rows), self.pivot, *self.sums)
-        self.n_rows += len(rows)
-        return self
-
-    def scaling(self, standardize: bool) -> Scaling:
-        count, first, second = self.sums
-        with np.errstate(invalid="ignore", over="ignore"):
-            shift = first / np.maximum(count, 1)
-            mean = np.where(count > 0, self.pivot + shift, 0)
-            variance = np.maximum(second / np.maximum(count, 1) - shift**2, 0)
-            variance[np.isinf(self.pivot)] = np.inf
-            varying = ~(variance <= (1e-15 * mean) ** 2) | np.isinf(variance)  # below that is float64's rounding
-            factor = varying / np.sqrt(np.where(varying, variance, 1)) if standardize else varying.astype(float)
-            return Scaling(mean, factor, variance * factor**2, int(self.n_rows * len(count) - count.sum()))
-
-
-def learn_scaling(block: np.ndarray, standardize: bool, rows: np.ndarray | None = None) -> Scaling:
-    return Moments(block.shape[1]).add(block, rows).scaling(standardize)
-
-
 @kernel
-def _accumulate(
-    block: np.ndarray, rows: np.ndarray, pivot: np.ndarray, count: np.ndarray, first: np.ndarray, second: np.ndarray
-) -> None:
-    for j in range(len(pivot)):
-        for i in rows:
-            if pivot[j] == pivot[j]:
-                break
-            pivot[j] = block[i, j]
-    for i in rows:
-        row = block[i]
-        for j in range(len(pivot)):
-            seen = row[j] == row[j]
-            offset = row[j] - pivot[j] if seen else 0.0
-            count[j] += seen
-            first[j] += offset
-            second[j] += offset * offset
-
-
-@kernel
-def _scale(block: np.ndarray, mean: np.ndarray, factor: np.ndarray, out: np.ndarray) -> None:
-    # Centring in float64 comes first: after a float32 product it would cancel away the result.
+def _scale(block: np.ndarray, mean: np.ndarray, factor: np.ndarray, limit: float, scaled: np.ndarray) -> None:
+    """Shapes: `block` and `scaled` (rows, features); `mean` and `factor` (features,)."""
     for i in range(len(block)):
-        row, target = block[i], out[i]
+        row = block[i]
+        target = scaled[i]
         for j in range(len(mean)):
-            target[j] = (row[j] - mean[j]) * factor[j] if row[j] == row[j] else 0.0
+            # Centring in float64 comes first: after a float32 product it would cancel away the result.
+            z = (row[j] - mean[j]) * factor[j]
+            z = z if z < limit else limit
+            z = z if z > -limit else -limit
+            unusable = row[j] if row[j] == row[j] else np.float32(0)
+            target[j] = z if abs(row[j]) < np.inf else unusable
+
+
+@kernel
+def _squash(
+    block: np.ndarray,
+    mean: np.ndarray,
+    factor: np.ndarray,
+    features: np.ndarray,
+    median: np.ndarray,
+    spread: np.ndarray,
+    scaled: np.ndarray,
+) -> None:
+    """Overwrite the heavy-tailed columns of `scaled`. Shapes: `features`, `median` and `spread` (heavy features,)."""
+    values = np.empty(len(features))
+    shift = np.empty(len(features))
+    gain = np.empty(len(features))
+    inverse = np.empty(len(features))
+    for k in range(len(features)):
+        shift[k] = (median[k] - mean[features[k]]) * factor[features[k]]
+        gain[k] = SQUASH_BOUND * spread[k] * factor[features[k]]
+        inverse[k] = 1 / (SQUASH_BOUND * spread[k])
+    for i in range(len(block)):
+        # The arithmetic has a loop of its own, since one that also gathered and scattered would not vectorise.
+        for k in range(len(features)):
+            values[k] = block[i, features[k]]
+        for k in range(len(features)):
+            u = (values[k] - median[k]) * inverse[k]
+            u = u if u < 1e9 else 1e9
+            u = u if u > -1e9 else -1e9
+            unusable = values[k] if values[k] == values[k] else 0.0
+            values[k] = shift[k] + gain[k] * u / np.sqrt(1 + u * u) if abs(values[k]) < np.inf else unusable
+        for k in range(len(features)):
+            scaled[i, features[k]] = values[k]

@@ -23,6 +23,8 @@ from mvdask.engine.inputs import Workspace
 from mvdask.engine.staging import staged
 from mvdask.errors import InputError, some
 from mvdask.glm.folds import Splitter
+from mvdask.linalg.learn_scaling import as_standardize
+from mvdask.linalg.scaling import Standardize
 from mvdask.models.analysis import (
     Analysis,
     FoldResult,
@@ -64,7 +66,7 @@ class CohortEstimator(BaseEstimator):
 
     views: Any
     cv: Any
-    standardize: bool
+    standardize: Standardize
     random_state: Any
     comparisons: ClassVar[tuple[str, ...]] = ()  # what `evaluate(compare=...)` may ask of this model
 
@@ -112,6 +114,7 @@ class CohortEstimator(BaseEstimator):
     def _analysis(self, X: Any, y: Any, groups: Any = None, covariates: Any = None, confounds: Any = None) -> Analysis:
         """Read and check the inputs of `fit` or `evaluate`."""
         check_cv(self.cv)
+        as_standardize(self.standardize)
         if isinstance(y, np.ndarray) and y.shape[1:] == (1,):
             y = column_or_1d(y, warn=True)
         analysis = make_analysis(self._training_data(X), y, groups, covariates, confounds)

@@ -72,7 +72,7 @@ def test_ridge_with_gaps_groups_and_confounds_matches_the_oracle(width):
     views = {"b": VIEWS["mri/voxels"][:, :width].copy(), "a": VIEWS["blood"].copy()}
     views["a"][::7], views["b"][::5], views["b"][1::9, 3] = np.nan, np.nan, np.nan  # row 0 has no view at all
     train, lambdas, groups, age = np.arange(75), [10, 1, 0.1], np.arange(75) // 3, SUBJECTS.age.to_numpy()
-    model = net(l1_ratios=0, lambdas=lambdas, cv=GroupKFold(3))
+    model = net(l1_ratios=0, lambdas=lambdas, cv=GroupKFold(3), standardize=True)
     model.fit(rows_of(views, train), Y[train], groups, confounds=age[train])
     X = np.hstack(list(views.values()))
     X = np.nan_to_num((X - np.nanmean(X[train], axis=0)) / np.nanstd(X[train], axis=0))

@@ -19,6 +19,7 @@ def test_penalty_matches_glmnet(case):
     (width, family, _), expected = case, REFERENCE["cases"][" / ".join(case)]
     train, test = np.split(cases.features(width), [cases.N_TRAIN])
     settings = {"base": Penalty(**cases.penalty(*case)), "meta": Penalty(lambdas=[1]), "cv": KFold(cases.N_FOLDS)}
+    settings["standardize"] = True
     model = StaPLRClassifier(**settings) if family == "binomial" else StaPLRRegressor(family=family, **settings)
     model.fit({"x": train}, y := cases.outcome(width, family))
     coefficients, intercept = model.coefficients("x").to_numpy(), model.intercepts_["x"]
@@ -38,7 +39,7 @@ def test_penalty_matches_glmnet(case):
 def test_elastic_net_matches_glmnet(name):
     width, expected = name.split(" / ")[0], REFERENCE["nets"][name]
     train, covariate = cases.features(width)[: cases.N_TRAIN], cases.covariate() if "covariate" in name else None
-    model = ElasticNetClassifier(cv=KFold(cases.N_FOLDS), **cases.NET)
+    model = ElasticNetClassifier(cv=KFold(cases.N_FOLDS), standardize=True, **cases.NET)
     model.fit({"x": train}, cases.outcome(width, "binomial"), covariates=covariate)
 
     assert_allclose(model.cv_results_["lambda"], expected["lambdas"], rtol=1e-5)

@@ -11,6 +11,7 @@ from sklearn.utils.validation import check_is_fitted
 from mvdask.cohort.views import Data
 from mvdask.engine.inputs import Workspace
 from mvdask.errors import InputError, some
+from mvdask.linalg.scaling import Standardize
 from mvdask.models.analysis import Analysis, FoldResult, OuterFold
 from mvdask.models.base import FITTED_CLASSIFIER, CohortClassifier
 from mvdask.models.camcco import display as cascade_display
@@ -25,6 +26,7 @@ from mvdask.models.camcco.fusion import (
     check_count,
     check_groups,
     check_paths,
+    fusion_from_format_1,
 )
 from mvdask.models.camcco.routing import class_probabilities
 from mvdask.models.camcco.search import SELECTIONS, Strategy
@@ -41,6 +43,7 @@ OWN = "model"  # the model's name among its rivals
     "views modalities order selection fusion n_components shrinkage labels strategy routing max_rank cv n_repeats "
     "standardize random_state pos_label",
     f"{FITTED_CLASSIFIER} {FITTED_FUSION} stacks_ class_sizes_ strategy_ routing_ modality_aucs_",
+    from_format_1=fusion_from_format_1,
 )
 class CaMCCoClassifier(FusionEstimator, CohortClassifier):
     """Any number of classes, split off one at a time. Each level fuses the modalities that suit it.
@@ -73,7 +76,8 @@ class CaMCCoClassifier(FusionEstimator, CohortClassifier):
     cv, n_repeats, random_state
         The folds of the search. A scikit-learn splitter is used once, as it is.
     standardize
-        Centre and scale each feature on the rows given to `fit`.
+        How each feature is scaled, on the rows given to `fit`. "robust" squashes heavy tails and bounds extreme
+        cells before it standardises. True only standardises, as published. False only centres.
     pos_label
         The case class, which the last level names if it gets that far. Default: the second of `classes_`.
     """
@@ -97,7 +101,7 @@ class CaMCCoClassifier(FusionEstimator, CohortClassifier):
         max_rank: int | None = None,
         cv: Any = 5,
         n_repeats: int = 10,
-        standardize: bool = True,
+        standardize: Standardize = "robust",
         random_state: Any = 0,
         pos_label: Any = None,
     ) -> None:
@@ -219,7 +223,7 @@ class CaMCCoClassifier(FusionEstimator, CohortClassifier):
 
     def _needed_views(self) -> list[str]:
         stacked = [view for level in self.stacks_ for view in level.model.selected_views_]
-        return self._views_of([*self.means_, *stacked])
+        return self._views_of([*self.scalings_, *stacked])
 
     def _adjusted_for(self) -> tuple[list[str], list[str]]:
         return self.stacks_[0].model._adjusted_for() if self.stacks_ else super()._adjusted_for()

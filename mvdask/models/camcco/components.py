@@ -10,17 +10,17 @@ from dataclasses import dataclass
 import numpy as np
 from dask.utils import format_bytes
 
-from mvdask.cohort.views import AnyReader, feature_blocks
-from mvdask.engine.dense import read_view
+from mvdask.cohort.views import AnyReader
 from mvdask.engine.grams import Grams, add_grams, spans
 from mvdask.engine.inputs import Workspace, shape_of
-from mvdask.engine.passes import add_pull_back, add_scaling, add_up, learn_span, project
+from mvdask.engine.passes import add_rmatmul, add_scaling, add_up
 from mvdask.engine.plan import plan_gram
-from mvdask.engine.problem import finite
+from mvdask.engine.readers import loaded, narrowed
+from mvdask.engine.scaled_view import ScaledView, finite, learn, strips
 from mvdask.engine.view_fits import batched
 from mvdask.errors import InputError
 from mvdask.glm.fitting import FLOAT32_RESOLUTION, FLOAT64_RESOLUTION, above_rounding
-from mvdask.linalg.scaling import Scaling, learn_scaling
+from mvdask.linalg.scaling import LearntScaling, Scaling, Standardize
 from mvdask.models.camcco.mcca import Block
 from mvdask.runtime.graph import Ref
 
@@ -35,7 +35,7 @@ class Source:
     """A modality, and how to reduce it."""
 
     reader: AnyReader
-    standardize: bool
+    standardize: Standardize
     max_rank: int | None
 
     def width(self, n: int) -> int:
@@ -72,8 +72,8 @@ def add_blocks(space: Workspace, source: Source, splits: Sequence[tuple[np.ndarr
         if not len(train):
             blocks[key] = graph.share(Block(np.zeros((len(present), 0)), np.zeros_like(present), np.zeros((0, 0))))
         elif source.is_narrow(len(train)):
-            table = graph.add(read_view, graph.share(reader), everyone, key=space.key(reader, everyone))
-            blocks[key] = graph.add(feature_block, table, graph.share(source), train, test, present)
+            table = graph.add(loaded, graph.share(reader), everyone, key=space.key(reader, everyone))
+            blocks[key] = graph.add(feature_block, table, source.standardize, train, test, present)
         elif len(train) <= MOST_GRAM_TRAIN and len(everyone) <= MOST_GRAM_ROWS:
             from_grams.append((key, train, test, present))
         else:
@@ -92,11 +92,10 @@ def _spread(values: np.ndarray, present: np.ndarray, dual: np.ndarray | None = N
 
 
 def feature_block(
-    table: tuple[np.ndarray, np.ndarray], source: Source, train: np.ndarray, test: np.ndarray, present: np.ndarray
+    reader: AnyReader, standardize: Standardize, train: np.ndarray, test: np.ndarray, present: np.ndarray
 ) -> Block:
-    values = table[1][np.searchsorted(table[0], np.r_[train, test])]
-    scaling = finite(source.reader, learn_scaling(values[: len(train)], source.standardize))
-    return _spread(finite(source.reader, scaling.apply(values, np.float64)), present)
+    view = ScaledView(reader, np.r_[train, test], learn(reader, train, standardize))
+    return _spread(finite(reader, view.read(np.float64)), present)
 
 
 def _leading(gram: np.ndarray, rank: int, resolution: float) -> np.ndarray:
@@ -141,9 +140,10 @@ def orthonormal(vectors: np.ndarray) -> np.ndarray:
 def gram_product(source: Source, train: np.ndarray, subjects: np.ndarray, span: slice, dual: np.ndarray) -> np.ndarray:
     """Z[subjects] @ Z[train]' @ dual, over one span of the features."""
     total = np.zeros((len(subjects), dual.shape[1]))
-    for features in feature_blocks(span.start, span.stop):
-        scaling, weights = learn_span(source.reader, train, features, source.standardize, dual)
-        total += project(source.reader, subjects, features, scaling.mean, scaling.factor[:, None] * weights)
+    for strip in strips(narrowed(source.reader, span), subjects):
+        scaling = learn(strip, train, source.standardize)
+        view = ScaledView(strip, train, scaling)
+        total += view.of_subjects(subjects).matmul(view.rmatmul(dual, scaling.dtype))
     return total
 
 
@@ -154,23 +154,24 @@ def sketched_block(probes: np.ndarray, images: np.ndarray, present: np.ndarray, 
 
 
 def add_feature_weights(space: Workspace, source: Source, block: Ref, train: np.ndarray, weights: np.ndarray) -> Ref:
-    """A ref to the mean and matrix for which (X - mean) @ matrix equals the block's values @ `weights`."""
+    """A ref to the modality's scaling, and to the features' weights per unit that match `weights` on the block."""
     graph, reader, train = space.graph, source.reader, source.having(train)
     inputs = (graph.share(reader), train, reader.n_features, source.standardize)
     if not len(train):
-        return graph.share((np.zeros(reader.n_features), np.zeros((reader.n_features, weights.shape[1]))))
+        zeros = np.zeros(reader.n_features)
+        return graph.share((Scaling(zeros, zeros), np.outer(zeros, np.zeros(weights.shape[1]))))
     if source.is_narrow(len(train)):
         return graph.add(unscaled, add_scaling(graph, *inputs, space.key(reader, train, source.standardize)), weights)
-    return graph.add(unscaled_pull_back, add_pull_back(graph, *inputs, graph.add(dual_weights, block, weights)))
+    return graph.add(unscaled_coefficients, add_rmatmul(graph, *inputs, graph.add(dual_weights, block, weights)))
 
 
 def dual_weights(block: Block, weights: np.ndarray) -> np.ndarray:
     return np.asarray(block.dual) @ weights
 
 
-def unscaled(scaling: Scaling, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    return scaling.mean_to_save, scaling.factor[:, None] * weights
+def unscaled(scaling: LearntScaling, weights: np.ndarray) -> tuple[Scaling, np.ndarray]:
+    return scaling.to_save(), scaling.factor[:, None] * weights
 
 
-def unscaled_pull_back(pulled_back: tuple[Scaling, np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
-    return unscaled(*pulled_back)
+def unscaled_coefficients(coefficients: tuple[LearntScaling, np.ndarray]) -> tuple[Scaling, np.ndarray]:
+    return unscaled(*coefficients)

@@ -14,6 +14,8 @@ from mvdask.engine.inputs import Workspace
 from mvdask.engine.predict import project_views
 from mvdask.errors import InputError, some
 from mvdask.glm.folds import Splitter
+from mvdask.linalg.learn_scaling import as_standardize
+from mvdask.linalg.scaling import Scaling
 from mvdask.models.analysis import Analysis, OuterFold
 from mvdask.models.base import CohortEstimator
 from mvdask.models.camcco.components import Source, add_blocks, add_feature_weights, blocks_bytes
@@ -21,9 +23,17 @@ from mvdask.models.camcco.decisions import Decision
 from mvdask.models.camcco.search import SHRINKAGES, Search, Training
 from mvdask.models.encoding import Encoding, adjustments, with_ones
 from mvdask.runtime.graph import Graph
+from mvdask.runtime.schemas import Fields
 
 MOST_COMPONENTS = 1000
-FITTED_FUSION = "confounds_ modalities_ means_ decisions_"
+FITTED_FUSION = "confounds_ modalities_ scalings_ decisions_"
+
+
+def fusion_from_format_1(fields: Fields) -> Fields:
+    """Format 1 kept each modality's means, and bounded nothing."""
+    if "means_" in fields:
+        fields["scalings_"] = {path: Scaling(mean, np.ones(len(mean))) for path, mean in fields.pop("means_").items()}
+    return fields
 
 
 class FusionEstimator(CohortEstimator):
@@ -63,7 +73,8 @@ class FusionEstimator(CohortEstimator):
 
     def _sources(self, data: Data) -> dict[str, Source]:
         return {
-            path: Source(data.joined(path), bool(self.standardize), self.max_rank) for path in self._modalities(data)
+            path: Source(data.joined(path), as_standardize(self.standardize), self.max_rank)
+            for path in self._modalities(data)
         }
 
     def _training(self, analysis: Analysis, fold: OuterFold, splitter: Splitter) -> tuple[Training, Encoding | None]:
@@ -88,7 +99,7 @@ class FusionEstimator(CohortEstimator):
         sources, everyone, stacked = self._sources(space.data), np.arange(self.n_subjects_), _stack(decisions)
         refs = [add_feature_weights(space, sources[p], search.blocks[p], everyone, w) for p, w in stacked.items()]
         found = dict(zip(stacked, space.graph.compute(refs, "Feature weights")))
-        self.means_ = {path: mean for path, (mean, _) in found.items()}
+        self.scalings_ = {path: scaling for path, (scaling, _) in found.items()}
         self.decisions_ = [
             replace(decision, maps={p: replace(decision.maps[p], weights=matrix) for p, matrix in weights.items()})
             for decision, weights in zip(decisions, _unstack(decisions, {p: w for p, (_, w) in found.items()}))
@@ -97,7 +108,8 @@ class FusionEstimator(CohortEstimator):
     def _products(self, data: Data, confounds: pd.DataFrame | None) -> tuple[list[dict[str, np.ndarray]], np.ndarray]:
         """Each decision's products of features and weights, from one read of each modality; and the design."""
         stacked = _stack(self.decisions_)
-        products = project_views([(data.joined(path), self.means_[path], w) for path, w in stacked.items()])
+        views = [(data.joined(path), *_on_scale(self.scalings_[path], weights)) for path, weights in stacked.items()]
+        products = project_views(views)
         design = _design(None if self.confounds_ is None else self.confounds_.apply(confounds), len(data.subjects))
         return _unstack(self.decisions_, dict(zip(stacked, products))), design
 
@@ -105,7 +117,7 @@ class FusionEstimator(CohortEstimator):
         return [view for view in self.features_ if any(is_within(view, path) for path in modalities)]
 
     def _needed_views(self) -> list[str]:
-        return self._views_of(list(self.means_))
+        return self._views_of(list(self.scalings_))
 
     def _adjusted_for(self) -> tuple[list[str], list[str]]:
         return [], [] if self.confounds_ is None else list(self.confounds_.levels)
@@ -121,6 +133,12 @@ class FusionEstimator(CohortEstimator):
 
 def _design(confounds: np.ndarray | None, n: int) -> np.ndarray:
     return np.asarray(with_ones(np.zeros((n, 0)) if confounds is None else confounds))
+
+
+def _on_scale(scaling: Scaling, weights: np.ndarray) -> tuple[Scaling, np.ndarray]:
+    """Weights are kept per unit of each feature. These are the same on its scaled values."""
+    factor = scaling.factor[:, None]
+    return scaling, np.divide(weights, factor, out=np.zeros_like(weights), where=factor != 0)
 
 
 def _stack(decisions: Sequence[Decision]) -> dict[str, np.ndarray]:

@@ -13,10 +13,18 @@ from mvdask.cohort.views import Data
 from mvdask.engine.inputs import Workspace
 from mvdask.engine.staging import staged
 from mvdask.errors import InputError, some
+from mvdask.linalg.scaling import Standardize
 from mvdask.models.analysis import SMALLEST_CLASS, Analysis, check_class_sizes, check_cv, make_analysis
 from mvdask.models.base import FITTED
 from mvdask.models.camcco.decisions import Trial
-from mvdask.models.camcco.fusion import FITTED_FUSION, MOST_COMPONENTS, FusionEstimator, check_count, check_groups
+from mvdask.models.camcco.fusion import (
+    FITTED_FUSION,
+    MOST_COMPONENTS,
+    FusionEstimator,
+    check_count,
+    check_groups,
+    fusion_from_format_1,
+)
 from mvdask.runtime.schemas import saved
 
 UNLABELLED = "(no labels)"  # the outcome's name when there is none
@@ -26,6 +34,7 @@ UNLABELLED = "(no labels)"  # the outcome's name when there is none
     "SMVCCA",
     "views modalities n_components shrinkage labels max_rank cv n_repeats standardize random_state",
     f"{FITTED} {FITTED_FUSION} shrinkage_ eigenvalues_ _n_features_out _sklearn_output_config",
+    from_format_1=fusion_from_format_1,
 )
 class SMVCCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, FusionEstimator):
     """Components in which the modalities correlate with each other and, if `y` is given, with the classes.
@@ -47,7 +56,8 @@ class SMVCCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, FusionEstimator)
     cv, n_repeats, random_state
         The folds that choose the shrinkage.
     standardize
-        Centre and scale each feature on the rows given to `fit`.
+        How each feature is scaled, on the rows given to `fit`. "robust" squashes heavy tails and bounds extreme
+        cells before it standardises. True only standardises, as published. False only centres.
     """
 
     def __init__(
@@ -61,7 +71,7 @@ class SMVCCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, FusionEstimator)
         max_rank: int | None = None,
         cv: Any = 5,
         n_repeats: int = 10,
-        standardize: bool = True,
+        standardize: Standardize = "robust",
         random_state: Any = 0,
     ) -> None:
         self.views, self.modalities, self.n_components, self.shrinkage = views, modalities, n_components, shrinkage
@@ -88,7 +98,7 @@ class SMVCCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, FusionEstimator)
     def transform_modalities(self, X: Any, confounds: Any = None) -> dict[str, np.ndarray]:
         """Each modality's own scores, NaN for subjects without it."""
         scores = self._apply(X, None, confounds)
-        return dict(zip(self.means_, scores))
+        return dict(zip(self.scalings_, scores))
 
     def weights(self, modality: str) -> pd.DataFrame:
         """A modality's weight for each feature and component, per unit of the feature."""

@@ -12,10 +12,12 @@ from mvdask.cohort.views import Data
 from mvdask.engine.inputs import Workspace
 from mvdask.engine.predict import project_views
 from mvdask.engine.problem import Problem, linear_means
-from mvdask.engine.sparse import narrowed
+from mvdask.engine.readers import narrowed
 from mvdask.errors import InputError
 from mvdask.glm.families import BINOMIAL
 from mvdask.glm.penalty import as_numbers
+from mvdask.linalg.learn_scaling import as_standardize
+from mvdask.linalg.scaling import Standardize
 from mvdask.models import display
 from mvdask.models.analysis import Analysis, OuterFold
 from mvdask.models.base import FITTED_CLASSIFIER, CohortClassifier
@@ -49,7 +51,8 @@ class ElasticNetClassifier(LinearViewsEstimator, CohortClassifier):
     cv
         A number of folds or a scikit-learn splitter, for choosing the mixing value and lambda.
     standardize
-        Centre and scale each feature on the rows given to `fit`.
+        How each feature is scaled, on the rows given to `fit`. "robust" squashes heavy tails and bounds extreme
+        cells before it standardises. True only standardises, as published. False only centres.
     random_state
         Seeds the folds.
     pos_label
@@ -67,7 +70,7 @@ class ElasticNetClassifier(LinearViewsEstimator, CohortClassifier):
         lambda_min_ratio: float = 0.01,
         lambdas: Any = None,
         cv: Any = 10,
-        standardize: bool = True,
+        standardize: Standardize = "robust",
         random_state: Any = 0,
         pos_label: Any = None,
     ) -> None:
@@ -99,7 +102,7 @@ class ElasticNetClassifier(LinearViewsEstimator, CohortClassifier):
         (self.covariates_, self.confounds_), (added, removed) = adjustments(
             analysis, OuterFold(everyone, everyone[:0]), y
         )
-        settings = (self._splitter(), bool(self.standardize), with_ones(removed), added)
+        settings = (self._splitter(), as_standardize(self.standardize), with_ones(removed), added)
         problem = Problem(everyone, everyone[:0], BINOMIAL, y, analysis.groups, *settings)
         self.net_ = net = fit_net(Workspace(analysis.data), analysis.data.joined(ROOT), problem, grid)
         row, column = net.best
@@ -132,7 +135,7 @@ class ElasticNetClassifier(LinearViewsEstimator, CohortClassifier):
     def _predict(self, data: Data, covariates: pd.DataFrame | None, confounds: pd.DataFrame | None) -> np.ndarray:
         net, linear = self.net_, np.zeros(len(data.subjects))
         views = [
-            (narrowed(data.views[path].reader, features), net.mean[at], net.factor[at] * net.coef[at])
+            (narrowed(data.views[path].reader, features), net.scaling.take(at), net.coef[at])
             for path, (features, at) in self._shares().items()
             if len(features)
         ]
@@ -158,14 +161,14 @@ class ElasticNetClassifier(LinearViewsEstimator, CohortClassifier):
         """The intercept that goes with `coefficients(view)`, with covariates and confounds at their means."""
         net = self.net_
         removed = 0 if net.confound_slopes is None else net.confound_slopes[0]
-        return float(net.intercept - net.mean @ (net.factor * net.coef) - removed)
+        return float(net.intercept - net.scaling.mean @ (net.scaling.factor * net.coef) - removed)
 
     def _covariate_coefficients(self) -> np.ndarray:
         return self.net_.covariate_weights
 
     def _coefficients(self, view: str, standardized: bool) -> np.ndarray:
         (features, at), values = self._shares()[view], np.zeros(self.features_[view].count)
-        values[features] = self.net_.coef[at] * (1 if standardized else self.net_.factor[at])
+        values[features] = self.net_.coef[at] * (1 if standardized else self.net_.scaling.factor[at])
         return values
 
     def summary(self) -> pd.DataFrame:

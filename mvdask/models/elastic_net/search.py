@@ -9,7 +9,7 @@ from mvdask.cohort.views import AnyReader
 from mvdask.engine.grams import Grams, add_grams
 from mvdask.engine.inputs import Workspace, shape_of
 from mvdask.engine.plan import ViewPlan, plan_gram, plan_sparse_tall, too_large
-from mvdask.engine.problem import Problem, naming
+from mvdask.engine.problem import Problem, naming, scaling_from_format_1
 from mvdask.engine.sparse import Streamed
 from mvdask.engine.tall import BandedRows
 from mvdask.errors import InputError
@@ -23,6 +23,7 @@ from mvdask.glm.solvers.working_set.paths import InMemory, Paths
 from mvdask.glm.solvers.working_set.segments import Point, Setup
 from mvdask.glm.solvers.working_set.solver import Axes, spread
 from mvdask.glm.tuning import TIE
+from mvdask.linalg.scaling import Scaling
 from mvdask.runtime.graph import Graph, one_blas_thread, recall, remember
 from mvdask.runtime.progress import progress_bar
 from mvdask.runtime.schemas import saved
@@ -47,7 +48,9 @@ class Grid:
 
 
 @saved(
-    "NetFit", "lambdas deviances best features mean factor coef intercept covariate_weights confound_slopes empty_cells"
+    "NetFit",
+    "lambdas deviances best features scaling coef intercept covariate_weights confound_slopes empty_cells",
+    from_format_1=scaling_from_format_1,
 )
 @dataclass(frozen=True)
 class NetFit:
@@ -57,8 +60,7 @@ class NetFit:
     deviances: np.ndarray
     best: np.ndarray  # the chosen row and column
     features: np.ndarray  # those with a coefficient
-    mean: np.ndarray
-    factor: np.ndarray
+    scaling: Scaling
     coef: np.ndarray
     intercept: float
     covariate_weights: np.ndarray
@@ -109,8 +111,8 @@ def _fit_net(space: Workspace, reader: AnyReader, problem: Problem, grid: Grid) 
     features, coef, scaling = found.features[found.coef != 0], found.coef[found.coef != 0], matrix.scaling
     slopes = None if problem.confounds is None else setup.batch.confound_slopes(matrix.image(features, coef[None])[0])
     return NetFit(
-        found.lambdas, found.deviances, np.array(best_place(found.deviances)), features, scaling.mean[features],
-        scaling.factor[features], coef, float(found.free_values[0]), found.free_values[1:].copy(), slopes,
+        found.lambdas, found.deviances, np.array(best_place(found.deviances)), features, scaling.take(features),
+ coef, float(found.free_values[0]), found.free_values[1:].copy(), slopes,
         np.array(matrix.empty_cells),
     )  # fmt: skip
 

@@ -17,6 +17,8 @@ from mvdask.engine.problem import LinearView, Problem, ViewFit
 from mvdask.errors import InputError, some
 from mvdask.glm.families import BINOMIAL, FAMILIES, Family
 from mvdask.glm.folds import Splitter, plan_folds
+from mvdask.linalg.learn_scaling import as_standardize
+from mvdask.linalg.scaling import Standardize
 from mvdask.models import display
 from mvdask.models.analysis import SMALLEST_CLASS, Analysis, FoldResult, OuterFold, make_analysis
 from mvdask.models.base import FITTED, FITTED_CLASSIFIER, CohortClassifier
@@ -42,7 +44,8 @@ _PARAMETERS = """
     cv
         A number of folds or a scikit-learn splitter, for stacking and for choosing lambda.
     standardize
-        Centre and scale each feature on the rows given to `fit`.
+        How each feature is scaled, on the rows given to `fit`. "robust" squashes heavy tails and bounds extreme
+        cells before it standardises. True only standardises, as published. False only centres.
     stack_on
         What a branch gets from its children: "link", their log-odds or log rates; or "response", as published.
     imputer
@@ -93,7 +96,7 @@ class _StaPLR(LinearViewsEstimator):
         y = self._response(fold.of(analysis).y)[fold.train]
         groups = None if analysis.groups is None else analysis.groups[fold.train]
         encodings, (covariates, confounds) = adjustments(analysis, fold, y)
-        settings = (splitter, bool(self.standardize), with_ones(confounds), covariates, not len(fold.test))
+        settings = (splitter, as_standardize(self.standardize), with_ones(confounds), covariates, not len(fold.test))
         return Problem(fold.train, fold.test, self._family(), y, groups, *settings), encodings[0], encodings[1]
 
     def _fit(self, analysis: Analysis) -> None:
@@ -211,7 +214,7 @@ class _StaPLR(LinearViewsEstimator):
     def _coefficients(self, view: str, standardized: bool) -> np.ndarray | None:
         if not isinstance(model := self.view_models_[view], LinearView):
             return None
-        return model.coef if standardized else model.coef * model.factor
+        return model.coef if standardized else model.coef * model.scaling.factor
 
     def _covariate_coefficients(self) -> np.ndarray | None:
         root = self.stack_.branches[ROOT]
@@ -252,7 +255,7 @@ def _node_table(nodes: dict[str, ViewFit], data: Data, stack: Stack) -> pd.DataF
     weights, rows = stack.weights(), []
     for path in table.index:
         fit, model = nodes[path], nodes[path].model
-        offset = model.mean @ (model.factor * model.coef) if isinstance(model, LinearView) else 0
+        offset = model.scaling.mean @ (model.scaling.factor * model.coef) if isinstance(model, LinearView) else 0
         ends = np.fmin.reduce(fit.out_of_fold), np.fmax.reduce(fit.out_of_fold)
         rows.append((fit.lam, weights.get(path, np.nan), getattr(model, "intercept", np.nan) - offset, *ends))
     return table.join(pd.DataFrame(rows, table.index, ["lambda", "weight", "intercept", "min", "max"]))
@@ -277,7 +280,7 @@ class StaPLRClassifier(_StaPLR, CohortClassifier):
         base: Any = None,
         meta: Any = None,
         cv: Any = 10,
-        standardize: bool = True,
+        standardize: Standardize = "robust",
         stack_on: str = "link",
         imputer: Any = None,
         random_state: Any = 0,
@@ -316,7 +319,7 @@ class StaPLRRegressor(RegressorMixin, _StaPLR):
         base: Any = None,
         meta: Any = None,
         cv: Any = 10,
-        standardize: bool = True,
+        standardize: Standardize = "robust",
         stack_on: str = "link",
         imputer: Any = None,
         random_state: Any = 0,

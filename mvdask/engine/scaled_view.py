@@ -1,0 +1,144 @@
+"""The scaled view Z as an operator. Every heavy product with a view goes through it, a bounded block at a time."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from mvdask.cohort.chunks import CHUNK_COLUMNS, infinity_error
+from mvdask.cohort.views import AnyReader, JoinedReader, blocks_ahead, feature_blocks
+from mvdask.engine.readers import loaded, narrowed
+from mvdask.linalg.learn_scaling import learn_from_bands
+from mvdask.linalg.scaling import LearntScaling, Scaling, Standardize
+
+BLOCK_CELLS = 2**21
+ROWS_PER_READ = 1000
+
+
+def learn(reader: AnyReader, train: np.ndarray, standardize: Standardize) -> LearntScaling:
+    """The scaling of a view, from these subjects alone."""
+    if isinstance(reader, JoinedReader):
+        return LearntScaling.join([learn(member, train, standardize) for member in reader.members])
+    if reader.n_features > CHUNK_COLUMNS:
+        return LearntScaling.join([learn(strip, train, standardize) for strip in strips(reader, train)])
+    bands = feature_blocks(0, len(train), BLOCK_CELLS // reader.n_features)
+    shape = (len(train), reader.n_features)
+    scaling = learn_from_bands(lambda: (reader.read(train[band]) for band in bands), shape, standardize)
+    if not scaling.is_finite:
+        raise infinity_error(reader.path)
+    return scaling
+
+
+def strips(reader: AnyReader, subjects: np.ndarray, most_cells: float = BLOCK_CELLS) -> Iterator[AnyReader]:
+    """A reader of each block of features. One of at most `most_cells` is in memory, so using it again is free."""
+    for features in blocks_ahead(reader, subjects, slice(0, reader.n_features)):
+        strip = narrowed(reader, features)
+        yield loaded(strip, subjects) if len(subjects) * strip.n_features <= most_cells else strip
+
+
+def finite(reader: AnyReader, values: np.ndarray) -> np.ndarray:
+    """Pass on what was computed from a view, unless the view's infinities have reached it."""
+    if not np.isfinite(values).all():
+        raise infinity_error(reader.path)
+    return values
+
+
+@dataclass(frozen=True)
+class ScaledView:
+    """Z, of shape (subjects, features): these subjects' rows of a view, scaled, with 0 for each empty cell."""
+
+    reader: AnyReader
+    subjects: np.ndarray
+    scaling: Scaling
+
+    def __sizeof__(self) -> int:  # what the scheduler weighs when it places a task
+        return self.scaling.mean.nbytes + self.scaling.factor.nbytes
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return len(self.subjects), self.reader.n_features
+
+    def of_subjects(self, subjects: np.ndarray) -> "ScaledView":
+        return replace(self, subjects=subjects)
+
+    def of_features(self, features: slice | np.ndarray) -> "ScaledView":
+        """Only a run or a sorted array of the features."""
+        return ScaledView(narrowed(self.reader, features), self.subjects, self.scaling.take(features))
+
+    def read(self, dtype: DTypeLike = np.float32) -> np.ndarray:
+        """All of Z."""
+        values = np.empty(self.shape, dtype)
+        self._fill(slice(None), values)
+        return values
+
+    def blocks(self, dtype: DTypeLike = np.float32, width: int = CHUNK_COLUMNS) -> Iterator[tuple[slice, np.ndarray]]:
+        """Runs of features, with Z[:, run]. Each block overwrites the last: fresh memory costs more than a read."""
+        n, p = self.shape
+        room = np.empty(n * min(p, width), dtype)
+        runs = blocks_ahead(self.reader, self.subjects, slice(0, p))
+        for features in runs if width == CHUNK_COLUMNS else feature_blocks(0, p, width):
+            size = features.stop - features.start
+            block = room[: n * size].reshape(n, size)
+            self._fill(features, block)
+            yield features, block
+
+    def columns(self, features: np.ndarray) -> np.ndarray:
+        """Z[:, features]' in float32, with a row for each of the sorted features."""
+        table = np.empty((len(features), len(self.subjects)), np.float32)
+        if len(features):
+            for run, block in self.of_features(features).blocks():
+                table[run] = block.T
+        return table
+
+    def matmul(self, weights: np.ndarray) -> np.ndarray:
+        """Z @ weights in float64, for `weights` of shape (features,) or (features, k)."""
+        product = np.zeros((len(self.subjects), *weights.shape[1:]))
+        with np.errstate(invalid="ignore"):
+            for rows, features, block in self._cached_blocks(np.float64):
+                product[rows] += block @ weights[features]
+        return finite(self.reader, product)
+
+    def rmatmul(self, duals: np.ndarray, dtype: DTypeLike = np.float64) -> np.ndarray:
+        """Z' @ duals, for `duals` of shape (subjects,) or (subjects, k). Blocks are multiplied in `dtype`."""
+        product = np.zeros((self.reader.n_features, *duals.shape[1:]))
+        duals = duals.astype(dtype, copy=False)
+        for rows, features, block in self._cached_blocks(dtype):
+            product[features] += block.T @ duals[rows]
+        return product
+
+    def gram(
+        self, dtype: DTypeLike = np.float32, others: np.ndarray | None = None, multipliers: np.ndarray | None = None
+    ) -> np.ndarray:
+        """Z Z', or Z times the rows of the subjects `others`. Blocks are multiplied in `dtype`, and added in float64.
+
+        `multipliers`, of shape (features,), scale Z's columns first.
+        """
+        shape = (len(self.subjects), len(self.subjects if others is None else others))
+        product = np.empty(shape, dtype)
+        total = np.zeros(shape) if self.reader.n_features > CHUNK_COLUMNS else None
+        other_blocks = None if others is None else self.of_subjects(others).blocks(dtype)
+        with np.errstate(invalid="ignore", over="ignore"):  # the caller reports infinities
+            for features, left in self.blocks(dtype):
+                if multipliers is not None:
+                    left *= multipliers[features]
+                right = left if other_blocks is None else next(other_blocks)[1]
+                np.matmul(left, right.T, out=product)
+                if total is not None:
+                    total += product
+        return product if total is None else total
+
+    def _cached_blocks(self, dtype: DTypeLike) -> Iterator[tuple[slice, slice, np.ndarray]]:
+        """Runs of rows and features, with Z[rows, features], small enough to stay in the cache for a thin product."""
+        n, p = self.shape
+        width = CHUNK_COLUMNS * max(1, BLOCK_CELLS // (max(n, 1) * CHUNK_COLUMNS))
+        for features in feature_blocks(0, p, width):
+            scaling = self.scaling.take(features)
+            for rows in feature_blocks(0, n, BLOCK_CELLS // (features.stop - features.start)):
+                yield rows, features, scaling.apply(self.reader.read(self.subjects[rows], features), dtype)
+
+    def _fill(self, features: slice, block: np.ndarray) -> None:
+        scaling = self.scaling.take(features)
+        height = max(ROWS_PER_READ, BLOCK_CELLS // max(block.shape[1], 1))
+        for rows in feature_blocks(0, len(self.subjects), height):
+            scaling.apply_into(self.reader.read(self.subjects[rows], features), block[rows])

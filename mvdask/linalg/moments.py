@@ -1,0 +1,107 @@
+"""Each feature's mean, variance, kurtosis and range, from one pass over bands of rows."""
+
+from collections.abc import Iterable
+from functools import cached_property
+
+import numpy as np
+
+from mvdask.linalg.kernels import kernel, read_only
+
+# The rows of `Moments.sums`: the count, the first four powers, and the extremes.
+_COUNT, _FIRST, _SECOND, _THIRD, _FOURTH, _LOWEST, _HIGHEST = range(7)
+_PIVOT = 7
+_STRIP = 512  # features whose sums stay in the first-level cache
+
+
+class Moments:
+    """Sums for each feature, taken about its first observed value so that a constant gives exactly 0."""
+
+    def __init__(self, bands: Iterable[np.ndarray], n_features: int) -> None:
+        """Each band has shape (rows, features), with NaN for an empty cell."""
+        self.sums = np.zeros((8, n_features))
+        self.sums[_PIVOT] = np.nan
+        for band in bands:
+            _accumulate(read_only(np.ascontiguousarray(band)), self.sums)
+
+    @property
+    def count(self) -> np.ndarray:
+        return self.sums[_COUNT]
+
+    @property
+    def mean(self) -> np.ndarray:
+        return np.where(self.count > 0, self.sums[_PIVOT] + self._averages[_FIRST], 0)
+
+    @cached_property
+    def variance(self) -> np.ndarray:
+        return np.maximum(self._averages[_SECOND] - self._averages[_FIRST] ** 2, 0)
+
+    @property
+    def fourth_moment(self) -> np.ndarray:
+        """About the mean."""
+        shift = self._averages[_FIRST]
+        inner = 6 * self._averages[_SECOND] - 3 * shift * shift
+        return self._averages[_FOURTH] + shift * (shift * inner - 4 * self._averages[_THIRD])
+
+    @property
+    def farthest(self) -> np.ndarray:
+        """The largest distance of any value from the mean."""
+        shift = self._averages[_FIRST]
+        return np.maximum(self.sums[_HIGHEST] - shift, shift - self.sums[_LOWEST])
+
+    @cached_property
+    def has_infinity(self) -> np.ndarray:
+        return np.isinf(self.sums[[_LOWEST, _HIGHEST, _PIVOT]]).any(axis=0)
+
+    @cached_property
+    def _averages(self) -> np.ndarray:
+        return self.sums[: _FOURTH + 1] / np.maximum(self.count, 1)
+
+
+@kernel
+def _accumulate(block: np.ndarray, sums: np.ndarray) -> None:
+    """Shapes: `block` (rows, features); `sums` (8, features)."""
+    n_rows, n_features = block.shape
+    for j in range(n_features):
+        for i in range(n_rows):
+            if sums[_PIVOT, j] == sums[_PIVOT, j]:
+                break
+            sums[_PIVOT, j] = block[i, j]
+    # In one flat array at fixed distances, the compiler can see that the sums do not overlap, and so vectorises.
+    near = np.empty(8 * _STRIP)
+    for start in range(0, n_features, _STRIP):
+        width = min(_STRIP, n_features - start)
+        for part in range(8):
+            for j in range(width):
+                near[part * _STRIP + j] = sums[part, start + j]
+        for top in range(0, n_rows, 4):
+            # Four rows at a time quarter the traffic to the sums. Past the last row, it stands in and is not counted.
+            remaining = n_rows - top
+            four = (
+                block[top, start : start + width],
+                block[top + min(1, remaining - 1), start : start + width],
+                block[top + min(2, remaining - 1), start : start + width],
+                block[top + min(3, remaining - 1), start : start + width],
+            )
+            for j in range(width):
+                pivot = near[_PIVOT * _STRIP + j]
+                a, seen_a = _offset(four[0][j], pivot, True)
+                b, seen_b = _offset(four[1][j], pivot, remaining > 1)
+                c, seen_c = _offset(four[2][j], pivot, remaining > 2)
+                d, seen_d = _offset(four[3][j], pivot, remaining > 3)
+                near[_COUNT * _STRIP + j] += seen_a + seen_b + seen_c + seen_d
+                near[_FIRST * _STRIP + j] += a + b + c + d
+                near[_SECOND * _STRIP + j] += a**2 + b**2 + c**2 + d**2
+                near[_THIRD * _STRIP + j] += a**2 * a + b**2 * b + c**2 * c + d**2 * d
+                near[_FOURTH * _STRIP + j] += a**2 * a**2 + b**2 * b**2 + c**2 * c**2 + d**2 * d**2
+                near[_LOWEST * _STRIP + j] = min(near[_LOWEST * _STRIP + j], a, b, c, d)
+                near[_HIGHEST * _STRIP + j] = max(near[_HIGHEST * _STRIP + j], a, b, c, d)
+        for part in range(8):
+            for j in range(width):
+                sums[part, start + j] = near[part * _STRIP + j]
+
+
+@kernel
+def _offset(value: float, pivot: float, counts: bool) -> tuple[float, float]:
+    """A cell's distance from the pivot, and 1; or two zeros if it is empty or does not count."""
+    seen = (value == value) & counts
+    return (value - pivot if seen else 0.0), (1.0 if seen else 0.0)
