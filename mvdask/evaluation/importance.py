@@ -52,8 +52,9 @@ def mrm(result: Performance) -> pd.DataFrame:
         if name in own:
             by_fit = own[name].astype(float)
             interval = jackknife(by_fit, result.scorer.test_to_train)
-            if not (by_fit < 0).any(axis=None):  # the weights are held non-negative
-                interval = interval.clip(lower=0)
+            most = 1 if result.labels else np.inf
+            least = -most if (by_fit < 0).any(axis=None) else 0  # the default weights cannot be negative
+            interval = interval.clip(least, most)
             tables.append(interval.add_prefix("mrm_").assign(mrm=by_fit.median()))
     table = pd.concat(tables)
     return table.loc[~table.index.duplicated(), ["mrm", "mrm_low", "mrm_high"]]

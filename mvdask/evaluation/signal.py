@@ -4,17 +4,21 @@ import numpy as np
 import pandas as pd
 
 from mvdask.cohort.hierarchy import Hierarchy, is_within
+from mvdask.cohort.views import AnyReader
 from mvdask.engine.inputs import Workspace
+from mvdask.engine.scaled_view import ScaledView, learn, strips
 from mvdask.evaluation.comparisons import predict_from_table
 from mvdask.evaluation.score_test import NullModel, adjusted_p_values, null_vectors, standardised
+from mvdask.linalg.scaling import Standardize
 from mvdask.models.analysis import Analysis, OuterFold
 from mvdask.models.encoding import Encoding
+from mvdask.runtime.graph import Ref
 
 MOST_SITES = 200
 
 
 def signal_table(
-    analysis: Analysis, kind: str, standardize: bool | str, left_out: np.ndarray | None, seed: int
+    analysis: Analysis, kind: str, standardize: Standardize, left_out: np.ndarray | None, seed: int
 ) -> pd.DataFrame:
     """The adjusted p-value of each view and branch. `left_out` holds each subject's fold, where folds are sites."""
     null = null_model(analysis, kind, left_out)
@@ -88,16 +92,18 @@ def null_model(analysis: Analysis, kind: str, left_out: np.ndarray | None) -> Nu
     return NullModel(design, fitted, residuals, fitted if kind == "poisson" else np.ones((n, 1)), spread, groups)
 
 
-def kernel_products(space, reader, subjects, standardize, vectors):  # type: ignore[no-untyped-def]
-    return space.graph.add(_streamed, space.graph.share(reader), subjects, bool(standardize), vectors)
+def kernel_products(
+    space: Workspace, reader: AnyReader, subjects: np.ndarray, standardize: Standardize, vectors: Ref
+) -> Ref:
+    """The squared norm of Z'v for each column v of `vectors`, where Z is the scaled view."""
+    return space.graph.add(_streamed_products, space.graph.share(reader), subjects, standardize, vectors)
 
 
-def _streamed(reader, subjects, standardize, vectors):  # type: ignore[no-untyped-def]
-    from mvdask.cohort.views import feature_blocks
-    from mvdask.linalg.scaling import learn_scaling
-
+def _streamed_products(
+    reader: AnyReader, subjects: np.ndarray, standardize: Standardize, vectors: np.ndarray
+) -> np.ndarray:
     total = np.zeros(vectors.shape[1])
-    for features in feature_blocks(0, reader.n_features):
-        block = reader.read(subjects, features)
-        total += np.square(learn_scaling(block, standardize).apply(block).T @ vectors).sum(axis=0, dtype=float)
+    for strip in strips(reader, subjects):
+        view = ScaledView(strip, subjects, learn(strip, subjects, standardize))
+        total += np.square(view.rmatmul(vectors, np.float32)).sum(axis=0)
     return total

@@ -1,9 +1,10 @@
 """What scale each kind of coefficient is on, in words."""
 
 from mvdask.evaluation import Evaluation
+from mvdask.linalg.scaling import Standardize
 
 
-def feature_unit(standardize: bool | str) -> str:
+def feature_unit(standardize: Standardize) -> str:
     """What a feature's coefficient is per."""
     if standardize == "robust":
         return "per SD after robust scaling"

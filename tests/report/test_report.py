@@ -19,6 +19,7 @@ from mvdask import report
 from mvdask.cli import main
 from mvdask.cohort.simulate import INFORMATIVE, PAPER_VIEWS, SIZES
 from mvdask.report import canvas
+from mvdask.report.methods import methods
 from mvdask.study import demo_files
 
 MARKUP, MATHS, FORMULA = "<img src=x onerror=alert(1)>", "_$x^{$", "=1+1"
@@ -187,3 +188,14 @@ def test_the_cascade_demo_keeps_edits_and_reports_its_levels(tmp_path, monkeypat
 def test_permutations_that_differ_only_by_rounding_are_drawn(hostile, monkeypatch):
     monkeypatch.setitem(hostile.dataset, "null", ("permutation", [0.5, np.nextafter(0.5, 1)]))
     assert sum(bar.get_height() for bar in report.plot_permutations(hostile, axes()).patches) == 2
+
+
+def test_the_methods_name_each_departure_from_the_paper(hostile, monkeypatch):
+    def departures(**parameters):
+        monkeypatch.setitem(hostile.record, "parameters", hostile.record["parameters"] | parameters)
+        return methods(hostile).partition("Unlike the published method")[2].partition(". ")[0]
+
+    found = departures(stack_on="link", standardize="robust", base="flexible")
+    assert all(words in found for words in ("link scale", "minority report", "several", "robustly", "failed scans"))
+    assert "several learners" in departures(base="[Penalty(), RandomForestClassifier()]")
+    assert not departures(stack_on="response", standardize=True, base="Penalty(lambdas=[1, 2])")
