@@ -11,7 +11,7 @@ import xarray as xr
 from mvdask.evaluation import importance
 from mvdask.evaluation.findings import findings
 from mvdask.evaluation.performance import Performance
-from mvdask.evaluation.saving import read_evaluation, save_evaluation
+from mvdask.evaluation.saving import SavedEvaluation, read_evaluation, save_evaluation
 from mvdask.evaluation.wording import readable
 from mvdask.models.base import CohortEstimator
 

@@ -7,101 +7,120 @@ objects, such as scikit-learn estimators, go in through skops.
 
 import io
 import json
-from collections.abc import Sequence
+import zipfile
+import zlib
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from mvdask.errors import InputError, some
 from mvdask.runtime.schemas import FORMAT, schema_named, schema_of
+from mvdask.runtime.trust import UntrustedError, load_foreign
 
-_TRUSTED = ("sklearn.", "numpy.dtype", "numpy.random.", "scipy.sparse.")
+Json = Any  # what `json.loads` gives: its shape depends on what was stored
+# What the zip, JSON and array readers raise on bytes that are cut short or changed.
+_DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError, ValueError, LookupError, TypeError)
 
 
-def dumps(value: Any) -> bytes:
-    arrays: dict[str, Any] = {}
-    outline = json.dumps({"format": FORMAT, "content": _describe(value, arrays)}).encode()
+class DamageError(ValueError):
+    """The bytes are not a whole record."""
+
+
+def dumps(value: object) -> bytes:
+    writer = _Writer()
+    outline = json.dumps({"format": FORMAT, "content": writer.describe(value)}).encode()
     buffer = io.BytesIO()
-    np.savez(buffer, allow_pickle=False, outline=np.frombuffer(outline, np.uint8), **arrays)
+    np.savez(buffer, allow_pickle=False, outline=np.frombuffer(outline, np.uint8), **writer.arrays)
     return buffer.getvalue()
 
 
-def loads(raw: bytes, trusted: Sequence[str] = ()) -> Any:
-    with np.load(io.BytesIO(raw), allow_pickle=False) as arrays:
-        outline = json.loads(arrays["outline"].tobytes())
-        if "format" not in outline:  # format 1 kept its version only beside the file
-            outline = {"format": 1, "content": outline}
-        return _build(outline["content"], arrays, trusted, outline["format"])
+def loads(raw: bytes, trusted: Collection[str] = ()) -> Any:
+    """The value that `dumps` was given. `trusted` names the foreign classes that the user vouches for."""
+    try:
+        with np.load(io.BytesIO(raw), allow_pickle=False) as arrays:
+            outline = json.loads(arrays["outline"].tobytes())
+            if "format" not in outline:  # format 1 kept its version only beside the file
+                outline = {"format": 1, "content": outline}
+            return _Reader(arrays, trusted, outline["format"]).build(outline["content"])
+    except UntrustedError:
+        raise
+    except _DAMAGE as error:
+        # NumPy takes any other bytes for a pickle, and its message would advise loading them as one.
+        raise DamageError(error if raw.startswith(b"PK") else "it is not an .npz file") from error
 
 
-def _describe(part: Any, arrays: dict[str, np.ndarray]) -> Any:
-    def keep(array: np.ndarray) -> str:
-        arrays[name := str(len(arrays))] = array
+@dataclass
+class _Writer:
+    arrays: dict[str, np.ndarray] = field(default_factory=dict)
+
+    def describe(self, part: object) -> Json:
+        """The outline of a value, whose arrays are set aside."""
+        if isinstance(part, np.generic):
+            return part.item()
+        if part is None or isinstance(part, str | int | float):
+            return part
+        if isinstance(part, list):
+            return self._each(*part)
+        if isinstance(part, tuple | range):
+            return {"tuple": self._each(*part)}
+        if isinstance(part, dict):
+            return {"dict": [self._each(*item) for item in part.items()]}
+        if isinstance(part, np.ndarray):
+            return {"objects": self._each(*part.tolist())} if part.dtype.kind in "OT" else {"array": self._keep(part)}
+        if isinstance(part, pd.Index):
+            return {"index": self._each(part.to_numpy(), part.name)}
+        if isinstance(part, pd.Series):
+            return {"series": self._each(part.to_numpy(), part.index, part.name)}
+        if isinstance(part, pd.DataFrame):
+            columns = [column.to_numpy() for _, column in part.items()]
+            return {"frame": self._each(columns, part.index, part.columns)}
+        schema = schema_of(part)
+        if schema is not None:
+            return {"record": self._each(schema.name, schema.fields_of(part))}
+        import skops.io
+
+        return {"skops": self._keep(np.frombuffer(skops.io.dumps(part), np.uint8))}
+
+    def _each(self, *parts: object) -> list[Json]:
+        return [self.describe(part) for part in parts]
+
+    def _keep(self, array: np.ndarray) -> str:
+        name = str(len(self.arrays))
+        self.arrays[name] = array
         return name
 
-    def each(*items: Any) -> list[Any]:
-        return [_describe(item, arrays) for item in items]
 
-    if isinstance(part, np.generic):
-        return part.item()
-    if part is None or isinstance(part, str | int | float):
-        return part
-    if isinstance(part, list):
-        return each(*part)
-    if isinstance(part, tuple | range):
-        return {"tuple": each(*part)}
-    if isinstance(part, dict):
-        return {"dict": [each(*item) for item in part.items()]}
-    if isinstance(part, np.ndarray):
-        return {"objects": each(*part.tolist())} if part.dtype.kind in "OT" else {"array": keep(part)}
-    if isinstance(part, pd.Index):
-        return {"index": each(part.to_numpy(), part.name)}
-    if isinstance(part, pd.Series):
-        return {"series": each(part.to_numpy(), part.index, part.name)}
-    if isinstance(part, pd.DataFrame):
-        return {"frame": each([column.to_numpy() for _, column in part.items()], part.index, part.columns)}
-    if schema := schema_of(part):
-        return {"record": each(schema.name, schema.fields_of(part))}
-    import skops.io
+@dataclass(frozen=True)
+class _Reader:
+    arrays: Mapping[str, np.ndarray]
+    trusted: Collection[str]
+    version: int
 
-    return {"skops": keep(np.frombuffer(skops.io.dumps(part), np.uint8))}
-
-
-def _build(part: Any, arrays: Any, trusted: Sequence[str], version: int) -> Any:
-    if isinstance(part, list):
-        return [_build(item, arrays, trusted, version) for item in part]
-    if not isinstance(part, dict):
-        return part
-    [(kind, content)] = part.items()
-    content = _build(content, arrays, trusted, version)
-    match kind:
-        case "tuple":
-            return tuple(content)
-        case "dict":
-            return dict(content)
-        case "array":
-            return arrays[content]
-        case "objects":
-            return np.array(content, object)
-        case "index":
-            return pd.Index(content[0], name=content[1])
-        case "series":
-            return pd.Series(content[0], content[1], name=content[2])
-        case "frame":
-            return pd.DataFrame(dict(enumerate(content[0])), content[1]).set_axis(content[2], axis=1)
-        case "record":
-            return schema_named(content[0]).build(content[1], version)
-    return _load_foreign(arrays[content].tobytes(), trusted)
-
-
-def _load_foreign(raw: bytes, trusted: Sequence[str]) -> Any:
-    import skops.io
-
-    types = skops.io.get_untrusted_types(data=raw)
-    if unknown := [name for name in types if not name.startswith(_TRUSTED) and name not in trusted]:
-        raise InputError(
-            f"The file holds objects from outside scikit-learn: {some(unknown, 20)}. "
-            "If you trust its source, list them in load_model(path, trusted=[...])."
-        )
-    return skops.io.loads(raw, trusted=types)
+    def build(self, outline: Json) -> Any:
+        if isinstance(outline, list):
+            return [self.build(item) for item in outline]
+        if not isinstance(outline, dict):
+            return outline
+        [(kind, content)] = outline.items()
+        match kind, self.build(content):
+            case "tuple", items:
+                return tuple(items)
+            case "dict", items:
+                return dict(items)
+            case "array", name:
+                return self.arrays[name]
+            case "objects", items:
+                return np.array(items, object)
+            case "index", [values, name]:
+                return pd.Index(values, name=name)
+            case "series", [values, index, name]:
+                return pd.Series(values, index, name=name)
+            case "frame", [columns, index, names]:
+                return pd.DataFrame(dict(enumerate(columns)), index).set_axis(names, axis=1)
+            case "record", [name, fields]:
+                return schema_named(name).build(fields, self.version)
+            case "skops", name:
+                return load_foreign(self.arrays[name].tobytes(), self.trusted)
+        raise ValueError(f"the outline has an unknown part, {kind!r}")
