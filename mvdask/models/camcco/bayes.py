@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from mvdask.linalg.kernels import kernel
+from mvdask.linalg.auc import auc
 
 SMOOTHING = 1e-9  # the share of a variable's variance that each class has at least
 TIE = 1e-9
@@ -53,22 +53,4 @@ class Bayes:
 def mean_auc(log_odds: np.ndarray, sides: np.ndarray) -> np.ndarray:
     """The one-vs-rest AUC of (classes, ..., subjects) scores, averaged over the classes."""
     classes = range(len(log_odds) if len(log_odds) > 2 else 1)  # two classes have the same AUC
-    flat = log_odds.reshape(len(log_odds), -1, len(sides))
-    aucs = [_aucs(*(np.sort(flat[k].compress(mask, axis=1)) for mask in (sides == k, sides != k))) for k in classes]
-    return (sum(aucs[1:], aucs[0]) / len(aucs)).reshape(log_odds.shape[1:-1])
-
-
-@kernel
-def _aucs(cases: np.ndarray, others: np.ndarray) -> np.ndarray:
-    """For each pair of sorted rows, the share of pairs in which the case is higher. Ties count half."""
-    result, n = np.zeros(len(cases)), others.shape[1]
-    for row in range(len(cases)):
-        below = not_above = halves = 0
-        for value in cases[row]:
-            while below < n and others[row, below] < value - TIE:
-                below += 1
-            while not_above < n and others[row, not_above] <= value + TIE:
-                not_above += 1
-            halves += below + not_above
-        result[row] = halves / (2 * n * cases.shape[1])
-    return result
+    return np.mean([auc(log_odds[k], sides == k, TIE) for k in classes], axis=0)
