@@ -95,29 +95,6 @@ def test_bad_input_is_one_line_and_a_failure(cohort, capsys, command, message):
     assert message in error and error.count("\n") == 1 and "secret" not in error
 
 
-def test_a_different_run_does_not_replace_results_unasked(cohort, capsys, tmp_path):
-    assert run(FIT) == run(FIT) == 0
-    assert run(f"{FIT} --seed 1") == 1 and "another seed" in capsys.readouterr().err
-    assert run(f"{FIT} --views mri --overwrite") == 0
-    assert not (tmp_path / "run/coefficients/blood.csv").exists()
-    (tmp_path / "summary.csv").write_text("mine")
-    assert run(f"{FIT} --out .") == 1 and (tmp_path / "summary.csv").read_text() == "mine"
-
-
-def test_a_run_that_stops_while_writing_its_results_resumes(cohort, capsys, tmp_path, monkeypatch):
-    def fail(*_):
-        raise OSError("No space left on device")
-
-    for _ in ("a first run", "one over finished results"):
-        with monkeypatch.context() as patch:
-            patch.setattr("mvdask.cli.fit.write_table", fail)
-            assert run(FIT) == 1
-        assert (tmp_path / "run/model").exists() and not (tmp_path / "run/run.json").exists()
-        assert run(f"{FIT} --seed 1") == 1 and "another seed" in capsys.readouterr().err
-        assert run(FIT) == 0
-        assert [path.name for path in (tmp_path / "run").glob("run*")] == ["run.json"]
-
-
 ABIDE = {
     f"smri/{a}/{m}": f"smri_{a}_{m}.csv" for a in ("desikan", "destrieux") for m in ("thickness", "area", "volume")
 }

@@ -50,7 +50,7 @@ def _part(text: str) -> tuple[int, int]:
 
 
 def run(args: argparse.Namespace) -> None:
-    with where.connected(args), run_folder.opened(args) as out:
+    with where.connected(args), run_folder.opened(args) as folder:
         request = modelling.prepare(args)
         result = mvdask.evaluate(
             request.model,
@@ -65,12 +65,11 @@ def run(args: argparse.Namespace) -> None:
             random_state=args.seed,
             part=args.part,
         )
-    if result is None:
-        print("Part {} of {} is done. When all are, run the same command without --part.".format(*args.part))
-        return
-    with run_folder.replacing(out, args, result.record):
-        _write_results(result, out)
-    print(f"{result.describe()}\n\nThe results are in {out}. For the figures, run: mvdask report {args.out}")
+        if result is None:
+            print("Part {} of {} is done. When all are, run the same command without --part.".format(*args.part))
+            return
+        folder.publish(lambda out: _write_results(result, out), result.record)
+    print(f"{result.describe()}\n\nThe results are in {folder.url}. For the figures, run: mvdask report {args.out}")
 
 
 def _write_results(result: Any, out: str) -> None:

@@ -2,6 +2,7 @@ import argparse
 
 from mvdask.cli import modelling, run_folder, where
 from mvdask.cohort.tables import write_table
+from mvdask.models.base import CohortEstimator
 from mvdask.models.provenance import provenance
 
 
@@ -12,16 +13,18 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    with where.connected(args), run_folder.opened(args) as out:
+    with where.connected(args), run_folder.opened(args) as folder:
         request = modelling.prepare(args)
         analysis = request.model._analysis(request.cohort, request.outcome, **request.options)
         model = request.model._fit_analysis(analysis)
-        record = provenance(model, analysis)
-    with run_folder.replacing(out, args, record):
-        model.save(f"{out}/model")
-        write_table(model.summary(), f"{out}/summary.csv")
-        if hasattr(model, "cv_predictions_"):
-            write_table(model.cv_predictions_, f"{out}/cv_predictions.csv")
-        if hasattr(model, "write_coefficients"):
-            model.write_coefficients(f"{out}/coefficients")
-    print(f"{model.describe()}\n\nThe model is in {out}/model")
+        folder.publish(lambda out: _write_results(model, out), provenance(model, analysis))
+    print(f"{model.describe()}\n\nThe model is in {folder.url}/model")
+
+
+def _write_results(model: CohortEstimator, out: str) -> None:
+    model.save(f"{out}/model")
+    write_table(model.summary(), f"{out}/summary.csv")
+    if hasattr(model, "cv_predictions_"):
+        write_table(model.cv_predictions_, f"{out}/cv_predictions.csv")
+    if hasattr(model, "write_coefficients"):
+        model.write_coefficients(f"{out}/coefficients")

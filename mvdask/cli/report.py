@@ -7,7 +7,7 @@ from mvdask.report import write_report
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("evaluation", help="the run folder of `mvdask evaluate`, or a saved evaluation")
     parser.add_argument("--out", metavar="PATH", help="an .html file or a folder (default: the run folder)")
-    parser.add_argument("--overwrite", action="store_true", help="replace that file even if it is not a report")
+    parser.add_argument("--overwrite", action="store_true", help="replace edited figures, or a file that is no report")
     parser.add_argument("--trust", nargs="+", default=[], metavar="CLASS", help="classes of a custom learner")
 
 

@@ -139,7 +139,7 @@ class Evaluation(Performance):
         --------
         >>> result.save("result")
         """
-        save_evaluation(self, path)
+        save_evaluation(SavedEvaluation(self.dataset, self.details, self.tables, self.record, self.model), path)
 
     def describe(self) -> str:
         """The summary that `print` shows.

@@ -7,7 +7,7 @@ import jinja2
 import matplotlib.style
 
 from mvdask.cohort.tables import write_table
-from mvdask.errors import InputError, StoreError
+from mvdask.errors import InputError
 from mvdask.evaluation import Evaluation
 from mvdask.evaluation.findings import covariate_gain, findings
 from mvdask.evaluation.metrics import title_of
@@ -15,11 +15,11 @@ from mvdask.evaluation.wording import interval, number
 from mvdask.report import tables
 from mvdask.report.blocks import Card, Picture, Table
 from mvdask.report.cautions import cautions
+from mvdask.report.folder import save_report
 from mvdask.report.methods import methods
 from mvdask.report.sections import sections
-from mvdask.runtime import files
+from mvdask.runtime import files, written
 
-SIGNATURE = b'<meta name="generator" content="mvdask'
 _HEADLINE = {
     "binary": ("fold_auc", "balanced_accuracy", "sensitivity", "specificity"),
     "multiclass": ("fold_auc", "balanced_accuracy", "accuracy", "log_loss"),
@@ -41,7 +41,7 @@ def write_report(result: Evaluation, path: str | os.PathLike[str], *, overwrite:
     path
         An .html file, or a folder for report.html.
     overwrite
-        Replace a file that is not an earlier report.
+        Replace an edited figure, or a file that is not an earlier report.
 
     Returns
     -------
@@ -56,14 +56,12 @@ def write_report(result: Evaluation, path: str | os.PathLike[str], *, overwrite:
         raise InputError(f"A report needs what evaluate or load_evaluation returns, not a {type(result).__name__}.")
     url = files.locate(path)
     url = url if url.lower().endswith((".html", ".htm")) else f"{url}/report.html"
-    if files.exists(url) and not overwrite and SIGNATURE not in files.read_bytes(url):
-        raise StoreError(f"{url} already exists and is not an mvdask report. Choose another name, or overwrite it.")
     with matplotlib.style.context("default"):  # whatever the user's own style, the page stays legible
         built = sections(result)
     settings = tables.settings(result)
-    folder = f"{url.rpartition('.')[0]}-figures"
-    blocks = [block for section in built for block in section.blocks]
-    downloads = {block.name: _write(block, folder) for block in [*blocks, settings]}
+    blocks = [*(block for section in built for block in section.blocks), settings]
+    figures = written.drafted(lambda folder: [_write(block, folder) for block in blocks])
+    downloads = {block.name: _downloads(block.name, figures) for block in blocks}
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("mvdask.report", "."),
         autoescape=True,
@@ -81,19 +79,20 @@ def write_report(result: Evaluation, path: str | os.PathLike[str], *, overwrite:
         methods=methods(result),
         settings=settings,
     )
-    files.write_bytes(url, page.encode())
+    save_report(url, page.encode(), figures, overwrite)
     return url
 
 
-def _write(block: Picture | Table, folder: str) -> dict[str, str]:
-    """Write a block's files, and return them as data URLs by extension."""
-    stem = f"{folder}/{block.name}"
-    write_table(block.numbers, f"{stem}.csv")
-    found = {"csv": _data_url("text/csv", files.read_bytes(f"{stem}.csv"))}
+def _write(block: Picture | Table, folder: str) -> None:
+    write_table(block.numbers, f"{folder}/{block.name}.csv")
     if isinstance(block, Picture):
-        files.write_bytes(f"{stem}.svg", block.svg)
-        found = {"svg": _data_url("image/svg+xml", block.svg), **found}
-    return found
+        files.write_bytes(f"{folder}/{block.name}.svg", block.svg)
+
+
+def _downloads(name: str, figures: dict[str, bytes]) -> dict[str, str]:
+    """A block's files as data URLs, by extension."""
+    kinds = {"svg": "image/svg+xml", "csv": "text/csv"}
+    return {end: _data_url(kind, figures[f"{name}.{end}"]) for end, kind in kinds.items() if f"{name}.{end}" in figures}
 
 
 def _data_url(kind: str, content: bytes) -> str:

@@ -106,9 +106,6 @@ def store_everything():
         np.savez(f"evaluations/{name}/rivals.npz", **{rival: result.predictions_of(rival) for rival in result.models})
     with contextlib.redirect_stdout(io.StringIO()):
         assert not any(command(line.split()) for line in COMMANDS)
-    # Only the names of the report's files matter, and its first lines.
-    for path in [*Path("evaluate-run/report-figures").glob("*.svg"), Path("evaluate-run/report.html")]:
-        path.write_bytes(path.read_bytes()[:400])
 
 
 def main(name):
