@@ -13,6 +13,7 @@ from dask_jobqueue import SLURMCluster
 from distributed import Client
 
 from mvdask.cli import main
+from mvdask.runtime.allocator import WORKER_ENVIRONMENT
 
 
 def slurm_cluster(args: argparse.Namespace) -> SLURMCluster:
@@ -28,6 +29,7 @@ def slurm_cluster(args: argparse.Namespace) -> SLURMCluster:
             *("--lifetime", f"{60 * args.hours - 10}m", "--lifetime-stagger", "4m"),
             *("--dashboard-address", "127.0.0.1:0", "--no-dashboard"),
         ],
+        job_script_prologue=[f"export {name}={value}" for name, value in WORKER_ENVIRONMENT.items()],
         interface=args.interface,
         # Other people share these nodes. The certificates last one run, in files that only you can read.
         security=True,

@@ -1,20 +1,11 @@
-"""Let freed arrays be reused on a Dask worker."""
+"""The allocator's settings for the worker processes that mvdask starts."""
 
-import ctypes
-import os
-import platform
-
-_TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3  # glibc's mallopt parameters
 LARGEST_REUSED_BYTES = 2**25
 
-
-def reuse_freed_arrays() -> None:
-    """Restore the limits that glibc would reach by itself.
-
-    Dask's nanny sets MALLOC_TRIM_THRESHOLD_, after which every array over 128 kB comes fresh from the kernel.
-    Faulting its pages in takes several times longer than reading a chunk into it.
-    """
-    if os.environ.get("MALLOC_TRIM_THRESHOLD_") == "65536" and platform.libc_ver()[0] == "glibc":
-        libc = ctypes.CDLL(None)
-        libc.mallopt(_MMAP_THRESHOLD, LARGEST_REUSED_BYTES)
-        libc.mallopt(_TRIM_THRESHOLD, 2 * LARGEST_REUSED_BYTES)
+# Dask's nanny sets MALLOC_TRIM_THRESHOLD_ low, after which every array over 128 kB comes fresh from the kernel, and
+# faulting its pages in takes several times longer than reading a chunk into it. These are the limits that glibc would
+# reach by itself.
+WORKER_ENVIRONMENT = {
+    "MALLOC_MMAP_THRESHOLD_": str(LARGEST_REUSED_BYTES),
+    "MALLOC_TRIM_THRESHOLD_": str(2 * LARGEST_REUSED_BYTES),
+}

@@ -1,5 +1,7 @@
 """The machines at hand: the current ``distributed.Client``, or else this one's cores."""
 
+from __future__ import annotations
+
 import contextlib
 import pkgutil
 import sys
@@ -9,7 +11,7 @@ from collections import Counter
 from collections.abc import Callable, Generator, Iterator
 from concurrent.futures import CancelledError
 from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 from weakref import WeakKeyDictionary
 
 import dask.config
@@ -17,14 +19,20 @@ from dask.system import CPU_COUNT
 from dask.utils import parse_timedelta
 
 from mvdask import __version__
-from mvdask.errors import MvdaskError, StoreError, is_s3_error, some
+from mvdask.errors import InputError, MvdaskError, StoreError, is_s3_error, some
 from mvdask.runtime import files
 from mvdask.runtime.memory import Pool, memory_pool
 from mvdask.runtime.settings import current
 
+if TYPE_CHECKING:  # it is slow to import
+    from distributed import Client, Future
+
 T = TypeVar("T")
 PROCESS_BYTES = 350 * 2**20  # what a worker holds before its first task: Python, Dask, Numba
+# Compiling every model's kernels takes a worker to 450 MiB, and Dask stops giving it tasks at 80% of its limit.
+LEAST_WORKER_BYTES = 700 * 10**6
 POLL_SECONDS = 2
+WorkerInfo = dict[str, Any]  # as `Client.scheduler_info` gives it
 
 
 class SchedulerError(MvdaskError, ConnectionError):
@@ -40,10 +48,10 @@ class _Checked:
     loss_reported: bool = False
 
 
-_checked: WeakKeyDictionary[Any, _Checked] = WeakKeyDictionary()
+_checked: WeakKeyDictionary[Client, _Checked] = WeakKeyDictionary()
 
 
-def current_client() -> Any:
+def current_client() -> Client | None:
     """The user's client, or None. Inside a task it is always None."""
     distributed = sys.modules.get("distributed")  # no client can exist without it, and it is slow to import
     if distributed is None:
@@ -79,7 +87,7 @@ def _lost() -> SchedulerError:
 
 
 @contextlib.contextmanager
-def scheduler_watched(client: Any) -> Iterator[None]:
+def scheduler_watched(client: Client) -> Iterator[None]:
     """Explain the errors that follow when the scheduler goes away within the block."""
     try:
         yield
@@ -89,7 +97,7 @@ def scheduler_watched(client: Any) -> Iterator[None]:
         raise
 
 
-def on_worker(function: Callable[..., T], *args: Any) -> T:
+def on_worker(function: Callable[..., T], *args: object) -> T:
     """Call a function where the data can be seen."""
     client = current_client()
     if client is None:
@@ -101,7 +109,7 @@ def on_worker(function: Callable[..., T], *args: Any) -> T:
 
 
 @contextlib.contextmanager
-def _access_explained(args: tuple[Any, ...]) -> Iterator[None]:
+def _access_explained(args: tuple[object, ...]) -> Iterator[None]:
     try:
         yield
     except Exception as error:
@@ -114,57 +122,115 @@ def _access_explained(args: tuple[Any, ...]) -> Iterator[None]:
         ) from None
 
 
-def completed(client: Any, futures: list[Any]) -> Generator[Any, None, None]:
+def completed(client: Client, futures: list[Future]) -> Generator[Future, None, None]:
     """Each future once it is done; those left on an early exit are cancelled.
 
-    While the cluster has no worker, say so, and in the end give up.
+    While no worker can take a task, wait, and in the end give up.
     """
     from distributed import as_completed
 
-    patience = dask.config.get("mvdask.worker-timeout", "15 minutes")
-    finished, empty_since = as_completed(futures), None
+    finished = as_completed(futures)
+    watch = _StallWatch(client)
     del futures  # a result is freed once it has been yielded and used
     try:
         while not finished.is_empty():
             with finished.thread_condition:
                 ready = finished.thread_condition.wait_for(finished.has_ready, POLL_SECONDS)
-            if ready or client.nthreads():
-                empty_since = None
+            if ready:
+                watch.reset()
                 yield from finished.next_batch(block=False)
-            elif empty_since is None:
-                empty_since = time.monotonic()
-                print(f"Waiting up to {patience} for a worker to join {client.scheduler.address}.", file=sys.stderr)
-            elif time.monotonic() - empty_since > parse_timedelta(patience):
-                raise MvdaskError(
-                    f"No worker joined {client.scheduler.address} in {patience}. Look at the workers' logs and at the "
-                    "queue of pods or jobs. To wait longer, set DASK_MVDASK__WORKER_TIMEOUT, such as to '2 hours'."
-                )
+            else:
+                watch.check()
     finally:
-        if unfinished := list(finished.futures):
+        unfinished = list(finished.futures)
+        if unfinished:
             with contextlib.suppress(Exception):  # the scheduler may be what failed
                 client.cancel(unfinished)
 
 
-def _result(client: Any, future: Any) -> Any:
+class _StallWatch:
+    """Dask would wait for ever on a cluster that has no workers, or whose workers have all paused for memory."""
+
+    def __init__(self, client: Client) -> None:
+        self._client = client
+        self._since: dict[str, float] = {}  # when the present stall began, by its cause
+
+    def reset(self) -> None:
+        self._since.clear()
+
+    def check(self) -> None:
+        workers = self._client.scheduler_info(n_workers=-1).get("workers", {}).values()
+        if not workers:
+            self._check_empty()
+        elif all(_is_stuck(worker) for worker in workers):
+            self._check_paused()
+        else:
+            self.reset()
+
+    def _check_empty(self) -> None:
+        patience = dask.config.get("mvdask.worker-timeout", "15 minutes")
+        address = self._client.scheduler.address
+        if "empty" not in self._since:
+            print(f"Waiting up to {patience} for a worker to join {address}.", file=sys.stderr)
+        if self._has_lasted("empty", patience):
+            raise MvdaskError(
+                f"No worker joined {address} in {patience}. Look at the workers' logs and at the "
+                "queue of pods or jobs. To wait longer, set DASK_MVDASK__WORKER_TIMEOUT, such as to '2 hours'."
+            )
+
+    def _check_paused(self) -> None:
+        patience = dask.config.get("mvdask.pause-timeout", "2 minutes")
+        if self._has_lasted("paused", patience):
+            raise MvdaskError(
+                f"Every worker has been paused for lack of memory for {patience}. Give them more, and repeat the call."
+            )
+
+    def _has_lasted(self, cause: str, patience: str) -> bool:
+        now = time.monotonic()
+        self._since = {cause: self._since.get(cause, now)}
+        return now - self._since[cause] > parse_timedelta(patience)
+
+
+def _is_stuck(worker: WorkerInfo) -> bool:
+    """A paused worker finishes its running tasks, which may free the memory that it needs to go on."""
+    running = worker["metrics"].get("task_counts", {}).get("executing", 0)
+    return worker["status"] == "paused" and not running
+
+
+def _result(client: Client, future: Future[T]) -> T:
     [done] = completed(client, [future])
     return done.result()
 
 
-def _workers(client: Any) -> dict[str, dict[str, Any]]:
+def _workers(client: Client) -> dict[str, WorkerInfo]:
     """At least one worker, by address. Newcomers are checked first."""
     while True:
         workers = client.scheduler_info(n_workers=-1).get("workers", {})
         checked = _checked.get(client) or _Checked()
-        if new := [address for address in workers if address not in checked.pools]:
-            _check_versions(client, new)
-            checked.pools |= client.run(memory_pool, workers=new, on_error="ignore")
+        newcomers = [address for address in workers if address not in checked.pools]
+        if newcomers:
+            for address in newcomers:
+                check_worker_memory(workers[address]["memory_limit"])
+            _check_versions(client, newcomers)
+            checked.pools |= client.run(memory_pool, workers=newcomers, on_error="ignore")
             _checked[client] = checked
-        if workers := {address: worker for address, worker in workers.items() if address in checked.pools}:
-            return workers
+        answering = {address: worker for address, worker in workers.items() if address in checked.pools}
+        if answering:
+            return answering
         _result(client, client.submit(int, pure=False))  # a task in the queue makes an autoscaler start a worker
 
 
-def _check_versions(client: Any, workers: list[str]) -> None:
+def check_worker_memory(limit: int | None) -> None:
+    """Refuse a limit under which a worker would pause for ever, or be killed. Zero and None mean no limit."""
+    if limit and limit < LEAST_WORKER_BYTES:
+        raise InputError(
+            f"A worker with {limit / 1e6:,.0f}MB of memory cannot run mvdask: each needs at least "
+            f"{LEAST_WORKER_BYTES / 1e6:,.0f}MB, most of it for Python and its libraries. Raise --memory, or the "
+            "cluster's memory_limit, or start fewer workers."
+        )
+
+
+def _check_versions(client: Client, workers: list[str]) -> None:
     ask = pkgutil.resolve_name, "mvdask:__version__"  # a call that can be unpickled without mvdask
     answers = client.run(*ask, workers=workers, on_error="return")
     found = {f"The worker {address}": answer for address, answer in answers.items()}
@@ -195,8 +261,10 @@ def check_shared(folder: str) -> None:
         probe = f"{folder}/.{uuid.uuid4().hex}"
         on_worker(files.write_bytes, probe, b"")
         seen = client.run(_sees, probe, workers=workers, on_error="ignore")
-        client.run(files.remove, probe, workers=[address for address in seen if seen[address]][:1], on_error="ignore")
-    if blind := [address for address in seen if not seen[address]]:
+        seeing = [address for address in seen if seen[address]]
+        client.run(files.remove, probe, workers=seeing[:1], on_error="ignore")
+    blind = [address for address in seen if not seen[address]]
+    if blind:
         raise StoreError(
             f"The workers do not share {folder}: a file that one wrote there is not seen by {some(blind, 3)}. "
             "Keep checkpoints on a volume that all of them mount, or behind a URL that all of them can read."
@@ -222,10 +290,11 @@ class Resources:
 
 
 def resources() -> Resources:
-    client, chosen = current_client(), current()
+    client = current_client()
+    chosen = current()
     if client is None:
         threads = chosen.workers or CPU_COUNT
-        return Resources(threads, chosen.memory or int(0.7 * memory_pool().size) // threads, True)
+        return Resources(threads, chosen.memory or int(0.7 * memory_pool().size) // threads, one_machine=True)
     with scheduler_watched(client):
         workers = _workers(client)
     pools = _checked[client].pools
@@ -233,11 +302,19 @@ def resources() -> Resources:
 
     def task_bytes(address: str) -> int:
         fair = pools[address].size // drawing[pools[address]]
-        return usable_bytes(min(workers[address]["memory_limit"] or fair, fair)) // workers[address]["nthreads"]
+        limit = min(workers[address]["memory_limit"] or fair, fair)
+        return usable_bytes(limit) // workers[address]["nthreads"]
 
     share = min(map(task_bytes, workers))
-    local = all(w["host"] in ("127.0.0.1", "::1") or address.startswith("inproc:") for address, w in workers.items())
-    return Resources(sum(w["nthreads"] for w in workers.values()), min(share, chosen.memory or share), local)
+    return Resources(
+        threads=sum(worker["nthreads"] for worker in workers.values()),
+        task_bytes=min(share, chosen.memory or share),
+        one_machine=all(_is_here(address, worker) for address, worker in workers.items()),
+    )
+
+
+def _is_here(address: str, worker: WorkerInfo) -> bool:
+    return worker["host"] in ("127.0.0.1", "::1") or address.startswith("inproc:")
 
 
 def usable_bytes(worker_limit: int) -> int:

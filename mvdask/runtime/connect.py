@@ -1,31 +1,52 @@
 """Attach to a scheduler, or start a local cluster."""
 
+from __future__ import annotations
+
 import contextlib
 import logging
+import os
 from collections.abc import Iterator
-from typing import Any
+from typing import TYPE_CHECKING
 
 import dask.config
 from dask.system import CPU_COUNT
 
 from mvdask.errors import InputError
-from mvdask.runtime.cluster import SchedulerError
+from mvdask.runtime.allocator import WORKER_ENVIRONMENT
+from mvdask.runtime.cluster import SchedulerError, check_worker_memory
+from mvdask.runtime.memory import memory_pool
 from mvdask.runtime.settings import memory_in_bytes
 
+if TYPE_CHECKING:  # it is slow to import
+    from distributed import Client, LocalCluster
 
-def attach(address: str | None = None) -> Any:
-    """Connect to a Dask scheduler, and return the ``distributed.Client`` that later calls run on.
 
-    The address defaults to DASK_SCHEDULER_ADDRESS. Certificates come from Dask's configuration.
+def attach(address: str | None = None) -> Client:
+    """Connect to a Dask scheduler, on which later calls then run. Certificates come from Dask's configuration.
+
+    Parameters
+    ----------
+    address
+        Such as ``"tls://host:8786"``. Default: DASK_SCHEDULER_ADDRESS.
+
+    Returns
+    -------
+    distributed.Client
+        The current client. Close it, or use it in a ``with`` block, to go back to this machine's cores.
+
+    Examples
+    --------
+    >>> with mvdask.attach("tls://scheduler:8786"):
+    ...     model.fit(cohort, "diagnosis")
     """
     from distributed import Client, Security
 
     address = address or dask.config.get("scheduler-address", None)
     if not address:
         raise InputError("Give the scheduler's address, such as 'tls://host:8786', or set DASK_SCHEDULER_ADDRESS.")
-    security: Any = Security()
+    security = Security()
     encrypted = address.startswith("tls://")
-    if encrypted and not (security.tls_ca_file and security.tls_client_cert):
+    if encrypted and not (security.tls_ca_file and security.tls_client_cert):  # type: ignore[attr-defined]
         raise InputError(
             f"{address} needs a certificate. Set DASK_DISTRIBUTED__COMM__TLS__CA_FILE, "
             "DASK_DISTRIBUTED__COMM__TLS__CLIENT__CERT and DASK_DISTRIBUTED__COMM__TLS__CLIENT__KEY."
@@ -43,7 +64,7 @@ def attach(address: str | None = None) -> Any:
         ) from None
 
 
-def _loopback_cluster(**options: Any) -> Any:
+def _loopback_cluster(**options: object) -> LocalCluster:
     """Every port is on loopback: a Dask port runs any code sent to it."""
     from distributed import LocalCluster
 
@@ -57,22 +78,40 @@ def _loopback_cluster(**options: Any) -> Any:
 
 
 @contextlib.contextmanager
-def local_cluster(workers: int | None = None, memory: int | str | None = None) -> Iterator[Any]:
-    """A client of single-threaded worker processes."""
-    from distributed import Client
-
+def local_cluster(workers: int | None = None, memory: int | str | None = None) -> Iterator[Client]:
+    """A client of single-threaded worker processes, with `memory` for each."""
     if workers is not None and workers < 1:
         raise InputError(f"A cluster needs at least 1 worker, not {workers}.")
-    limit = "auto" if memory is None else memory_in_bytes(memory)
-    size = {"n_workers": workers or CPU_COUNT, "threads_per_worker": 1, "memory_limit": limit}
+    count = workers or CPU_COUNT
+    limit = memory_pool().size // count if memory is None else memory_in_bytes(memory)
+    check_worker_memory(limit)
+    from distributed import Client
+
     # With no dashboard to show them, profiles and fast ticks only take time from the workers' cores.
     quiet = {"distributed.worker.profile.enabled": False, "distributed.admin.tick.interval": "500ms"}
-    with dask.config.set(quiet), _loopback_cluster(**size, host="127.0.0.1") as cluster, Client(cluster) as client:
+    with (
+        dask.config.set(quiet),
+        _inherited(WORKER_ENVIRONMENT),
+        _loopback_cluster(n_workers=count, threads_per_worker=1, memory_limit=limit, host="127.0.0.1") as cluster,
+        Client(cluster) as client,
+    ):
         yield client
 
 
 @contextlib.contextmanager
-def thread_cluster(threads: int | None = None) -> Iterator[Any]:
+def _inherited(variables: dict[str, str]) -> Iterator[None]:
+    """Pass variables to the processes that start within the block. Those that the user has set stay as they are."""
+    unset = {name: value for name, value in variables.items() if name not in os.environ}
+    os.environ.update(unset)
+    try:
+        yield
+    finally:
+        for name in unset:
+            os.environ.pop(name, None)
+
+
+@contextlib.contextmanager
+def thread_cluster(threads: int | None = None) -> Iterator[Client]:
     """A client of threads in this process, which other calls do not pick up."""
     from distributed import Client
 

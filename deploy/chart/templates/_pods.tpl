@@ -74,6 +74,9 @@ containers:
       {{- end }}
       - name: DASK_SCHEDULER_ADDRESS
         value: tls://{{ include "mvdask.cluster" .root }}-scheduler.{{ .root.Release.Namespace }}.svc:{{ $values.scheduler.port }}
+      {{- /* Let glibc reuse freed arrays, which Dask's nanny would prevent. */}}
+      - {name: MALLOC_MMAP_THRESHOLD_, value: "33554432"}
+      - {name: MALLOC_TRIM_THRESHOLD_, value: "67108864"}
       - {name: DASK_DISTRIBUTED__COMM__REQUIRE_ENCRYPTION, value: "True"}
       - {name: DASK_DISTRIBUTED__COMM__TLS__CA_FILE, value: /etc/mvdask/tls/ca.crt}
       {{- range list "SCHEDULER" "WORKER" "CLIENT" }}
