@@ -5,7 +5,15 @@ from itertools import islice
 
 
 class MvdaskError(Exception):
-    """Base of every error that names its cause and the way out."""
+    """Base of every error that names its cause and the way out.
+
+    Examples
+    --------
+    >>> try:
+    ...     cohort = mvdask.open_cohort("cohort.zarr")
+    ... except mvdask.MvdaskError as error:
+    ...     print(error)
+    """
 
 
 class InputError(MvdaskError, ValueError):
@@ -27,9 +35,12 @@ def is_s3_error(error: BaseException) -> bool:
 
 def some(items: Iterable[object], limit: int = 5) -> str:
     """Quote the first few items for a message."""
-    head = list(islice(items, limit + 1))
-    return ", ".join(repr(str(item)) for item in head[:limit]) + (", ..." if len(head) > limit else "")
+    quoted = [repr(str(item)) for item in islice(items, limit + 1)]
+    if len(quoted) > limit:
+        quoted[limit] = "..."
+    return ", ".join(quoted)
 
 
 def counted(count: int, noun: str) -> str:
+    """Such as "1 view" or "1,200 subjects"."""
     return f"{count:,} {noun}{'' if count == 1 else 's'}"

@@ -7,7 +7,7 @@ import threading
 import weakref
 from collections.abc import Callable
 from concurrent.futures import CancelledError, Future
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Any, Generic, NamedTuple, ParamSpec, TypeVar
 
 from dask.core import flatten
 
@@ -17,15 +17,23 @@ from mvdask.runtime.connect import thread_cluster
 from mvdask.runtime.graph import one_blas_thread
 from mvdask.runtime.settings import current
 
+P = ParamSpec("P")
 T = TypeVar("T")
 
 
 class Progress(NamedTuple):
     """A call runs as a series of graphs, whose number is not known beforehand."""
 
-    step: int
-    done: int
+    step: int  # the number of the graph that is running
+    done: int  # of its tasks
     total: int
+
+
+class _Step(NamedTuple):
+    """Replaced whole, since another thread reads it."""
+
+    number: int
+    futures: list[weakref.ref[Any]]  # one that is gone has been used, and so is done
 
 
 class _JobClient:
@@ -36,7 +44,7 @@ class _JobClient:
         self.cancelled = False
         self._lock = threading.Lock()  # no task may slip in between the flag and the cancelling
         self._futures: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
-        self._step: tuple[int, list[weakref.ref[Any]]] = 0, []
+        self._step = _Step(0, [])
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self.client, name)
@@ -48,7 +56,7 @@ class _JobClient:
 
     def get(self, *args: Any, sync: bool = True, **kwargs: Any) -> Any:
         futures = self._send(self.client.get, *args, sync=False, **kwargs)
-        self._step = self._step[0] + 1, [weakref.ref(future) for future in flatten([futures])]
+        self._step = _Step(self._step.number + 1, [weakref.ref(future) for future in flatten([futures])])
         return self.client.gather(futures) if sync else futures
 
     def _send(self, method: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
@@ -60,13 +68,16 @@ class _JobClient:
         return futures
 
     def progress(self) -> Progress:
-        step, refs = self._step
-        return Progress(step, sum((future := ref()) is None or future.done() for ref in refs), len(refs))
+        step = self._step
+        futures = [ref() for ref in step.futures]
+        done = sum(future is None or future.done() for future in futures)
+        return Progress(step.number, done, len(futures))
 
     def stop(self) -> None:
         with self._lock:
             self.cancelled = True
-            if futures := list(self._futures.values()):
+            futures = list(self._futures.values())
+            if futures:
                 self.client.cancel(futures)
 
 
@@ -104,7 +115,9 @@ class Job(Generic[T]):
         if not self.done():
             return "cancelling" if self._tasks.cancelled else "running"
         error = self._outcome.exception()
-        return "finished" if error is None else "cancelled" if isinstance(error, CancelledError) else "failed"
+        if error is None:
+            return "finished"
+        return "cancelled" if isinstance(error, CancelledError) else "failed"
 
     @property
     def progress(self) -> Progress:
@@ -124,14 +137,27 @@ class Job(Generic[T]):
             self._tasks.stop()
 
     def __repr__(self) -> str:
-        status, (step, done, total) = self.status, self.progress
-        if status == "running" and step:
-            return f"<Job running: step {step}, {done:,} of {total:,} tasks>"
+        status = self.status
+        progress = self.progress
+        if status == "running" and progress.step:
+            return f"<Job running: step {progress.step}, {progress.done:,} of {progress.total:,} tasks>"
         return f"<Job failed: {self._outcome.exception()}>" if status == "failed" else f"<Job {status}>"
 
 
-def start(function: Callable[..., T], /, *args: Any, **kwargs: Any) -> Job[T]:
+def start(function: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> Job[T]:
     """Call ``function(*args, **kwargs)`` in the background, with the present client and `settings`.
+
+    Parameters
+    ----------
+    function
+        Any call that runs on mvdask's graphs, such as `evaluate` or a model's `fit`.
+    *args, **kwargs
+        Its arguments.
+
+    Returns
+    -------
+    Job
+        It has `status`, `progress`, `result()` and `cancel()`.
 
     Examples
     --------

@@ -1,14 +1,13 @@
 """Progress bars, the same on local cores, on a cluster and in a notebook."""
 
 import sys
-from typing import Any
 
 from tqdm import tqdm
 
 from mvdask.runtime.settings import current
 
 
-def progress_bar(title: str | None, total: int | None, unit: str = "task") -> Any:
+def progress_bar(title: str | None, total: int | None, unit: str = "task") -> tqdm:
     """A bar that stays hidden without a title. Unless asked for, it also hides for quick work."""
     asked = current().progress
     shown = (sys.stderr.isatty() or "ipykernel" in sys.modules) if asked is None else asked

@@ -81,7 +81,8 @@ def saved(
 
     def declare(cls: T) -> T:
         schema = Schema(name, cls, tuple(required.split()), tuple(optional.split()), attributes or {}, from_format_1)
-        _BY_NAME[name] = _BY_CLASS[cls] = schema
+        _BY_NAME[name] = schema
+        _BY_CLASS[cls] = schema
         return cls
 
     return declare
@@ -99,7 +100,7 @@ def schema_of(record: object) -> Schema | None:
 
 def schema_named(name: str) -> Schema:
     """A class declares its schema when it is imported, which in a new process may not have happened yet."""
-    for public in mvdask.__all__:
+    for public in dir(mvdask):
         if name in _BY_NAME:
             break
         getattr(mvdask, public)

@@ -3,9 +3,8 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from os import PathLike
-from typing import Any
 
 from dask.utils import parse_bytes
 
@@ -58,16 +57,22 @@ def settings(
         Folder or URL, seen by every worker, that keeps Grams and finished fits so that a job can resume.
     progress
         Whether to show progress bars. Default: in terminals and notebooks.
+
+    Examples
+    --------
+    >>> with mvdask.settings(memory="2GB", checkpoint="run/checkpoints"):
+    ...     model.fit(cohort, "diagnosis")
     """
     if workers is not None and workers < 1:
         raise InputError(f"workers must be at least 1, not {workers}.")
-    given: dict[str, Any] = {
-        "memory": None if memory is None else memory_in_bytes(memory),
-        "workers": workers,
-        "checkpoint": None if checkpoint is None else locate(checkpoint),
-        "progress": progress,
-    }
-    token = _current.set(replace(current(), **{k: v for k, v in given.items() if v is not None}))
+    outer = current()
+    inner = Settings(
+        memory=outer.memory if memory is None else memory_in_bytes(memory),
+        workers=workers or outer.workers,
+        checkpoint=outer.checkpoint if checkpoint is None else locate(checkpoint),
+        progress=outer.progress if progress is None else progress,
+    )
+    token = _current.set(inner)
     try:
         yield
     finally:
