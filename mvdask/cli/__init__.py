@@ -35,24 +35,34 @@ def program() -> int:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    argv = list(sys.argv[1:] if argv is None else argv)
-    parser = argparse.ArgumentParser(prog="mvdask", description="Which data sources predict a disease, and how well.")
-    parser.add_argument("--version", action="version", version=f"mvdask {__version__}")
-    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
-    for name, summary in COMMANDS.items():
-        subparser = commands.add_parser(name, help=summary, description=summary)
-        if argv[:1] == [name]:
-            module = import_module(f"mvdask.cli.{name}")
-            module.add_arguments(subparser)
-            subparser.set_defaults(run=module.run)
-    args = parser.parse_args(argv)
+    """Run a command, and return its exit status."""
+    args = _parse(list(sys.argv[1:] if argv is None else argv))
     try:
         return args.run(args) or 0
     except Exception as error:
-        if not isinstance(error, MvdaskError | OSError) and not is_s3_error(error):
+        if not _explains_itself(error):
             raise
         print(f"mvdask: error: {error}", file=sys.stderr)
         return 1
     except KeyboardInterrupt:
         print("mvdask: interrupted. Run the same command again to resume.", file=sys.stderr)
         return 130
+
+
+def _parse(argv: list[str]) -> argparse.Namespace:
+    parser = argparse.ArgumentParser(prog="mvdask", description="Which data sources predict a disease, and how well.")
+    parser.add_argument("--version", action="version", version=f"mvdask {__version__}")
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    for name, summary in COMMANDS.items():
+        subparser = commands.add_parser(name, help=summary, description=summary)
+        if argv[:1] == [name]:  # only this command's imports are paid for
+            module = import_module(f"mvdask.cli.{name}")
+            module.add_arguments(subparser)
+            subparser.set_defaults(run=module.run)
+    return parser.parse_args(argv)
+
+
+def _explains_itself(error: Exception) -> bool:
+    """Whether the error is about the user's input or storage. Any other is a fault, and keeps its traceback."""
+    is_learners_parameter = type(error).__name__ == "InvalidParameterError"  # scikit-learn does not export it
+    return isinstance(error, MvdaskError | OSError) or is_s3_error(error) or is_learners_parameter

@@ -1,18 +1,50 @@
+"""`mvdask evaluate`: measure a model by nested cross-validation, and write the results to a run folder."""
+
 import argparse
 import re
+from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 from sklearn.base import is_classifier
 from sklearn.model_selection import GroupShuffleSplit, ShuffleSplit, StratifiedShuffleSplit
 
 import mvdask
-from mvdask.cli import modelling, run_folder, where
+from mvdask.cli import modelling, run_folder, subjects, where
+from mvdask.cli.values import read_value
 from mvdask.cohort.tables import write_table
 from mvdask.errors import InputError
+from mvdask.evaluation import Evaluation
+from mvdask.glm.folds import Split
+from mvdask.models.base import CohortEstimator
+
+
+@dataclass(frozen=True)
+class HoldOut:
+    """Random test sets that keep groups whole, whether those were named, declared by the cohort or found in it."""
+
+    repeats: int
+    share: float
+    random_state: int
+    stratify: bool
+
+    def split(self, X: np.ndarray, y: np.ndarray, groups: np.ndarray | None) -> Iterator[Split]:
+        ungrouped = StratifiedShuffleSplit if self.stratify else ShuffleSplit
+        kind = ungrouped if groups is None else GroupShuffleSplit
+        return kind(self.repeats, test_size=self.share, random_state=self.random_state).split(X, y, groups)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     modelling.add_arguments(parser)
+    _add_fold_arguments(parser)
+    _add_extra_arguments(parser)
+    run_folder.add_arguments(parser)
+    where.add_arguments(parser)
+    parser.add_argument("--part", type=_part, metavar="I/N", help="checkpoint one share of the work, as in a job array")
+
+
+def _add_fold_arguments(parser: argparse.ArgumentParser) -> None:
     folds = parser.add_argument_group("outer folds")
     design = folds.add_mutually_exclusive_group()
     design.add_argument("--folds", "--cv", type=int, metavar="K", help="default: 10")
@@ -22,13 +54,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     design.add_argument("--leave-out", metavar="NAME", help="a subject variable, such as site: a fold for each value")
     design.add_argument("--test", metavar="COHORT", help="a separate cohort store to test on")
     folds.add_argument("--repeats", type=int, default=1, metavar="N", help="of --folds or --holdout (default: 1)")
+
+
+def _add_extra_arguments(parser: argparse.ArgumentParser) -> None:
     extras = parser.add_argument_group("what else to find out")
     extras.add_argument(
         "--compare",
         nargs="+",
         metavar="NAME",
         help="all, views, covariates, availability or another --model; for StaPLR, flat; "
-        "for CaMCCo, all-modalities, pca, one-vs-all, one-shot or binary",
+        "for CaMCCo, all-modalities, pca, one-vs-all, one-shot or binary; "
+        "or an estimator, such as 'lasso=StaPLRClassifier(base=Penalty(l1_ratio=1))'",
     )
     extras.add_argument(
         "--ablate", action=argparse.BooleanOptionalAction, default=True, help="refit StaPLR without each view"
@@ -37,9 +73,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     extras.add_argument(
         "--permutations", type=int, default=0, metavar="N", help="shuffles of the outcome, for a p-value"
     )
-    run_folder.add_arguments(parser)
-    where.add_arguments(parser)
-    parser.add_argument("--part", type=_part, metavar="I/N", help="checkpoint one share of the work, as in a job array")
 
 
 def _part(text: str) -> tuple[int, int]:
@@ -51,14 +84,14 @@ def _part(text: str) -> tuple[int, int]:
 
 def run(args: argparse.Namespace) -> None:
     with where.connected(args), run_folder.opened(args) as folder:
-        request = modelling.prepare(args)
+        call = modelling.prepare(args)
         result = mvdask.evaluate(
-            request.model,
-            request.cohort,
-            request.outcome,
-            **request.options,
-            **_outer_folds(args, request.model),
-            compare=args.compare,
+            call.model,
+            call.cohort,
+            call.outcome,
+            **call.options,
+            **_outer_folds(args, call.model),
+            compare=[_comparison(text, call.model) for text in args.compare or []],
             ablate=args.ablate,
             by=args.by,
             permutations=args.permutations,
@@ -72,7 +105,7 @@ def run(args: argparse.Namespace) -> None:
     print(f"{result.describe()}\n\nThe results are in {folder.url}. For the figures, run: mvdask report {args.out}")
 
 
-def _write_results(result: Any, out: str) -> None:
+def _write_results(result: Evaluation, out: str) -> None:
     result.save(out)
     write_table(result.metrics(), f"{out}/metrics.csv")
     write_table(result.comparison(), f"{out}/comparison.csv")
@@ -82,12 +115,24 @@ def _write_results(result: Any, out: str) -> None:
         result.model.write_coefficients(f"{out}/coefficients")
 
 
-def _outer_folds(args: argparse.Namespace, model: Any) -> dict[str, Any]:
+def _comparison(text: str, model: CohortEstimator) -> object:
+    """A comparison's name, or a rival estimator under its name. A rival takes the model's positive class."""
+    if "(" not in text:
+        return text
+    head, _, _ = text.partition("(")
+    name, _, class_name = head.rpartition("=")
+    rival = read_value(text.removeprefix(f"{name}="))
+    if isinstance(rival, CohortEstimator) and is_classifier(rival) and is_classifier(model):
+        rival.set_params(pos_label=model.get_params()["pos_label"])
+    return {name or class_name: rival}
+
+
+def _outer_folds(args: argparse.Namespace, model: CohortEstimator) -> dict[str, Any]:
+    """The keywords of `evaluate` that set its outer folds."""
     if args.holdout is not None:
         if not 0 < args.holdout < 1 or args.repeats < 1:
             raise InputError("--holdout must lie between 0 and 1, and --repeats must be at least 1.")
-        kind = GroupShuffleSplit if args.groups else StratifiedShuffleSplit if is_classifier(model) else ShuffleSplit
-        return {"cv": kind(args.repeats, test_size=args.holdout, random_state=args.seed)}
-    test = args.test and modelling.prepare(argparse.Namespace(**vars(args) | {"cohort": args.test})).cohort
+        return {"cv": HoldOut(args.repeats, args.holdout, args.seed, stratify=is_classifier(model))}
+    test = None if args.test is None else subjects.open_subjects(args.test, args)
     folds = 10 if args.folds is None else args.folds
     return {"cv": folds, "repeats": args.repeats, "leave_out": args.leave_out, "test": test}

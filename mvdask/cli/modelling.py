@@ -1,82 +1,141 @@
 """The options that `fit`, `evaluate` and `plan` share: a cohort, an outcome and a model."""
 
 import argparse
+from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Literal, TypedDict
 
-import numpy as np
 import pandas as pd
+import xarray as xr
 
 import mvdask
+from mvdask.cli import subjects
+from mvdask.cli.values import read_value
 from mvdask.errors import InputError, some
 from mvdask.models import CLASSIFIERS
+from mvdask.models.base import CohortEstimator
+
+# Where each paper's method differs from the defaults.
+PUBLISHED: dict[str, dict[str, object]] = {
+    "staplr": {"standardize": True, "stack_on": "response"},
+    "elastic-net": {"standardize": True},
+    "camcco": {"standardize": True, "selection": "ranked", "routing": "hard"},
+}
+# The options that set one parameter each.
+_PARAMETER_OF = {"views": "views", "inner_folds": "cv", "standardize": "standardize", "stack_on": "stack_on"}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    names: dict[str, Any] = {"nargs": "+", "metavar": "NAME"}
     parser.add_argument("cohort", help="a cohort store: a folder or a URL")
+    _add_data_arguments(parser)
+    subjects.add_arguments(parser)
+    _add_model_arguments(parser)
+
+
+def _add_data_arguments(parser: argparse.ArgumentParser) -> None:
     data = parser.add_argument_group("data")
     data.add_argument("--outcome", required=True, metavar="NAME", help="the subject variable to predict")
     data.add_argument("--positive", metavar="LABEL", help="the case class; needed for two classes given as text")
-    data.add_argument("--classes", nargs="+", metavar="LABEL", help="keep only the subjects of these classes")
-    data.add_argument("--drop-missing", action="store_true", help="leave out the subjects who have no outcome")
     data.add_argument("--views", nargs="+", metavar="PATH", help="the views or branches to use (default: all)")
-    data.add_argument("--groups", metavar="NAME", help="a subject variable, such as family, that no split parts")
-    data.add_argument("--covariates", **names, help="subject variables that enter the model unpenalised")
-    data.add_argument("--confounds", **names, help="subject variables to regress out of the features")
+    data.add_argument("--covariates", nargs="+", metavar="NAME", help="variables that enter the model unpenalised")
+    data.add_argument("--confounds", nargs="+", metavar="NAME", help="variables to regress out of the features")
+    groups = data.add_mutually_exclusive_group()
+    groups.add_argument(
+        "--groups", metavar="NAME", help="a variable, such as family, that no split parts (default: the cohort's own)"
+    )
+
+
+def _add_model_arguments(parser: argparse.ArgumentParser) -> None:
     model = parser.add_argument_group("model")
-    model.add_argument("--model", choices=CLASSIFIERS, default="staplr")
+    model.add_argument("--model", choices=CLASSIFIERS, default="staplr", help="default: staplr")
+    model.add_argument("--as-published", action="store_const", const=True, help="the paper's exact method")
     model.add_argument("--family", choices=["binomial", "gaussian", "poisson"], default="binomial", help="for StaPLR")
+    model.add_argument(
+        "--base", metavar="LEARNER", help="each view's learner in StaPLR: flexible, or such as 'Penalty(l1_ratio=1)'"
+    )
+    model.add_argument("--stack-on", choices=["link", "response"], help="what StaPLR stacks (default: link)")
     model.add_argument("--inner-folds", type=int, metavar="K", help="folds for stacking and tuning")
-    model.add_argument("--standardize", action=argparse.BooleanOptionalAction, default="robust")
-    model.add_argument("--seed", type=int, default=0)
+    model.add_argument(
+        "--standardize",
+        action=argparse.BooleanOptionalAction,
+        help="scale by mean and SD, or not at all (default: scale robustly)",
+    )
+    model.add_argument("--seed", type=int, default=0, help="for the folds (default: 0)")
+    model.add_argument(
+        "--set",
+        nargs="+",
+        action="extend",
+        metavar="NAME=VALUE",
+        help="any parameter of the model, as in Python: selection=forward, 'imputer=KNNImputer(n_neighbors=3)'",
+    )
+
+
+class Adjustments(TypedDict):
+    """Keywords of `fit` and `evaluate`."""
+
+    groups: str | Literal[False] | None
+    covariates: list[str] | None
+    confounds: list[str] | None
 
 
 @dataclass(frozen=True)
-class Request:
-    model: Any
-    cohort: Any
+class FitArguments:
+    model: CohortEstimator
+    cohort: xr.DataTree
     outcome: str
-    options: dict[str, Any]  # groups, covariates and confounds, for `fit` and `evaluate`
+    options: Adjustments
 
 
-def prepare(args: argparse.Namespace) -> Request:
+def prepare(args: argparse.Namespace) -> FitArguments:
     """Open the cohort, keep the subjects asked for, and build the model. Call it once connected."""
-    cohort = mvdask.open_cohort(args.cohort)
-    if args.outcome not in cohort.data_vars:
-        raise InputError(f"There is no subject variable {args.outcome!r}. The cohort has {some(cohort.data_vars, 30)}.")
-    outcome = cohort[args.outcome].to_pandas().replace("", np.nan)
-    kept = outcome.notna() | (not args.drop_missing)
-    if args.classes:
-        kept = outcome.isin([_label(outcome, text) for text in args.classes])
-    if not kept.all():
-        print(f"Leaving out {(~kept).sum():,} of {len(kept):,} subjects.")
-        cohort = cohort.isel(subject=np.flatnonzero(kept))
-    options = {"groups": args.groups, "covariates": args.covariates, "confounds": args.confounds}
-    return Request(_model(args, outcome[kept].dropna()), cohort, args.outcome, options)
+    cohort = subjects.open_subjects(args.cohort, args)
+    model = _default_model(args, subjects.variable(cohort, args.outcome).dropna())
+    model.set_params(**_parameters(args, model))
+    options = Adjustments(groups=args.groups, covariates=args.covariates, confounds=args.confounds)
+    return FitArguments(model, cohort, args.outcome, options)
 
 
-def _model(args: argparse.Namespace, outcome: pd.Series) -> Any:
-    parameters = {"views": args.views, "standardize": args.standardize, "random_state": args.seed}
-    if args.inner_folds is not None:
-        parameters["cv"] = args.inner_folds
+def _default_model(args: argparse.Namespace, outcome: pd.Series) -> CohortEstimator:
     if args.family != "binomial":
         if args.model != "staplr" or args.positive is not None:
             raise InputError(f"--family {args.family} goes only with --model staplr, and without --positive.")
-        return mvdask.StaPLRRegressor(family=args.family, **parameters)
+        return mvdask.StaPLRRegressor(family=args.family, random_state=args.seed)
     classes = sorted(outcome.unique())
     if args.positive is None and len(classes) == 2 and isinstance(classes[0], str):
         raise InputError(
             f"The outcome {args.outcome!r} has the classes {some(classes)}. Name the cases with --positive."
         )
-    positive = None if args.positive is None else _label(outcome, args.positive)
-    return getattr(mvdask, CLASSIFIERS[args.model])(pos_label=positive, **parameters)
+    positive = None if args.positive is None else subjects.label_named(outcome, args.positive)
+    return getattr(mvdask, CLASSIFIERS[args.model])(pos_label=positive, random_state=args.seed)
 
 
-def _label(outcome: pd.Series, text: str) -> Any:
-    """The class that a word on the command line names."""
-    classes = sorted(outcome.dropna().unique().tolist())
-    for label in classes:
-        if text == str(label) or text == str(label).removesuffix(".0") and isinstance(label, float):
-            return label
-    raise InputError(f"{text!r} is not a class of {outcome.name!r}. Its classes are {some(classes, 20)}.")
+def _parameters(args: argparse.Namespace, model: CohortEstimator) -> dict[str, object]:
+    """The parameters that the options set. Two options may not set one differently."""
+    known = model.get_params(deep=False)
+    parameters: dict[str, object] = {}
+    set_by: dict[str, str] = {}
+    for option, name, value in _settings(args):
+        if name not in known:
+            raise InputError(
+                f"{option} sets {name!r}, which --model {args.model} does not have. It has {some(known, 30)}."
+            )
+        if parameters.setdefault(name, value) != value:
+            raise InputError(f"{set_by[name]} and {option} set {name} differently. Leave one out.")
+        set_by[name] = option
+    return parameters
+
+
+def _settings(args: argparse.Namespace) -> Iterator[tuple[str, str, object]]:
+    """Each option that sets a parameter, with that parameter and its value."""
+    if args.as_published:
+        yield from (("--as-published", name, value) for name, value in PUBLISHED[args.model].items())
+    for option, name in _PARAMETER_OF.items():
+        if getattr(args, option) is not None:
+            yield f"--{option.replace('_', '-')}", name, getattr(args, option)
+    if args.base is not None:
+        yield "--base", "base", read_value(args.base)
+    for setting in args.set or []:
+        name, _, text = setting.partition("=")
+        if not text:
+            raise InputError(f"--set takes NAME=VALUE, such as selection=forward; not {setting!r}.")
+        yield "--set", name.strip().replace("-", "_"), read_value(text)

@@ -1,3 +1,5 @@
+"""`mvdask predict`: apply a saved model to a cohort, and say which predictions need care."""
+
 import argparse
 import sys
 

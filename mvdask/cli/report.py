@@ -1,3 +1,5 @@
+"""`mvdask report`: write the HTML report of a saved evaluation."""
+
 import argparse
 
 import mvdask
@@ -13,4 +15,5 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     result = mvdask.load_evaluation(args.evaluation, args.trust)
-    print(f"The report is {write_report(result, args.out or args.evaluation, overwrite=args.overwrite)}")
+    page = write_report(result, args.out or args.evaluation, overwrite=args.overwrite)
+    print(f"The report is {page}")

@@ -28,7 +28,7 @@ TIE_SECONDS = 1  # for which one of two runs that start together waits for the o
 
 Request = dict[str, Any]  # the options that say what a command computes
 _INCIDENTAL = {"run", "out", "overwrite", "checkpoint", "no_checkpoint"}
-_INCIDENTAL |= {"scheduler", "workers", "memory", "progress", "part", "trust"}
+_INCIDENTAL |= {"scheduler", "workers", "memory", "progress", "part"}
 # What each command always writes. A user's file of such a name is noticed before the work, and any other after it.
 _MODEL = ["model/model.npz", "model/model.json"]
 _TABLES = ["metrics.csv", "comparison.csv", "importance.csv", "predictions.csv"]
