@@ -92,6 +92,7 @@ def test_checkpoints_are_reused_redone_if_torn_and_never_stale(cohort, tmp_path,
 
     matrix = from_cohort(cohort).views["wide"].reader.matrix
     matrix.write(0, 0, cohort["views/wide/X"].values[::-1])
+    cohort = mvdask.open_cohort(tmp_path / "c")
     assert_array_equal(fit(cohort, **settings), fit(cohort, memory=settings.get("memory")))
     assert not np.array_equal(fit(cohort, **settings)[:, 0], expected[:, 0])
 

@@ -1,17 +1,21 @@
 """A Dask graph that runs the same way on local threads and on a cluster, and resumes from checkpoints."""
 
+from __future__ import annotations
+
 import contextlib
 import functools
 import uuid
 import warnings
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import dask.threaded
 from dask.core import get_dependencies
 from dask.system import CPU_COUNT
 from dask.task_spec import DataNode, List, Task, TaskRef
+from dask.typing import Key
 from threadpoolctl import ThreadpoolController
+from tqdm import tqdm
 
 from mvdask.errors import MvdaskError
 from mvdask.runtime import checkpoint, files
@@ -19,7 +23,13 @@ from mvdask.runtime.cluster import completed, current_client, on_worker, schedul
 from mvdask.runtime.progress import progress_bar
 from mvdask.runtime.settings import current
 
+if TYPE_CHECKING:  # they are slow to import
+    import dask.array
+    from distributed import Client, Future
+
+Item = TypeVar("Item")
 T = TypeVar("T")
+Tasks = dict[Key, Any]  # Dask's graph: its own task objects, or the tuples that an array's graph may still hold
 Ref = Any  # a task's result to come, or one that `Graph.persist` holds
 
 
@@ -28,16 +38,16 @@ class Graph:
 
     def __init__(self) -> None:
         self._name = uuid.uuid4().hex
-        self._tasks: dict[Any, Any] = {}
+        self._tasks: Tasks = {}
         self._known: dict[Hashable, Ref] = {}
-        self._saved: dict[Any, str] = {}
-        self._shared: dict[int, tuple[Any, Ref]] = {}
+        self._saved: dict[Key, str] = {}
+        self._shared: dict[int, tuple[object, Ref]] = {}
         self.folder = current().checkpoint
 
     def __len__(self) -> int:
         return len(self._tasks)
 
-    def add(self, function: Callable[..., Any], *args: Any, key: str | None = None, save: bool = False) -> Ref:
+    def add(self, function: Callable[..., Any], *args: object, key: str | None = None, save: bool = False) -> Ref:
         """Add a call. Arguments may be refs or lists of refs.
 
         Calls with the same `key` are one task. With `save`, its result is checkpointed under that key, which
@@ -50,14 +60,15 @@ class Graph:
         inputs = [_as_input(arg) for arg in args]
         if save and self.folder:
             self._saved[name] = checkpoint.url_of(self.folder, label, str(key))
-            function, inputs = _call_and_save, [self._saved[name], function, *inputs]
-        self._tasks[name] = Task(name, function, *inputs)
+            self._tasks[name] = Task(name, _call_and_save, self._saved[name], function, *inputs)
+        else:
+            self._tasks[name] = Task(name, function, *inputs)
         ref = TaskRef(name)
         if key is not None:
             self._known[label, key] = ref
         return ref
 
-    def share(self, value: Any) -> Ref:
+    def share(self, value: object) -> Ref:
         """Put a value in the graph once, however many tasks use it."""
         if id(value) not in self._shared:
             name = (f"input-{self._name}", len(self._tasks))
@@ -65,14 +76,15 @@ class Graph:
             self._shared[id(value)] = value, TaskRef(name)
         return self._shared[id(value)][1]
 
-    def blocks(self, array: Any) -> dict[tuple[int, ...], Ref]:
+    def blocks(self, array: dask.array.Array) -> dict[tuple[int, ...], Ref]:
         """Take in a Dask array, and return a ref to each of its blocks."""
         self._tasks.update(array.__dask_optimize__(array.__dask_graph__(), array.__dask_keys__()))
         return {key[1:]: TaskRef(key) for row in array.__dask_keys__() for key in row}
 
     def compute(self, refs: Sequence[Ref], title: str | None = None) -> list[Any]:
         """Run the graph, and bring the results here."""
-        held, client = self.persist(refs, title), current_client()
+        held = self.persist(refs, title)
+        client = current_client()
         if client is None:
             return held
         with scheduler_watched(client):
@@ -84,38 +96,43 @@ class Graph:
         keys = list(dict.fromkeys(pending))
         if not keys:
             return list(refs)
-        tasks, client = self._needed(keys), current_client()
-        with progress_bar(title, len(tasks)) as bar, scheduler_watched(client) if client else contextlib.nullcontext():
+        tasks = self._needed(keys)
+        client = current_client()
+        with progress_bar(title, len(tasks)) as bar:
             results = _run_here(tasks, keys, bar) if client is None else _run_there(client, tasks, keys, bar)
         held = dict(zip(keys, results))
         return [held[ref.key] if type(ref) is TaskRef else ref for ref in refs]
 
-    def _needed(self, keys: list[Any]) -> dict[Any, Any]:
+    def _needed(self, keys: list[Key]) -> Tasks:
         """The tasks behind `keys`, cut off wherever a whole checkpoint can stand in."""
         listed = set(on_worker(files.names_in, self.folder)) if self._saved and self.folder else set()
-        needed: dict[Any, Any] = {}
+        needed: Tasks = {}
         while keys:
-            found = [k for k in keys if k in self._saved and self._saved[k].rsplit("/", 1)[1] in listed]
-            for key, whole in zip(found, map_tasks(checkpoint.is_whole, (self._saved[k] for k in found))):
-                if whole:
-                    needed[key] = Task(key, checkpoint.load, self._saved[key])
+            needed |= self._loads(keys, listed)
             for key in keys:
                 needed.setdefault(key, self._tasks[key])
             inputs = dict.fromkeys(dep for key in keys for dep in self._inputs(needed[key]))
             keys = [key for key in inputs if key in self._tasks and key not in needed]
         return needed
 
-    def _inputs(self, task: Any) -> Iterable[Any]:
+    def _loads(self, keys: list[Key], listed: set[str]) -> Tasks:
+        """A task that loads each key's checkpoint, if that is among the `listed` files and is whole."""
+        urls = {key: self._saved[key] for key in keys if key in self._saved}
+        found = {key: url for key, url in urls.items() if url.rpartition("/")[2] in listed}
+        are_whole = map_tasks(checkpoint.is_whole, found.values())
+        return {key: Task(key, checkpoint.load, found[key]) for key, whole in zip(found, are_whole) if whole}
+
+    def _inputs(self, task: Any) -> Iterable[Key]:
         return task.dependencies if hasattr(task, "dependencies") else get_dependencies(self._tasks, task=task)
 
 
 class Inline:
     """Stands in for a `Graph` inside a task: each call runs at once."""
 
-    def add(self, function: Callable[..., Any], *args: Any, **_: Any) -> Any:
+    def add(self, function: Callable[..., T], *args: object, **_: object) -> T:
         return function(*args)
 
-    def share(self, value: Any) -> Any:
+    def share(self, value: T) -> T:
         return value
 
     def compute(self, refs: Sequence[Ref], title: str | None = None) -> list[Any]:
@@ -155,19 +172,19 @@ def recall(label: str, key: str) -> Any:
     return on_worker(checkpoint.load, url) if on_worker(checkpoint.is_whole, url) else None
 
 
-def map_tasks(function: Callable[[Any], Any], items: Iterable[Any], title: str | None = None) -> list[Any]:
+def map_tasks(function: Callable[[Item], T], items: Iterable[Item], title: str | None = None) -> list[T]:
     """Call a function on each item, in parallel, on the workers."""
     graph = Graph()
     return graph.compute([graph.add(function, item) for item in items], title)
 
 
-def _as_input(arg: Any) -> Any:
+def _as_input(arg: object) -> object:
     if isinstance(arg, list) and any(isinstance(item, TaskRef | list) for item in arg):
         return List(*map(_as_input, arg)) if len(arg) > 1 else List([_as_input(arg[0])])
     return arg
 
 
-def _call_and_save(url: str, function: Callable[..., Any], *args: Any) -> Any:
+def _call_and_save(url: str, function: Callable[..., T], *args: object) -> T:
     return checkpoint.save(url, function(*args))
 
 
@@ -185,35 +202,42 @@ def one_blas_thread() -> Iterator[None]:
         yield
 
 
-def _run_here(tasks: dict[Any, Any], keys: list[Any], bar: Any) -> Sequence[Any]:
-    callbacks = [(None, None, None, lambda *_: bar.update(), None)]
+def _run_here(tasks: Tasks, keys: list[Key], bar: tqdm) -> Sequence[Any]:
+    callbacks = [(None, None, None, lambda *_: bar.update(), None)]  # the fourth hook follows each task
     with one_blas_thread():
         return dask.threaded.get(tasks, keys, num_workers=current().workers or CPU_COUNT, callbacks=callbacks)
 
 
-def _run_there(client: Any, tasks: dict[Any, Any], keys: list[Any], bar: Any) -> list[Any]:
-    from distributed import KilledWorker
-
+def _run_there(client: Client, tasks: Tasks, keys: list[Key], bar: tqdm) -> list[Future]:
     watched = keys if bar.disable else list(dict.fromkeys([*keys, *tasks]))
-    with warnings.catch_warnings():
-        # Arrays ride in the graph because scattered data would be lost with its worker.
-        warnings.filterwarnings("ignore", "Sending large graph")
-        futures = client.get(tasks, watched, sync=False)
-    results, finished = futures[: len(keys)], completed(client, futures)
-    del futures  # each other result is freed once it has been counted and used
-    try:
-        with contextlib.closing(finished):
+    with scheduler_watched(client):
+        with warnings.catch_warnings():
+            # Arrays ride in the graph because scattered data would be lost with its worker.
+            warnings.filterwarnings("ignore", "Sending large graph")
+            futures = client.get(tasks, watched, sync=False)
+        results = futures[: len(keys)]
+        finished = completed(client, futures)
+        del futures  # each other result is freed once it has been counted and used
+        with _cancelled_on_error(client, results), contextlib.closing(finished):
             for future in finished:
                 if future.status in ("error", "cancelled"):
                     future.result()
                 bar.update()
+    return results
+
+
+@contextlib.contextmanager
+def _cancelled_on_error(client: Client, futures: list[Future]) -> Iterator[None]:
+    from distributed import KilledWorker
+
+    try:
+        yield
     except BaseException as error:
         with contextlib.suppress(Exception):  # the scheduler may be what failed
-            client.cancel(results)
+            client.cancel(futures)
         if isinstance(error, KilledWorker):
             raise MvdaskError(
                 f"Workers died repeatedly while running {error.task}, most often for lack of memory. "
                 "Give them more, or set a lower memory limit so that tasks are planned smaller."
             ) from None
         raise
-    return results
