@@ -22,6 +22,7 @@ import mvdask
 from mvdask.cohort.inputs import from_cohort
 from mvdask.engine import dense, grams, tiled
 from mvdask.models.analysis import OuterFold
+from mvdask.models.cross_fitting import run_folds
 from mvdask.runtime import files
 
 TILES = {"memory": "3MB"}  # small enough that the wide view is tiled
@@ -101,10 +102,8 @@ def test_more_outer_folds_cost_no_more_reads(cohort, calls):
     model, reads = mvdask.StaPLRClassifier(cv=3), []
     for k in (2, 8):
         fold = np.arange(240) % k
-        model._cross_fit(
-            model._analysis(cohort, "y"),
-            [OuterFold(*(np.flatnonzero(m) for m in (fold != i, fold == i))) for i in range(k)],
-        )
+        folds = [OuterFold(np.flatnonzero(fold != i), np.flatnonzero(fold == i)) for i in range(k)]
+        run_folds(model, model.read_analysis(cohort, "y"), folds)
         reads.append(calls.pop("read_checked"))
     assert reads == [3, 3]
 

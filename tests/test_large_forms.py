@@ -14,6 +14,7 @@ import mvdask
 from mvdask import Penalty, StaPLRClassifier, StaPLRRegressor
 from mvdask.engine import plan, tiled, view_fits
 from mvdask.models.analysis import OuterFold
+from mvdask.models.cross_fitting import run_folds
 from mvdask.models.elastic_net import search as sparse_net
 from mvdask.runtime.cluster import Resources
 
@@ -76,13 +77,13 @@ def test_outer_folds_in_the_large_forms(form, standardize, monkeypatch):
     views, y = data(form, gaps=standardize)
     model, rows = StaPLRClassifier(standardize=standardize, **GRID), np.random.default_rng(0).permutation(len(y))
     analysis, folds = (
-        model._analysis(views, y),
+        model.read_analysis(views, y),
         [OuterFold(rows[100:], rows[:100]), OuterFold(rows[:-100], rows[-100:])],
     )
-    dense, built, build = model._cross_fit(analysis, folds), [], tiled.build
+    dense, built, build = run_folds(model, analysis, folds), [], tiled.build
     monkeypatch.setattr(tiled, "build", lambda space, grams: (built.extend(grams), build(space, grams)))
     with mvdask.settings(memory="2MB"):
-        for large, small in zip(model._cross_fit(analysis, folds), dense):
+        for large, small in zip(run_folds(model, analysis, folds), dense):
             assert_allclose(large.predictions, small.predictions, atol=1e-3)
     assert len(built) == (0 if form == "tall" else 2 if standardize else 1)
 

@@ -136,7 +136,7 @@ def test_groups_keep_twins_from_recognising_each_other():
     rng = np.random.default_rng(0)
     family = np.arange(60).repeat(2)
     views, y = {"a/v": rng.normal(size=(60, 300))[family]}, rng.integers(2, size=60)[family]
-    leaky, safe = (StaPLRClassifier(cv=5).fit(views, y, groups=g).cv_predictions_["a/v"] for g in (None, family))
+    leaky, safe = (StaPLRClassifier(cv=5).fit(views, y, groups=g).cv_predictions_["a/v"] for g in (False, family))
     assert np.corrcoef(leaky, y)[0, 1] > 0.6 and np.corrcoef(safe, y)[0, 1] < 0.2
 
 

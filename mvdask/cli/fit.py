@@ -3,6 +3,7 @@ import argparse
 from mvdask.cli import modelling, run_folder, where
 from mvdask.cohort.tables import write_table
 from mvdask.models.base import CohortEstimator
+from mvdask.models.preparation import prepared
 from mvdask.models.provenance import provenance
 
 
@@ -15,9 +16,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     with where.connected(args), run_folder.opened(args) as folder:
         request = modelling.prepare(args)
-        analysis = request.model._analysis(request.cohort, request.outcome, **request.options)
-        model = request.model._fit_analysis(analysis)
-        folder.publish(lambda out: _write_results(model, out), provenance(model, analysis))
+        with prepared(request.model.read_analysis(request.cohort, request.outcome, **request.options)) as analysis:
+            model = request.model.fit_analysis(analysis)
+            record = provenance(model, analysis) | model.inputs_
+        folder.publish(lambda out: _write_results(model, out), record)
     print(f"{model.describe()}\n\nThe model is in {folder.url}/model")
 
 

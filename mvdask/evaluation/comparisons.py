@@ -1,8 +1,8 @@
 """What `compare=` asks for, and the simple models that any result should beat."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -15,57 +15,69 @@ from mvdask.models import CLASSIFIERS
 from mvdask.models.analysis import Analysis, OuterFold
 from mvdask.models.base import CohortEstimator
 from mvdask.models.encoding import Encoding
+from mvdask.models.reading import chosen
 
-MODEL = "model"  # the evaluated model's own name among the comparisons
+MODEL = "model"  # The evaluated model's own name among the comparisons.
+SHARED_WITH_RIVALS = ("cv", "standardize", "random_state", "pos_label")
+
+Comparison: TypeAlias = str | bool | CohortEstimator | Mapping[str, CohortEstimator] | None
+Compare: TypeAlias = Comparison | Sequence[Comparison]
 
 
 @dataclass
 class Comparisons:
-    own: list[str] = field(default_factory=list)  # from `model.comparisons`
-    tables: dict[str, pd.DataFrame] = field(default_factory=dict)  # the inputs of each simple model
-    rivals: dict[str, Any] = field(default_factory=dict)  # other estimators
+    """The models that are scored beside the evaluated one."""
+
+    own: list[str] = field(default_factory=list)  # Out of `model.comparisons`.
+    tables: dict[str, pd.DataFrame] = field(default_factory=dict)  # The inputs of each simple model.
+    rivals: dict[str, CohortEstimator] = field(default_factory=dict)
 
 
-def read_comparisons(compare: Any, model: Any, analysis: Analysis, variables: pd.DataFrame) -> Comparisons:
-    """Each of `variables`, the breakdown variables, always gets a model of its own."""
-    found = Comparisons(tables={f"{name} alone": variables[[name]] for name in variables})
-    for item in compare if isinstance(compare, list | tuple) else [compare]:
-        if item is None or item is False:
-            continue
-        if isinstance(item, Mapping | CohortEstimator):
-            named = item if isinstance(item, Mapping) else {type(item).__name__: item}
-            for name, rival in named.items():
+def read_comparisons(
+    compare: Compare, model: CohortEstimator, analysis: Analysis, variables: pd.DataFrame
+) -> Comparisons:
+    """Each breakdown variable, the covariates and a varying pattern of absent views get a model without being asked."""
+    found = Comparisons(tables={f"{name} alone": variables[[name]].astype("category") for name in variables})
+    if analysis.covariates is not None:
+        found.tables["covariates alone"] = analysis.covariates
+    present = availability(analysis)
+    if present.nunique().max() > 1:
+        found.tables["availability alone"] = present
+    items: Sequence[object] = compare if isinstance(compare, list | tuple) else [compare]
+    for item in items:
+        if isinstance(item, Mapping):
+            for name, rival in item.items():
                 _add_rival(found, str(name), rival, model)
+        elif isinstance(item, CohortEstimator):
+            _add_rival(found, type(item).__name__, item, model)
         elif item is True or item == "all":
             found.own += model.comparisons
             found.tables |= _adjustment_tables(analysis)
-            if (table := availability(analysis)).nunique().max() > 1:
-                found.tables["availability alone"] = table
-        else:
+        elif item is not None and item is not False:
             _add_named(found, item, model, analysis)
     found.own = list(dict.fromkeys(found.own))
     return found
 
 
-def _add_named(found: Comparisons, name: Any, model: Any, analysis: Analysis) -> None:
+def _add_named(found: Comparisons, name: object, model: CohortEstimator, analysis: Analysis) -> None:
     known = ["all", *model.comparisons, "covariates", "availability", *(CLASSIFIERS if is_classifier(model) else ())]
-    if name not in known:
+    if not isinstance(name, str) or name not in known:
         raise InputError(f"Cannot compare with {name!r}. Choose from {some(known, 30)}, or give an mvdask estimator.")
     if name in model.comparisons:
         found.own.append(name)
     elif name == "availability":
         found.tables["availability alone"] = availability(analysis)
     elif name == "covariates":
-        if not (tables := _adjustment_tables(analysis)):
+        if not analysis.adjusted_for:
             raise InputError("The comparison 'covariates' needs covariates or confounds. Name some, or leave it out.")
-        found.tables |= tables
+        found.tables |= _adjustment_tables(analysis)
     else:
-        shared = {key: getattr(model, key) for key in ("cv", "standardize", "random_state", "pos_label")}
+        shared = {key: getattr(model, key) for key in SHARED_WITH_RIVALS}
         _add_rival(found, name, getattr(mvdask, CLASSIFIERS[name])(**shared), model)
 
 
-def _add_rival(found: Comparisons, name: str, rival: Any, model: Any) -> None:
-    if not isinstance(rival, CohortEstimator) or is_classifier(rival) != is_classifier(model):
+def _add_rival(found: Comparisons, name: str, rival: object, model: CohortEstimator) -> None:
+    if not is_evaluable(rival) or is_classifier(rival) != is_classifier(model):
         kind = "classifier" if is_classifier(model) else "regressor"
         raise InputError(f"The comparison {name!r} must be an mvdask {kind}, not {rival!r}.")
     if name == MODEL or name in found.rivals:
@@ -73,26 +85,27 @@ def _add_rival(found: Comparisons, name: str, rival: Any, model: Any) -> None:
     found.rivals[name] = clone(rival)
 
 
+def is_evaluable(model: object) -> bool:
+    """Whether this is one of our estimators, and one that predicts."""
+    return isinstance(model, CohortEstimator) and hasattr(model, "predict")
+
+
 def _adjustment_tables(analysis: Analysis) -> dict[str, pd.DataFrame]:
-    tables = {"covariates alone": analysis.covariates, "confounds alone": analysis.confounds}
-    return {name: table for name, table in tables.items() if table is not None}
+    return {f"{role} alone": table for role, table in analysis.adjusted_for.items()}
 
 
 def availability(analysis: Analysis) -> pd.DataFrame:
+    """(subjects, views): who has which view."""
     return pd.DataFrame({path: view.reader.present for path, view in analysis.data.views.items()})
 
 
-def rival_analysis(rival: Any, analysis: Analysis, by_column: bool) -> Analysis:
+def rival_analysis(rival: CohortEstimator, analysis: Analysis) -> Analysis:
     """A rival sees the model's views, or those of them that it names."""
-    if rival.views is None or by_column:
-        return analysis
-    return replace(
-        analysis, data=analysis.data.only([rival.views] if isinstance(rival.views, str) else list(rival.views))
-    )
+    return analysis if analysis.columns is not None else replace(analysis, data=chosen(analysis.data, rival.views))
 
 
 def predict_from_table(table: pd.DataFrame, y: np.ndarray, fold: OuterFold, family: str) -> np.ndarray:
-    """A lightly penalised GLM. For the family "classes", `y` holds class numbers."""
+    """A lightly penalised GLM's predictions for a fold. For the family "classes", `y` holds class numbers."""
     # No outcome is passed: a variable that gives it away is what this model is there to show.
     encoding = Encoding.learn(table.iloc[fold.train], np.zeros(len(fold.train)), "the variables to compare with")
     # The column of zeros keeps a table that encodes to nothing from being refused.

@@ -1,53 +1,106 @@
 """A separate test cohort, appended to the training cohort so that it is one more split."""
 
-from dataclasses import replace
-from typing import Any
+from dataclasses import dataclass, replace
 
 import dask
 import dask.array as da
 import numpy as np
 import pandas as pd
 import xarray as xr
-from sklearn.base import clone
+from sklearn.base import is_classifier
 
 from mvdask.cohort.chunks import chunk_shape
 from mvdask.cohort.inputs import as_text
-from mvdask.cohort.views import ABSENT, Data, Reader, feature_blocks
+from mvdask.cohort.views import ABSENT, Data, Reader, View, feature_blocks
 from mvdask.errors import InputError, some
-from mvdask.models.analysis import Analysis, make_analysis, vector
+from mvdask.models import reading
+from mvdask.models.analysis import Analysis, Groups, PerSubject, group_codes, make_analysis, vector
+from mvdask.models.base import CohortEstimator
+from mvdask.models.reading import CohortLike, Features
 
 
-def with_test_cohort(model: Any, analysis: Analysis, test: Any, given: dict[str, Any]) -> Analysis:
-    """`given` holds the caller's y, groups, covariates and confounds, which must also cover the test subjects."""
-    X, own = (test[0], {"y": test[1]}) if isinstance(test, tuple) and len(test) == 2 else (test, {})
-    data = clone(model)._training_data(X)
-    for role, value in given.items():
-        if role not in own and value is not None and not _names_or_ids(value, analysis.data, data):
+@dataclass(frozen=True)
+class Variables:
+    """The subject variables of a call, as the caller gave them."""
+
+    y: PerSubject
+    groups: Groups
+    covariates: PerSubject | None
+    confounds: PerSubject | None
+
+
+def with_test_cohort(
+    model: CohortEstimator, analysis: Analysis, test: CohortLike | tuple[CohortLike, PerSubject], given: Variables
+) -> Analysis:
+    """The analysis with the test subjects after its own. What is `given` must cover them too."""
+    has_outcome = isinstance(test, tuple) and len(test) == 2
+    X, y = test if has_outcome else (test, given.y)
+    data = reading.separate_views(X) if reading.has_separate_views(X) else reading.training_data(X, model.views)[0]
+    for role, value in vars(given).items():
+        is_needed = value is not None and value is not False and not (role == "y" and has_outcome)
+        if is_needed and not _names_or_ids(value, analysis.data, data):
             raise InputError(
                 f"With test=, {role} must name subject variables, or be a pandas object indexed by the ids of both "
                 "cohorts. The test cohort's outcome may also be given as test=(X, y)."
             )
-    other = make_analysis(data, **given | own)
-    subjects = _subjects(analysis.data, data)
-    groups = None
-    if given["groups"] is not None:
-        ours, theirs = (as_text(pd.Index(vector(d, given["groups"], "groups"))) for d in (analysis.data, data))
-        _refuse_shared(ours, theirs, "groups")
-        groups = pd.factorize(ours.append(theirs))[0]
-    covariates, confounds = (
-        None if first is None else pd.concat([first, second]).set_axis(subjects)
-        for first, second in ((analysis.covariates, other.covariates), (analysis.confounds, other.confounds))
+    other = make_analysis(data, y, given.groups, given.covariates, given.confounds)
+    joined = _appended(analysis.data, data)
+    both = replace(
+        analysis,
+        data=joined,
+        y=pd.concat([pd.Series(analysis.y), pd.Series(other.y)]).to_numpy(),
+        groups=_groups(analysis, other, given.groups),
+        covariates=_stacked(analysis.covariates, other.covariates, joined.subjects),
+        confounds=_stacked(analysis.confounds, other.confounds, joined.subjects),
+        grouping=other.grouping if analysis.groups is None else analysis.grouping,
     )
-    y = pd.concat([pd.Series(analysis.y), pd.Series(other.y)]).to_numpy()
-    return Analysis(_appended(analysis.data, data, subjects), y, analysis.outcome, groups, covariates, confounds)
+    _check_outcome(model, analysis, other, both)
+    return both
 
 
-def _names_or_ids(value: Any, *cohorts: Data) -> bool:
+def _check_outcome(model: CohortEstimator, train: Analysis, test: Analysis, both: Analysis) -> None:
+    if not is_classifier(model):
+        model.check_analysis(both)
+        return
+    unknown = set(test.y.tolist()) - set(train.y.tolist())
+    if unknown:
+        raise InputError(
+            f"The test cohort has the classes {some(unknown)}, which the training cohort lacks. "
+            "Use the same labels in both, or leave those subjects out."
+        )
+
+
+def _names_or_ids(value: PerSubject, train: Data, test: Data) -> bool:
     if isinstance(value, pd.Series | pd.DataFrame) or isinstance(value, xr.DataArray) and value.indexes:
-        return all(data.labelled for data in cohorts)
-    return isinstance(value, str) or (
-        isinstance(value, list | tuple) and all(isinstance(v, str) and v in cohorts[0].variables for v in value)
-    )
+        return train.labelled and test.labelled
+    if isinstance(value, list | tuple):
+        return all(isinstance(item, str) and item in train.variables for item in value)
+    return isinstance(value, str)
+
+
+def _groups(train: Analysis, test: Analysis, given: Groups) -> np.ndarray | None:
+    if train.groups is None and test.groups is None:
+        return None
+    ours, theirs = (_group_names(analysis, given) for analysis in (train, test))
+    _refuse_shared(pd.Index(ours.dropna()), pd.Index(theirs.dropna()), "groups")
+    return group_codes(pd.concat([ours, theirs]))
+
+
+def _group_names(analysis: Analysis, given: Groups) -> pd.Series:
+    """Each subject's group as text, and NaN for one who has none."""
+    names = pd.Series(np.nan, range(len(analysis.y)), object)
+    if analysis.groups is not None:
+        values = vector(analysis.data, analysis.data.groups if given is None else given, "groups")
+        names[values.notna().to_numpy()] = as_text(pd.Index(values.dropna().to_numpy())).to_numpy()
+    return names
+
+
+def _stacked(first: pd.DataFrame | None, second: pd.DataFrame | None, subjects: pd.Index) -> pd.DataFrame | None:
+    """The columns that both tables have. A category of the first stays one, whatever the second's levels."""
+    if first is None or second is None:
+        return None
+    table = pd.concat([first, second], join="inner").set_axis(subjects)
+    return table.astype({name: "category" for name in table if first[name].dtype == "category"})
 
 
 def _subjects(train: Data, test: Data) -> pd.Index:
@@ -58,33 +111,45 @@ def _subjects(train: Data, test: Data) -> pd.Index:
 
 
 def _refuse_shared(train: pd.Index, test: pd.Index, what: str) -> None:
-    if len(shared := train.intersection(test)):
+    shared = train.intersection(test)
+    if len(shared):
         raise InputError(
             f"The test cohort shares {len(shared)} {what} with the training cohort: {some(shared)}. "
             "Remove them from one, or rename them if they are different people."
         )
 
 
-def _appended(train: Data, test: Data, subjects: pd.Index) -> Data:
-    if lacking := [path for path in train.views if path not in test.views]:
-        raise InputError(f"The test cohort lacks the views {some(lacking, 20)}. Add them, or evaluate without them.")
-    views = {}
-    for path, view in train.views.items():
-        readers = view.reader, test.views[path].matched_to(view.features, view.reader.n_features, view.space).reader
-        present = np.concatenate([reader.present for reader in readers])
-        rows = np.where(present, np.arange(len(present)), ABSENT)
-        views[path] = replace(view, reader=Reader(path, da.concatenate([_lazy(r) for r in readers]), rows))
+def _appended(train: Data, test: Data) -> Data:
+    subjects = _subjects(train, test)
+    theirs = reading.matched(test, {path: Features.of(view) for path, view in train.views.items()}, "the test cohort")
     variables = pd.DataFrame()
     if len(train.variables.columns) and len(test.variables.columns):
-        variables = pd.concat([train.variables, test.variables], join="inner").set_axis(subjects)
-    return Data(subjects, views, variables, train.labelled and test.labelled, False)
+        variables = _stacked(train.variables, test.variables, subjects)
+    return replace(
+        train,
+        subjects=subjects,
+        views={path: _appended_view(view, theirs[path]) for path, view in train.views.items()},
+        variables=variables,
+        labelled=train.labelled and test.labelled,
+        one_order=False,
+    )
+
+
+def _appended_view(first: View, second: View) -> View:
+    present = np.concatenate([first.reader.present, second.reader.present])
+    if not second.reader.present.any():
+        return first.with_rows(np.pad(first.reader.rows, (0, len(second.reader.rows)), constant_values=ABSENT))
+    rows = np.where(present, np.arange(len(present)), ABSENT)
+    matrix = da.concatenate([_lazy(first.reader), _lazy(second.reader)])
+    return replace(first, reader=Reader(first.reader.path, matrix, rows))
 
 
 def _lazy(reader: Reader) -> da.Array:
     if dask.is_dask_collection(reader.matrix):
         matrix = reader.matrix if reader.columns is None else reader.matrix[:, reader.columns]
         return da.where(reader.present[:, None], matrix[reader.rows].astype(reader.dtype), np.nan)
-    n, shared = len(reader.rows), dask.delayed(reader, traverse=False)
+    n = len(reader.rows)
+    shared = dask.delayed(reader, traverse=False)
 
     def block(rows: slice, columns: slice) -> da.Array:
         shape = (rows.stop - rows.start, columns.stop - columns.start)

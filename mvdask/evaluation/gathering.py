@@ -16,13 +16,13 @@ from mvdask.models.base import CohortClassifier, CohortEstimator
 ByFit = list[np.ndarray]
 
 
-def scorer_for(model: CohortEstimator, analysis: Analysis, folds: OuterFolds, seed: int) -> Scorer:
+def scorer_for(model: CohortEstimator, analysis: Analysis, folds: OuterFolds) -> Scorer:
     n = len(analysis.y)
     groups = np.arange(n) if analysis.groups is None else analysis.groups
     if isinstance(model, CohortClassifier):
         y, classes = pd.factorize(analysis.y, sort=True)
         kind = "binary" if len(classes) == 2 else "multiclass"
-        positive = model._positive(classes)
+        positive = model.positive_place(classes)
     else:
         y = analysis.y.astype(float)
         kind = model.get_params()["family"]

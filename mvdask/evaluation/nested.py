@@ -1,56 +1,97 @@
 """`evaluate`: plan the outer folds, have the model fit them all, and gather the result."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from numbers import Integral
-from typing import Any
+from typing import Any, overload
 
 import numpy as np
 import pandas as pd
 from sklearn.base import clone, is_classifier
 
-from mvdask.engine.staging import staged
 from mvdask.errors import InputError, some
 from mvdask.evaluation import gathering, outer_folds
-from mvdask.evaluation.comparisons import MODEL, Comparisons, predict_from_table, read_comparisons, rival_analysis
-from mvdask.evaluation.external import with_test_cohort
-from mvdask.evaluation.outer_folds import OuterFolds
+from mvdask.evaluation.comparisons import (
+    MODEL,
+    Compare,
+    Comparisons,
+    is_evaluable,
+    predict_from_table,
+    read_comparisons,
+    rival_analysis,
+)
+from mvdask.evaluation.external import Variables, with_test_cohort
+from mvdask.evaluation.out_of_range import out_of_range_counts, out_of_range_table
+from mvdask.evaluation.outer_folds import OuterCV, OuterFolds
 from mvdask.evaluation.permutation import permuted_outcomes
 from mvdask.evaluation.result import Evaluation
-from mvdask.evaluation.subgroups import breakdown_variables
-from mvdask.models.analysis import Analysis, OuterFold
+from mvdask.evaluation.scoring import Scorer
+from mvdask.evaluation.signal import signal_table
+from mvdask.evaluation.subgroups import breakdown_variables, left_out_variable
+from mvdask.models.analysis import Analysis, Groups, OuterFold, PerSubject
 from mvdask.models.base import CohortEstimator
+from mvdask.models.cross_fitting import Extras, Part, cross_fit
+from mvdask.models.inputs_text import groups_record
+from mvdask.models.preparation import prepared
 from mvdask.models.provenance import provenance
-from mvdask.models.staplr.estimators import StaPLRClassifier, StaPLRRegressor
+from mvdask.models.reading import CohortLike
+from mvdask.models.screening import Screening, screen_training
 from mvdask.runtime.settings import current
 
 FOLDS = 10
 MOST_FITS = 100_000
 
 
+@overload
 def evaluate(
-    model: Any,
-    X: Any,
-    y: Any,
-    cv: Any = FOLDS,
+    model: CohortEstimator,
+    X: CohortLike,
+    y: PerSubject,
+    cv: OuterCV = ...,
+    repeats: int = ...,
+    *,
+    groups: Groups = ...,
+    covariates: PerSubject | None = ...,
+    confounds: PerSubject | None = ...,
+    leave_out: PerSubject | None = ...,
+    test: CohortLike | tuple[CohortLike, PerSubject] | None = ...,
+    compare: Compare = ...,
+    ablate: bool = ...,
+    by: PerSubject | None = ...,
+    permutations: int = ...,
+    random_state: int = ...,
+    part: None = ...,
+) -> Evaluation: ...
+
+
+@overload
+def evaluate(*args: Any, part: tuple[int, int] | None, **options: Any) -> Evaluation | None: ...
+
+
+def evaluate(  # type: ignore[misc]  # The second overload leaves out the arguments that the first lists.
+    model: CohortEstimator,
+    X: CohortLike,
+    y: PerSubject,
+    cv: OuterCV = FOLDS,
     repeats: int = 1,
     *,
-    groups: Any = None,
-    covariates: Any = None,
-    confounds: Any = None,
-    leave_out: Any = None,
-    test: Any = None,
-    compare: Any = None,
+    groups: Groups = None,
+    covariates: PerSubject | None = None,
+    confounds: PerSubject | None = None,
+    leave_out: PerSubject | None = None,
+    test: CohortLike | tuple[CohortLike, PerSubject] | None = None,
+    compare: Compare = None,
     ablate: bool = False,
-    by: Any = None,
+    by: PerSubject | None = None,
     permutations: int = 0,
     random_state: int = 0,
     part: tuple[int, int] | None = None,
-) -> Any:
-    """Measure a model by nested cross-validation, and return an `Evaluation`. `model` itself is not changed.
+) -> Evaluation | None:
+    """Measure a model by nested cross-validation.
 
     Parameters
     ----------
+    model
+        A classifier or regressor of mvdask. It is not changed.
     X, y, groups, covariates, confounds
         As for `model.fit`. No split, interval or permutation parts a group.
     cv, repeats
@@ -70,48 +111,72 @@ def evaluate(
     permutations
         How many times to refit the first repeat on shuffled outcomes, for a p-value.
     random_state
-        Seeds the outer folds, the permutations and the intervals.
+        Seeds the permutations and the outer folds, also those of a splitter that has no seed of its own.
     part
-        (i, n): checkpoint the i-th of n shares of the work and return None. A call without it combines them.
+        (i, n): only checkpoint the i-th of n shares of the work. A call without it combines them.
+
+    Returns
+    -------
+    Evaluation
+        Or None, with `part`.
+
+    Examples
+    --------
+    >>> result = evaluate(StaPLRClassifier(), cohort, "diagnosis", confounds="site", by="sex")  # doctest: +SKIP
+    >>> print(result.describe())  # doctest: +SKIP
     """
-    if not isinstance(model, CohortEstimator):
+    if not is_evaluable(model):
         raise InputError(f"evaluate needs an mvdask estimator, such as StaPLRClassifier(), not {model!r}.")
-    _check_counts(repeats=(repeats, 1), permutations=(permutations, 0), random_state=(random_state, 0))
-    if (leave_out is not None) + (test is not None) + (repeats != 1 or not isinstance(cv, Integral) or cv != FOLDS) > 1:
+    _check_count("repeats", repeats, 1, MOST_FITS)
+    _check_count("permutations", permutations, 0, MOST_FITS)
+    _check_count("random_state", random_state, 0)
+    sets_cv = repeats != 1 or not isinstance(cv, Integral) or cv != FOLDS
+    if sum([leave_out is not None, test is not None, sets_cv]) > 1:
         raise InputError("leave_out, test, and cv with repeats each set the outer folds. Give only one of them.")
-    mine = None if part is None else _share(part, model)
+    share = None if part is None else _read_part(part, model)
     model = clone(model)
-    analysis = model._analysis(X, y, groups, covariates, confounds)
-    training = np.arange(len(analysis.y))
+    unprepared = model.read_analysis(X, y, groups, covariates, confounds)
+    n_train = len(unprepared.y)
     if test is not None:
-        given = {"y": y, "groups": groups, "covariates": covariates, "confounds": confounds}
-        analysis = _same_outcome(model, with_test_cohort(model, analysis, test, given), len(training))
-        folds = OuterFolds.of([[(training, np.arange(len(training), len(analysis.y)))]], "a separate test cohort")
-    elif leave_out is not None:
-        folds = outer_folds.leaving_out(analysis, leave_out)
-    else:
-        folds = outer_folds.cross_validation(analysis, cv, repeats, random_state, is_classifier(model))
-    variables = breakdown_variables(analysis.data, by, leave_out)
-    # A site that is left out is new to every fit, so a model of it alone could say nothing.
-    learnable = variables.drop(columns=breakdown_variables(analysis.data, None, leave_out).columns)
-    comparisons = read_comparisons(compare, model, analysis, learnable)
-    shuffled = _shuffled(analysis, folds, permutations, random_state)
-    study = _Study(model, analysis, training, folds, comparisons, bool(ablate), shuffled, variables, int(random_state))
-    study.check()
-    with staged(analysis.data) as data:
-        study = replace(study, analysis=replace(analysis, data=data))
-        return study.run() if mine is None else study.run_part(mine)
+        unprepared = with_test_cohort(model, unprepared, test, Variables(y, groups, covariates, confounds))
+    with prepared(unprepared) as analysis:
+        if test is not None:
+            folds = outer_folds.separate_test(analysis, n_train)
+        elif leave_out is not None:
+            folds = outer_folds.leaving_out(analysis, leave_out)
+        else:
+            folds = outer_folds.cross_validation(analysis, cv, repeats, random_state, is_classifier(model))
+        variables = breakdown_variables(analysis, by)
+        left_out = left_out_variable(analysis, leave_out)
+        # A site that is left out is new to every fit, so a model of it alone could say nothing.
+        learnable = variables.drop(columns=list(left_out), errors="ignore")
+        job = _Job(
+            model=model,
+            analysis=analysis,
+            training=np.arange(n_train),
+            folds=folds,
+            leaves_out_sites=leave_out is not None,
+            comparisons=read_comparisons(compare, model, analysis, learnable),
+            ablate=bool(ablate),
+            shuffled=_shuffled(analysis, folds, permutations, random_state),
+            variables=variables.assign(**left_out),
+            seed=int(random_state),
+        )
+        job.check()
+        if share is None:
+            return job.run()
+        job.run_part(share)
+        return None
 
 
-def _check_counts(**counts: tuple[Any, int]) -> None:
-    for name, (value, least) in counts.items():
-        if not isinstance(value, Integral) or value < least:
-            raise InputError(f"{name} must be a whole number, at least {least}; not {value!r}.")
-        if name != "random_state" and value > MOST_FITS:  # type: ignore[operator]
-            raise InputError(f"{name} is {value:,}, and the limit is {MOST_FITS:,}. Ask for fewer.")
+def _check_count(name: str, value: object, least: int, most: float = np.inf) -> None:
+    if not isinstance(value, Integral) or int(value) < least:
+        raise InputError(f"{name} must be a whole number, at least {least}; not {value!r}.")
+    if int(value) > most:
+        raise InputError(f"{name} is {value:,}, and the limit is {most:,}. Ask for fewer.")
 
 
-def _share(part: Any, model: Any) -> Callable[[int], bool]:
+def _read_part(part: tuple[int, int], model: CohortEstimator) -> Part:
     if not (np.shape(part) == (2,) and all(isinstance(k, Integral) for k in part) and 1 <= part[0] <= part[1]):
         raise InputError(f"part must be (i, n), with i from 1 to n; not {part!r}.")
     if not isinstance(model.random_state, Integral):
@@ -121,44 +186,37 @@ def _share(part: Any, model: Any) -> Callable[[int], bool]:
             "A part leaves its work in checkpoints, and there is no folder for them. "
             "Use mvdask.settings(checkpoint=...), or on the command line leave out --no-checkpoint."
         )
-    return lambda piece: piece % part[1] == part[0] - 1
-
-
-def _same_outcome(model: Any, analysis: Analysis, n_train: int) -> Analysis:
-    if not is_classifier(model):
-        model._check(analysis)
-    elif unknown := set(analysis.y[n_train:].tolist()) - set(analysis.y[:n_train].tolist()):
-        raise InputError(
-            f"The test cohort has the classes {some(unknown)}, which the training cohort lacks. "
-            "Use the same labels in both, or leave those subjects out."
-        )
-    return analysis
+    return Part(*part)
 
 
 def _shuffled(analysis: Analysis, folds: OuterFolds, count: int, seed: int) -> list[np.ndarray]:
-    return (
-        permuted_outcomes(analysis.y, analysis.groups, folds.tested_by(len(analysis.y))[0], count, seed)
-        if count
-        else []
-    )
+    if not count:
+        return []
+    return permuted_outcomes(analysis.y, analysis.groups, folds.tested_by(len(analysis.y))[0], count, seed)
 
 
 @dataclass(frozen=True)
-class _Study:
-    model: Any
+class _Job:
+    """An evaluation that is planned, on an analysis that is prepared."""
+
+    model: CohortEstimator
     analysis: Analysis
-    training: np.ndarray  # the subjects of the one fit that is kept
+    training: np.ndarray  # The subjects of the one fit that is kept.
     folds: OuterFolds
+    leaves_out_sites: bool
     comparisons: Comparisons
     ablate: bool
-    shuffled: list[np.ndarray]
-    variables: pd.DataFrame
+    shuffled: list[np.ndarray]  # The outcome of each permutation.
+    variables: pd.DataFrame  # Those that the results are broken down by.
     seed: int
 
     @property
-    def rivals(self) -> dict[str, tuple[Any, Analysis]]:
-        by_column = hasattr(self.model, "column_views_")
-        return {name: (m, rival_analysis(m, self.analysis, by_column)) for name, m in self.comparisons.rivals.items()}
+    def extras(self) -> Extras:
+        return Extras(tuple(sorted(self.comparisons.own)), self.ablate)
+
+    @property
+    def rivals(self) -> dict[str, tuple[CohortEstimator, Analysis]]:
+        return {name: (rival, rival_analysis(rival, self.analysis)) for name, rival in self.comparisons.rivals.items()}
 
     @property
     def null_folds(self) -> list[OuterFold]:
@@ -167,50 +225,76 @@ class _Study:
 
     def check(self) -> None:
         """Refuse now what would fail in some fold hours later."""
-        labels = set(pd.unique(self.analysis.y)) if is_classifier(self.model) else set()
         for number, fold in enumerate(self.folds.splits, 1):
             try:
-                if labels and (lacking := labels - set(pd.unique(self.analysis.y[fold.train]))):
-                    raise InputError(f"No training subject has the class {some(lacking)}. Use other folds.")
-                for model, analysis in [(self.model, self.analysis), *self.rivals.values()]:
-                    model._check(analysis.take(fold.train))
+                self._check_fold(fold)
             except InputError as error:
                 raise InputError(f"In outer fold {number} of {len(self.folds.splits)}: {error}") from None
 
-    def run_part(self, mine: Callable[[int], bool]) -> None:
-        self.model._cross_fit(self.analysis, self.folds.splits, self.comparisons.own, self.ablate, mine)
+    def _check_fold(self, fold: OuterFold) -> None:
+        if is_classifier(self.model):
+            lacking = set(pd.unique(self.analysis.y)) - set(pd.unique(self.analysis.y[fold.train]))
+            if lacking:
+                raise InputError(f"No training subject has the class {some(lacking)}. Use other folds.")
+        for model, analysis in [(self.model, self.analysis), *self.rivals.values()]:
+            model.check_analysis(analysis.take(fold.train))
+
+    def run_part(self, part: Part) -> None:
+        """Leave a share of the work of `run` in checkpoints."""
+        cross_fit(self.model, self.analysis, self.folds.splits, self.extras, part)
         for rival, analysis in self.rivals.values():
-            rival._cross_fit(analysis, self.folds.splits, mine=mine)
+            cross_fit(rival, analysis, self.folds.splits, part=part)
         if self.shuffled:
-            self.model._cross_fit(self.analysis, self.null_folds, mine=mine)
+            cross_fit(self.model, self.analysis, self.null_folds, part=part)
         whole = self.analysis.take(self.training)
-        if isinstance(self.model, StaPLRClassifier | StaPLRRegressor):  # its one fit can be shared out by view
-            self.model._cross_fit(whole, [OuterFold(self.training, self.training[:0])], mine=mine)
-        elif mine(len(self.folds.splits)):
-            self.model._fit_analysis(whole)
+        cross_fit(self.model, whole, [OuterFold.whole(whole)], part=part)
 
     def run(self) -> Evaluation:
-        model, analysis, folds, n = self.model, self.analysis, self.folds, len(self.analysis.y)
-        scorer = gathering.scorer_for(model, analysis, folds, self.seed)
-        family = "classes" if is_classifier(model) else scorer.kind
-        simple = {
-            name: [predict_from_table(table, scorer.y, fold, family) for fold in folds.splits]
+        scorer = gathering.scorer_for(self.model, self.analysis, self.folds)
+        splits = self.folds.splits
+        simple = self._simple_predictions(scorer)
+        fitted = cross_fit(self.model, self.analysis, splits, self.extras)
+        rivals = {name: cross_fit(rival, own, splits).results for name, (rival, own) in self.rivals.items()}
+        others = gathering.compared(fitted.results, rivals, simple)
+        dataset = gathering.dataset(self.analysis, self.folds, scorer, fitted.results, others)
+        if self.shuffled:
+            null = cross_fit(self.model, self.analysis, self.null_folds).results
+            dataset["null"] = "permutation", gathering.null_scores(scorer, self.folds, self.shuffled, null)
+        self.model.fit_analysis(self.analysis.take(self.training))
+        details = {name: gathering.details(found) for name, found in {MODEL: fitted.results, **rivals}.items()}
+        tables = gathering.tables(self.analysis, self.variables)
+        tables |= gathering.ablations(scorer, self.folds, fitted.results, len(self.analysis.y))
+        tables |= self._tables_of_the_kept_fit(scorer, fitted.screenings)
+        return Evaluation(dataset, details, tables, self._record(scorer, tables["out_of_range"]), self.model)
+
+    def _simple_predictions(self, scorer: Scorer) -> dict[str, list[np.ndarray]]:
+        family = "classes" if is_classifier(self.model) else scorer.kind
+        return {
+            name: [predict_from_table(table, scorer.y, fold, family) for fold in self.folds.splits]
             for name, table in self.comparisons.tables.items()
         }
-        results = model._cross_fit(analysis, folds.splits, self.comparisons.own, self.ablate)
-        rivals = {name: rival._cross_fit(own, folds.splits) for name, (rival, own) in self.rivals.items()}
-        others = gathering.compared(results, rivals, simple)
-        dataset = gathering.dataset(analysis, folds, scorer, results, others)
-        if self.shuffled:
-            null = model._cross_fit(analysis, self.null_folds)
-            dataset["null"] = "permutation", gathering.null_scores(scorer, folds, self.shuffled, null)
-        model._fit_analysis(analysis.take(self.training))
-        about = {"kind": scorer.kind, "design": folds.description, "seed": self.seed}
-        about |= {"fits": len(folds.splits), "grouped": analysis.groups is not None, "trained_on": len(self.training)}
-        return Evaluation(
-            dataset,
-            {name: gathering.details(found) for name, found in {MODEL: results, **rivals}.items()},
-            gathering.tables(analysis, self.variables) | gathering.ablations(scorer, folds, results, n),
-            about | provenance(model, analysis),
-            model,
-        )
+
+    def _tables_of_the_kept_fit(self, scorer: Scorer, screenings: list[Screening]) -> dict[str, pd.DataFrame]:
+        whole = self.analysis.take(self.training)
+        _, kept = screen_training(whole, self.model.screening_rule())
+        judged = [(self.training, kept), *zip((fold.test for fold in self.folds.splits), screenings)]
+        screened = replace(whole, data=kept.without_failed(whole.data))
+        sites = scorer.fold[0] if self.leaves_out_sites else None
+        return {
+            "signal": signal_table(screened, scorer.kind, self.model.standardize, sites, self.seed),
+            "out_of_range": out_of_range_table(self.analysis.data.subjects, judged),
+        }
+
+    def _record(self, scorer: Scorer, out_of_range: pd.DataFrame) -> dict[str, Any]:
+        return {
+            "kind": scorer.kind,
+            "design": self.folds.description,
+            "seed": self.seed,
+            "fits": len(self.folds.splits),
+            "grouped": self.analysis.groups is not None,
+            "trained_on": len(self.training),
+            "coding": self.model.inputs_["coding"],
+            "groups": groups_record(self.analysis),
+            **out_of_range_counts(out_of_range),
+            **provenance(self.model, self.analysis),
+        }

@@ -1,26 +1,31 @@
 """Who trains and who is tested in each outer fit, and which fits make up a repeat."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sized
 from dataclasses import dataclass
 from numbers import Integral
-from typing import Any
+from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
+from sklearn.model_selection import GroupShuffleSplit, ShuffleSplit, StratifiedShuffleSplit
 
-from mvdask.errors import InputError, some
+from mvdask.errors import InputError, counted, some
 from mvdask.glm.folds import Split, Splitter, check_splits
-from mvdask.models.analysis import Analysis, OuterFold, check_cv, vector
+from mvdask.models.analysis import Analysis, OuterFold, PerSubject, check_cv, is_splitter, vector
+from mvdask.models.base import Folding, with_seed
 
 UNTESTED = -1
+
+OuterCV: TypeAlias = Folding | Iterable[tuple[ArrayLike, ArrayLike]]
 
 
 @dataclass(frozen=True)
 class OuterFolds:
-    """Within a repeat, no subject is tested twice."""
+    """The outer folds of an evaluation. Within a repeat, no subject is tested twice."""
 
     splits: list[OuterFold]
-    repeat: np.ndarray  # of each outer fold
+    repeat: np.ndarray  # Of each outer fold.
     description: str
 
     @staticmethod
@@ -44,62 +49,110 @@ class OuterFolds:
         return OuterFolds(self.splits[:count], self.repeat[:count], self.description)
 
 
-def cross_validation(analysis: Analysis, cv: Any, repeats: int, seed: int, stratify: bool) -> OuterFolds:
+@dataclass
+class HoldOuts:
+    """Random hold-outs of whole groups where the analysis turns out to have any, and of subjects otherwise."""
+
+    n_splits: int
+    test_size: float
+    stratify: bool
+    random_state: int | None = None
+
+    def split(self, X: np.ndarray, y: np.ndarray, groups: np.ndarray | None = None) -> Iterator[Split]:
+        ungrouped = StratifiedShuffleSplit if self.stratify else ShuffleSplit
+        kind = ungrouped if groups is None else GroupShuffleSplit
+        return kind(self.n_splits, test_size=self.test_size, random_state=self.random_state).split(X, y, groups)
+
+
+def cross_validation(analysis: Analysis, cv: OuterCV, repeats: int, seed: int, stratify: bool) -> OuterFolds:
+    """The folds of a number, a splitter or a list of splits. `seed` also seeds a splitter that has none."""
     if isinstance(cv, Integral):
-        check_cv(cv)
-        seeds = np.random.SeedSequence(seed).generate_state(repeats).tolist()
-        splits = [Splitter(cv, each, stratify).split(analysis.y, analysis.groups) for each in seeds]
-        kind = f"{'stratified ' * stratify}{len(splits[0])}-fold cross-validation"
-        return OuterFolds.of(splits, kind if repeats == 1 else f"{repeats} repeats of {kind}")
+        return _k_fold(analysis, int(cv), repeats, seed, stratify)
     if repeats != 1:
         raise InputError(
             "repeats goes with a number of folds. Leave it out, and use a splitter that repeats itself, "
             "such as RepeatedStratifiedKFold."
         )
-    if hasattr(cv, "split") and not isinstance(cv, str):
-        given, source = Splitter(cv, seed, stratify).split(analysis.y, analysis.groups), f"made by {type(cv).__name__}"
+    if is_splitter(cv):
+        splits = Splitter(with_seed(cv, seed), seed, stratify).split(analysis.y, analysis.groups)
+        source = f"made by {type(cv).__name__}"
     elif isinstance(cv, Iterable) and not isinstance(cv, str):
-        given, source = list(cv), "given by the analyst"
+        splits = list(cv)
+        source = "given by the analyst"
     else:
         raise InputError(
             f"cv must be a number of folds, a scikit-learn splitter or a list of (train, test) positions; not {cv!r}. "
             "To leave out one site at a time, use leave_out=."
         )
-    checked = _checked(given, analysis)
+    checked = _checked(splits, analysis)
     # Hold-outs are drawn independently, so two that happen not to overlap are still two repeats.
     unfolded = [[split] for split in checked] if hasattr(cv, "test_size") else _unfold(checked, len(analysis.y))
-    return OuterFolds.of(unfolded, f"{len(checked)} train-test split{'s' * (len(checked) > 1)} {source}")
+    return OuterFolds.of(unfolded, f"{counted(len(checked), 'train-test split')} {source}")
 
 
-def leaving_out(analysis: Analysis, variable: Any) -> OuterFolds:
+def _k_fold(analysis: Analysis, count: int, repeats: int, seed: int, stratify: bool) -> OuterFolds:
+    check_cv(count)
+    seeds = np.random.SeedSequence(seed).generate_state(repeats).tolist()
+    splits = [Splitter(count, each, stratify).split(analysis.y, analysis.groups) for each in seeds]
+    kind = f"{'stratified ' if stratify else ''}{len(splits[0])}-fold cross-validation"
+    return OuterFolds.of(splits, kind if repeats == 1 else f"{repeats} repeats of {kind}")
+
+
+def leaving_out(analysis: Analysis, variable: PerSubject) -> OuterFolds:
+    """One fold for each value of a variable, such as the site."""
     sites = vector(analysis.data, variable, "leave_out")
     codes, names = pd.factorize(sites, sort=True)
-    if len(lacking := analysis.data.subjects[codes < 0]):
+    lacking = analysis.data.subjects[codes < 0]
+    if len(lacking):
         raise InputError(f"{sites.name!r} is missing for {some(lacking)}. Fill it in, or leave those subjects out.")
     if len(names) < 2:
         raise InputError(
             f"{sites.name!r} has the one value {some(names)}, so leaving it out leaves no one to train on."
         )
-    if analysis.groups is not None and pd.Series(codes).groupby(analysis.groups).nunique().max() > 1:
+    parted = parted_group(analysis, codes)
+    if len(parted):
         raise InputError(
-            f"Leaving out one {sites.name!r} at a time cuts a group in two, which would leak between folds. "
-            "Keep each group's subjects from one place only."
+            f"Leaving out one {sites.name!r} at a time cuts a group in two, which would leak between folds: "
+            f"{some(parted)} are related or one person. Keep each group's subjects from one place only, or "
+            "if they are unrelated, pass groups=False (--no-groups)."
         )
     splits = [(np.flatnonzero(codes != code), np.flatnonzero(codes == code)) for code in range(len(names))]
     return OuterFolds.of([splits], f"leave-one-{sites.name}-out cross-validation ({len(names)} folds)")
 
 
-def _checked(splits: list[Any], analysis: Analysis) -> list[Split]:
-    if not splits or not all(hasattr(split, "__len__") and len(split) == 2 for split in splits):
+def separate_test(analysis: Analysis, n_train: int) -> OuterFolds:
+    """One fold, which tests the subjects who follow the first `n_train`."""
+    everyone = np.arange(len(analysis.y))
+    parted = parted_group(analysis, everyone < n_train)
+    if len(parted):
+        raise InputError(
+            f"The test cohort shares people with the training cohort: {some(parted)} have the same person's id, or "
+            "near-identical rows. Remove them from one, or if they are different people, pass groups=False "
+            "(--no-groups)."
+        )
+    return OuterFolds.of([[(everyone[:n_train], everyone[n_train:])]], "a separate test cohort")
+
+
+def parted_group(analysis: Analysis, sides: np.ndarray) -> pd.Index:
+    """The subjects of the first group whose members lie on different sides, if there is one."""
+    if analysis.groups is None:
+        return analysis.data.subjects[:0]
+    n_sides = pd.Series(sides).groupby(analysis.groups).nunique()
+    return analysis.data.subjects[np.isin(analysis.groups, n_sides.index[n_sides > 1][:1])]
+
+
+def _checked(splits: list[Split], analysis: Analysis) -> list[Split]:
+    if not splits or not all(isinstance(split, Sized) and len(split) == 2 for split in splits):
         raise InputError("cv must list at least one split, each a pair (train positions, test positions).")
     checked = [(_positions(train, len(analysis.y)), _positions(test, len(analysis.y))) for train, test in splits]
     check_splits(checked, analysis.groups, "[the given splits]")
     return checked
 
 
-def _positions(side: Any, n: int) -> np.ndarray:
+def _positions(side: ArrayLike, n: int) -> np.ndarray:
     rows = np.asarray(side)
-    rows = np.flatnonzero(rows) if rows.dtype == bool and rows.shape == (n,) else rows
+    if rows.dtype == bool and rows.shape == (n,):
+        rows = np.flatnonzero(rows)
     valid = rows.ndim == 1 and rows.size and rows.dtype.kind in "iu" and rows.min() >= 0 and rows.max() < n
     if not valid or np.bincount(rows.astype(int)).max() > 1:
         raise InputError(

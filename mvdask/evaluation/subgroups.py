@@ -1,26 +1,42 @@
 """The subject variables that results are broken down by, as a few named levels each."""
 
-from typing import Any
-
+import numpy as np
 import pandas as pd
 
-from mvdask.cohort.inputs import as_text
-from mvdask.cohort.views import Data
 from mvdask.errors import InputError
-from mvdask.models.analysis import subject_table, vector
+from mvdask.models.analysis import Analysis, PerSubject, subject_table, vector
+from mvdask.models.codes import acting_like_codes, named_codes_as_levels
+from mvdask.models.encoding import MOST_LEVELS, label
 
-MOST_CODES = 30  # a number with more values than this is a measurement, and is cut into quartiles
-MOST_LEVELS = 200
+MOST_VALUES = 30  # A quantity with more values than this is cut into quartiles.
 MISSING = "(missing)"
 
 
-def breakdown_variables(data: Data, by: Any, leave_out: Any) -> pd.DataFrame:
-    """The variable that is left out joins those of `by`, unless it has too many values to list."""
-    table = subject_table(data, by, "by")
-    columns = {} if table is None else {str(name): _levels(column, len(table)) for name, column in table.items()}
-    if leave_out is not None and (sites := vector(data, leave_out, "leave_out")).nunique() <= _limit(len(sites)):
-        columns[str(sites.name)] = as_text(pd.Index(sites)).to_numpy()
-    return pd.DataFrame(columns, pd.RangeIndex(len(data.subjects)))
+def breakdown_variables(analysis: Analysis, by: PerSubject | None) -> pd.DataFrame:
+    """The variables of `by`, as text, for a prepared analysis."""
+    n = len(analysis.y)
+    table = subject_table(analysis.data, by, "by")
+    if table is None:
+        return pd.DataFrame(index=pd.RangeIndex(n))
+    table = named_codes_as_levels(table, analysis.data)
+    many_valued = table.select_dtypes("number").loc[:, lambda numbers: numbers.nunique() > MOST_VALUES]
+    for name in many_valued.columns.drop(acting_like_codes(many_valued, analysis)):
+        table[name] = _quartiles(table[name])
+    for name, count in table.nunique().items():
+        if count > _limit(n):
+            raise InputError(
+                f"Cannot break the results down by {name!r}: it has {count:,} values, and the limit "
+                f"here is {_limit(n)}. Merge its levels."
+            )
+    return pd.DataFrame({str(name): _labels(column) for name, column in table.items()})
+
+
+def left_out_variable(analysis: Analysis, leave_out: PerSubject | None) -> dict[str, np.ndarray]:
+    """The variable that is left out, as text, unless it has too many values to list."""
+    if leave_out is None:
+        return {}
+    sites = vector(analysis.data, leave_out, "leave_out")
+    return {str(sites.name): _labels(sites)} if sites.nunique() <= _limit(len(sites)) else {}
 
 
 def _limit(n: int) -> int:
@@ -28,16 +44,16 @@ def _limit(n: int) -> int:
     return min(MOST_LEVELS, n // 4)
 
 
-def _levels(column: pd.Series, n: int) -> Any:
-    if pd.api.types.is_numeric_dtype(column) and column.nunique() > MOST_CODES:
-        quartile, edges = pd.qcut(column, 4, labels=False, retbins=True, duplicates="drop")
-        column = quartile.map({k: f"Q{k + 1}: {edges[k]:.4g} to {edges[k + 1]:.4g}" for k in range(len(edges) - 1)})
-    if column.nunique() > (limit := _limit(n)):
-        raise InputError(
-            f"Cannot break the results down by {column.name!r}: it has {column.nunique():,} values, and the limit "
-            f"here is {limit}. Merge its levels."
-        )
-    known = column.notna().to_numpy()
-    levels = pd.Series(MISSING, range(n), object)
-    levels[known] = as_text(pd.Index(column[known])).to_numpy()
-    return levels.to_numpy()
+def _quartiles(column: pd.Series) -> pd.Series:
+    """The names leave out the least and the greatest value, each of which is one person's."""
+    quartile, edges = pd.qcut(column, 4, labels=False, retbins=True, duplicates="drop")
+    cuts = [f"{edge:.4g}" for edge in edges[1:-1]]
+    if not cuts:
+        return quartile.map({0: "all"})
+    spans = [f"up to {cuts[0]}", *(f"{low} to {high}" for low, high in zip(cuts, cuts[1:])), f"over {cuts[-1]}"]
+    return quartile.map({place: f"Q{place + 1}: {span}" for place, span in enumerate(spans)})
+
+
+def _labels(column: pd.Series) -> np.ndarray:
+    codes, values = pd.factorize(column)
+    return np.array([*map(label, values), MISSING], object)[codes]

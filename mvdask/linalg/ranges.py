@@ -67,9 +67,10 @@ class Ranges:
             band = block[start : start + BAND]
             outside = (band < low) | (band > high)
             if self.zero_is_off:
-                outside |= (band == 0) & judged
-            n_observed = (~np.isnan(band) & judged).sum(axis=1)
-            found[start : start + BAND] = (2 * outside.sum(axis=1) > n_observed) & (n_observed >= fewest)
+                outside |= band == 0
+            observed = np.isfinite(band) & judged  # An infinity is an error, which whoever reads it reports.
+            n_observed = observed.sum(axis=1)
+            found[start : start + BAND] = (2 * (outside & observed).sum(axis=1) > n_observed) & (n_observed >= fewest)
         return found
 
     def failed(self, block: np.ndarray) -> np.ndarray:

@@ -1,12 +1,14 @@
 """Match the outcome, groups, covariates and confounds to the subjects, and check them before any heavy work."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from numbers import Integral
-from typing import Any
+from typing import Literal, TypeAlias
 
 import numpy as np
 import pandas as pd
 import xarray as xr
+from numpy.typing import ArrayLike
 
 from mvdask.cohort.inputs import as_text, check_ids
 from mvdask.cohort.views import Data
@@ -15,131 +17,227 @@ from mvdask.runtime.schemas import checkpointed
 
 SMALLEST_CLASS = 3
 
+# Names of subject variables, values labelled by subject id, or values in the subjects' order.
+PerSubject: TypeAlias = str | Sequence[str] | pd.Series | pd.DataFrame | xr.DataArray | ArrayLike
+Groups: TypeAlias = PerSubject | Literal[False] | None
+
+
+@dataclass(frozen=True)
+class Grouping:
+    """Where an analysis's groups come from."""
+
+    source: Literal["given", "cohort", "found", "off"] = "found"
+    variables: tuple[str, ...] = ()
+    duplicates: int = 0  # The number of subjects whose rows are near-identical to another's.
+
+
+@dataclass(frozen=True)
+class Columns:
+    """How the columns of one matrix were dealt to views."""
+
+    paths: np.ndarray
+    names: np.ndarray | None
+
 
 @dataclass(frozen=True)
 class Analysis:
     """All that `fit` was given, in the subjects' order."""
 
     data: Data
-    y: np.ndarray  # the labels or numbers as given
+    y: np.ndarray  # The labels or numbers, as given.
     outcome: str = "y"
-    groups: np.ndarray | None = None  # integer codes
+    groups: np.ndarray | None = None  # Integer codes.
     covariates: pd.DataFrame | None = None
     confounds: pd.DataFrame | None = None
+    grouping: Grouping = Grouping()
+    columns: Columns | None = None  # Only if X was one matrix.
+
+    @property
+    def adjusted_for(self) -> dict[str, pd.DataFrame]:
+        """The tables of covariates and of confounds that there are, by role."""
+        tables = {"covariates": self.covariates, "confounds": self.confounds}
+        return {role: table for role, table in tables.items() if table is not None}
 
     def take(self, positions: np.ndarray) -> "Analysis":
-        groups = None if self.groups is None else self.groups[positions]
-        covariates, confounds = (None if t is None else t.iloc[positions] for t in (self.covariates, self.confounds))
-        return Analysis(self.data.take(positions), self.y[positions], self.outcome, groups, covariates, confounds)
+        """The same analysis, of the subjects at these positions."""
+        return replace(
+            self,
+            data=self.data.take(positions),
+            y=self.y[positions],
+            groups=None if self.groups is None else self.groups[positions],
+            covariates=None if self.covariates is None else self.covariates.iloc[positions],
+            confounds=None if self.confounds is None else self.confounds.iloc[positions],
+        )
 
 
 @dataclass(frozen=True)
 class OuterFold:
-    """One outer fold. `y`, for all subjects, replaces the analysis's in a permutation test."""
+    """The positions of one fit's training and test subjects. `y`, for all subjects, replaces the analysis's."""
 
     train: np.ndarray
     test: np.ndarray
     y: np.ndarray | None = None
 
+    @staticmethod
+    def whole(analysis: Analysis) -> "OuterFold":
+        """The fold that trains on everyone."""
+        everyone = np.arange(len(analysis.y))
+        return OuterFold(everyone, everyone[:0])
+
     def of(self, analysis: Analysis) -> Analysis:
+        """The analysis with this fold's outcome."""
         return analysis if self.y is None else replace(analysis, y=self.y)
 
 
 @checkpointed
 @dataclass
 class FoldResult:
-    """Every prediction is (test subjects, classes), or (test subjects, 1) for a regressor."""
+    """What one outer fit gives. Every prediction is (test subjects, classes), or (test subjects, 1) for a regressor."""
 
     predictions: np.ndarray
-    comparisons: dict[str, np.ndarray] = field(default_factory=dict)  # rival models, by name
-    without: dict[str, np.ndarray] = field(default_factory=dict)  # with this view or branch never collected
-    leading: list[np.ndarray] = field(default_factory=list)  # from the 1, 2, ... views that led in training
-    details: dict[str, pd.Series] = field(default_factory=dict)  # about the fit; each index's name is a dimension
+    comparisons: dict[str, np.ndarray] = field(default_factory=dict)  # From rival models, by name.
+    without: dict[str, np.ndarray] = field(default_factory=dict)  # With this view or branch never collected.
+    leading: list[np.ndarray] = field(default_factory=list)  # From the 1, 2, ... views that led in training.
+    details: dict[str, pd.Series] = field(default_factory=dict)  # About the fit. Each index's name is a dimension.
 
 
-def make_analysis(data: Data, y: Any, groups: Any = None, covariates: Any = None, confounds: Any = None) -> Analysis:
+def make_analysis(
+    data: Data,
+    y: PerSubject | None,
+    groups: Groups = None,
+    covariates: PerSubject | None = None,
+    confounds: PerSubject | None = None,
+) -> Analysis:
+    """Match the inputs to the subjects of `data`. No view is read."""
+    outcome = _outcome(data, y)
+    codes, grouping = _groups(data, groups)
+    return Analysis(
+        data,
+        outcome.infer_objects().to_numpy(),
+        str(outcome.name),
+        codes,
+        _adjustment(data, covariates, "covariates"),
+        _adjustment(data, confounds, "confounds"),
+        grouping,
+    )
+
+
+def _outcome(data: Data, y: PerSubject | None) -> pd.Series:
     if y is None:
         raise InputError("This model requires y to be passed, but the target y is None. Name or give the outcome.")
     outcome = vector(data, y, "y")
-    name = str(outcome.name)
-    if len(lacking := data.subjects[outcome.isna().to_numpy()]):
+    lacking = data.subjects[outcome.isna().to_numpy()]
+    if len(lacking):
         raise InputError(
-            f"The outcome {name!r} is missing (NaN) for {len(lacking)} of {len(outcome)} subjects: {some(lacking)}. "
+            f"The outcome {str(outcome.name)!r} is missing (NaN) for {len(lacking)} of {len(outcome)} subjects: "
+            f"{some(lacking)}. "
             "Leave them out first, with cohort.sel(subject=...) or on the command line with --drop-missing."
         )
-    codes = None
-    if groups is not None:
-        codes = pd.factorize(vector(data, groups, "groups"))[0]
-        if len(lacking := data.subjects[codes < 0]):
-            raise InputError(
-                f"groups is missing for {len(lacking)} subjects: {some(lacking)}. Give each a group of their own."
-            )
-    values = outcome.astype(outcome.cat.categories.dtype) if outcome.dtype == "category" else outcome
-    tables = subject_table(data, covariates, "covariates"), subject_table(data, confounds, "confounds")
-    for role, table in zip(("covariates", "confounds"), tables):
-        if table is not None and len(empty := table.columns[table.isna().all()]):
-            raise InputError(f"{some(empty)} in {role} is missing for every subject. Fill it in, or leave it out.")
-    return Analysis(data, values.infer_objects().to_numpy(), name, codes, *tables)
+    return outcome.astype(outcome.cat.categories.dtype) if outcome.dtype == "category" else outcome
 
 
-def vector(data: Data, value: Any, role: str) -> pd.Series:
-    table = subject_table(
-        data,
-        value if isinstance(value, str) or not isinstance(value, list | tuple) else pd.array(value).to_numpy(),
-        role,
-    )
+def _groups(data: Data, groups: Groups) -> tuple[np.ndarray | None, Grouping]:
+    if groups is False:
+        return None, Grouping("off")
+    if groups is None:
+        if data.groups not in data.variables:
+            return None, Grouping()
+        return group_codes(data.variables[data.groups]), Grouping("cohort", (str(data.groups),))
+    values = vector(data, groups, "groups")
+    lacking = data.subjects[values.isna().to_numpy()]
+    if len(lacking):
+        raise InputError(
+            f"groups is missing for {len(lacking)} subjects: {some(lacking)}. Give each a group of their own."
+        )
+    return group_codes(values), Grouping("given", (str(values.name),))
+
+
+def group_codes(values: pd.Series) -> np.ndarray:
+    """A number for each group. A subject without a value is a group of their own."""
+    codes, names = pd.factorize(values)
+    alone = codes < 0
+    codes[alone] = len(names) + np.arange(alone.sum())
+    return codes
+
+
+def _adjustment(data: Data, value: PerSubject | None, role: str) -> pd.DataFrame | None:
+    table = subject_table(data, value, role)
+    if table is not None and table.isna().all().any():
+        empty = table.columns[table.isna().all()]
+        raise InputError(f"{some(empty)} in {role} is missing for every subject. Fill it in, or leave it out.")
+    return table
+
+
+def vector(data: Data, value: PerSubject, role: str) -> pd.Series:
+    """One value for each subject, in their order."""
+    if isinstance(value, list | tuple):
+        value = pd.array(value).to_numpy()
+    table = subject_table(data, value, role)
     if table is None or table.shape[1] != 1:
         raise InputError(f"{role} should be a 1d array, with one value for each subject.")
     return table.iloc[:, 0]
 
 
-def subject_table(data: Data, value: Any, role: str) -> pd.DataFrame | None:
-    """Names of subject variables, labelled values, or values in the subjects' order, as a table in that order."""
+def subject_table(data: Data, value: PerSubject | None, role: str) -> pd.DataFrame | None:
+    """A row of values for each subject, in their order."""
     if value is None or isinstance(value, list | tuple) and not value:
         return None
-    if isinstance(value, str) or isinstance(value, list | tuple) and _are_names(data, value):
-        names = [value] if isinstance(value, str) else list(dict.fromkeys(value))
-        if unknown := [name for name in names if name not in data.variables]:
-            known = f"The cohort has {some(data.variables, 30)}." if data.variables.size else "Pass its values."
-            raise InputError(f"{role} names {some(unknown)}, but there is no such subject variable. {known}")
-        return data.variables[names]
+    if isinstance(value, str):
+        return _by_name(data, [value], role)
+    if isinstance(value, list | tuple) and _are_names(data, value):
+        return _by_name(data, list(dict.fromkeys(value)), role)
     if isinstance(value, xr.DataArray):
         value = value.to_pandas() if value.dims[0] in value.indexes else value.to_numpy()
     if isinstance(value, pd.Series):
         value = value.to_frame(role if value.name is None else value.name)
-    if isinstance(value, pd.DataFrame) and len(twice := value.columns[value.columns.map(str).duplicated()]):
+    if not isinstance(value, pd.DataFrame):
+        return _by_position(data, _unnamed(value, role), role)
+    twice = value.columns[value.columns.map(str).duplicated()]
+    if len(twice):
         raise InputError(f"{role} has several columns called {some(twice)}. Rename or drop them.")
-    if isinstance(value, pd.DataFrame) and data.labelled:
-        return _by_id(data, value, role)
+    return _by_id(data, value, role) if data.labelled else _by_position(data, value, role)
+
+
+def _are_names(data: Data, items: Sequence[object]) -> bool:
+    """A list of text is names, unless it has a value for each subject."""
+    if not all(isinstance(item, str) for item in items):
+        return False
+    return len(items) != len(data.subjects) or all(item in data.variables for item in items)
+
+
+def _by_name(data: Data, names: list[str], role: str) -> pd.DataFrame:
+    unknown = [name for name in names if name not in data.variables]
+    if unknown:
+        known = f"The cohort has {some(data.variables, 30)}." if data.variables.size else "Pass its values."
+        raise InputError(f"{role} names {some(unknown)}, but there is no such subject variable. {known}")
+    return data.variables[names]
+
+
+def _unnamed(values: PerSubject, role: str) -> pd.DataFrame:
+    table = pd.DataFrame(values if isinstance(values, pd.Categorical) else np.asarray(values))
+    names = [role] if table.shape[1] == 1 else [f"{role}{i}" for i in range(table.shape[1])]
+    return table.set_axis(names, axis=1)
+
+
+def _by_position(data: Data, table: pd.DataFrame, role: str) -> pd.DataFrame:
     if not data.one_order:
         raise InputError(
             f"The views list different subjects, so {role} cannot be matched by position. "
             "Pass a pandas Series or DataFrame indexed by subject id."
         )
-    table = value if isinstance(value, pd.DataFrame) else pd.DataFrame(np.asarray(value))
     if len(table) != len(data.subjects):
         raise InputError(
             f"Found inconsistent numbers of samples: {role} has {len(table)} rows, X has {len(data.subjects)}."
         )
-    if table is not value:
-        table.columns = pd.Index([role] if table.shape[1] == 1 else [f"{role}{i}" for i in range(table.shape[1])])
     return table
-
-
-def _are_names(data: Data, items: Any) -> bool:
-    """A list of text is names, unless it has a value for each subject."""
-    return (
-        all(isinstance(item, str) for item in items)
-        and len(items) != len(data.subjects)
-        or all(isinstance(item, str) and item in data.variables for item in items)
-    )
 
 
 def _by_id(data: Data, table: pd.DataFrame, role: str) -> pd.DataFrame:
     if table.index.equals(data.subjects):
         return table
     rows = check_ids(table.index, role).get_indexer(as_text(data.subjects))
-    if len(lacking := data.subjects[rows < 0]):
+    lacking = data.subjects[rows < 0]
+    if len(lacking):
         raise InputError(
             f"{role} is missing for {len(lacking)} of the {len(rows)} subjects: {some(lacking)}. Its index holds "
             f"{some(table.index, 2)}. Index it by the same ids as X, or leave those subjects out."
@@ -158,6 +256,11 @@ def check_class_sizes(y: np.ndarray, outcome: str) -> None:
         )
 
 
-def check_cv(cv: Any) -> None:
-    if not (cv >= 2 if isinstance(cv, Integral) else hasattr(cv, "split") and not isinstance(cv, str)):  # type: ignore
+def check_cv(cv: object) -> None:
+    is_count = isinstance(cv, Integral) and int(cv) >= 2
+    if not (is_count or is_splitter(cv)):
         raise InputError(f"cv must be a number of folds, at least 2, or a scikit-learn splitter; not {cv!r}.")
+
+
+def is_splitter(cv: object) -> bool:
+    return hasattr(cv, "split") and not isinstance(cv, str)

@@ -1,42 +1,40 @@
 """Covariates and confounds as numbers, learnt from the training rows."""
 
+import re
 from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 
-from mvdask.errors import InputError, some
+from mvdask.errors import InputError, counted, some
 from mvdask.models.analysis import Analysis, OuterFold
 from mvdask.runtime.schemas import saved
 
 MOST_LEVELS = 200
+FAR = 10  # A number that lies this many standard deviations from the training mean is out of range.
+UNSEEN = -1
+
+Levels = dict[str, list[str] | None]  # For each variable, its levels; None for a number.
 
 
 @saved("Encoding", "role levels mean scale")
 @dataclass(frozen=True)
 class Encoding:
-    """Numbers are standardised, and text gets a column for each level. A gap or an unseen level takes the mean."""
+    """Numbers are standardised, and categories get a column for each level. A gap or an unseen level takes the mean."""
 
     role: str
-    levels: dict[str, list[str] | None]  # for each variable; None for a number
-    mean: np.ndarray
-    scale: np.ndarray
+    levels: Levels
+    mean: np.ndarray  # (columns,)
+    scale: np.ndarray  # (columns,)
 
     @staticmethod
     def learn(table: pd.DataFrame, y: np.ndarray, role: str) -> "Encoding":
         """`y` is the outcome as numbers, to make sure that it is not among the variables."""
-        levels: dict[str, list[str] | None] = {}
-        for name, column in table.infer_objects().items():
-            found = None if pd.api.types.is_numeric_dtype(column) else sorted(set(column.dropna().astype(str)))
-            if found is not None:
-                _check_levels(found, len(table), f"{str(name)!r} in {role}")
-            levels[str(name)] = found
-        raw = Encoding(role, levels, np.zeros(0), np.zeros(0))._raw(table)
+        levels = {str(name): _levels(column, role) for name, column in table.infer_objects().items()}
+        raw = _columns(table, levels, role)
         scale = raw.std(ddof=0).where(raw.max() > raw.min(), np.inf)
         encoding = Encoding(role, levels, raw.mean().fillna(0).to_numpy(), scale.to_numpy())
-        matrix, centred = encoding.apply(table), y - y.mean()
-        residual = centred - matrix @ np.linalg.lstsq(matrix, centred)[0]
-        if residual @ residual < 1e-10 * (centred @ centred):
+        if _determines(encoding.apply(table), y):
             raise InputError(
                 f"The {role} {some(levels)} determine the outcome completely, so nothing is left to learn. "
                 "Leave out the outcome itself, and any variable that coincides with it."
@@ -45,54 +43,124 @@ class Encoding:
 
     @property
     def names(self) -> list[str]:
-        return [
-            f"{n}={level}" if ls is not None else n for n, ls in self.levels.items() for level in ls or [""] if ls != []
-        ]
+        """The name of each column."""
+        names = []
+        for name, levels in self.levels.items():
+            names += [name] if levels is None else [f"{name}={level}" for level in levels]
+        return names
+
+    @property
+    def coding(self) -> dict[str, str]:
+        """How each variable is read, in words."""
+        return {name: "number" if ls is None else counted(len(ls), "level") for name, ls in self.levels.items()}
 
     def apply(self, table: pd.DataFrame) -> np.ndarray:
-        return np.nan_to_num((self._raw(table).to_numpy(float) - self.mean) / self.scale)
+        """The (rows, columns) matrix."""
+        raw = _columns(table, self.levels, self.role).to_numpy(float)
+        return np.nan_to_num((raw - self.mean) / self.scale)
 
-    def _raw(self, table: pd.DataFrame) -> pd.DataFrame:
-        table, columns = table.rename(columns=str), []
-        if lacking := [name for name in self.levels if name not in table]:
-            raise InputError(f"The model was fitted with the {self.role} {some(lacking)}. Pass them as {self.role}=.")
-        for name, levels in self.levels.items():
-            if levels is None:
-                values = pd.to_numeric(table[name], errors="coerce").to_numpy(float, na_value=np.nan)
-                if len(bad := table[name][table[name].notna().to_numpy() & ~np.isfinite(values)]):
-                    raise InputError(f"{name!r} in {self.role} must hold finite numbers, not {some(bad, 3)}.")
-                columns.append(values)
-            else:
-                codes = pd.Index(levels).get_indexer(table[name].astype(str))
-                columns += [np.where(codes < 0, np.nan, codes == code) for code in range(len(levels))]
-        return pd.DataFrame(dict(enumerate(columns)), index=range(len(table)))
+    def unseen(self, table: pd.DataFrame) -> dict[str, np.ndarray]:
+        """For each categorical variable, which rows hold a level that training did not."""
+        table = table.rename(columns=str)
+        return {
+            name: (_places(table[name], levels) == UNSEEN) & table[name].notna().to_numpy()
+            for name, levels in self.levels.items()
+            if levels is not None
+        }
+
+    def out_of_range(self, table: pd.DataFrame) -> dict[str, np.ndarray]:
+        """For each numeric variable that is more than a flag, which rows lie far from the training rows."""
+        columns = dict(zip(self.names, self.apply(table).T))
+        table = table.rename(columns=str)
+        return {
+            name: (np.abs(columns[name]) > FAR) & ~table[name].isin([0, 1]).to_numpy()
+            for name, levels in self.levels.items()
+            if levels is None
+        }
 
 
-def _check_levels(levels: list[str], n_rows: int, owner: str) -> None:
-    """Refuse text that is not categories: numbers with a few stray entries, such as "89+", or ids."""
+def label(value: object) -> str:
+    """A level as text. 1 and 1.0 are one level, and spaces around a word mean nothing."""
+    text = " ".join(str(value).split())
+    return text.partition(".")[0] if re.fullmatch(r"-?\d+\.0+", text) else text
+
+
+def _levels(column: pd.Series, role: str) -> list[str] | None:
+    if pd.api.types.is_numeric_dtype(column):
+        return None
+    levels = sorted({label(value) for value in column.dropna().unique()})
+    owner = f"{str(column.name)!r} in {role}"
     words = [level for level, number in zip(levels, pd.to_numeric(levels, errors="coerce")) if np.isnan(number)]
-    if 0 < len(words) < len(levels) / 5:
+    if column.dtype != "category" and 0 < len(words) < len(levels) / 5:
         raise InputError(f"{owner} holds numbers, but also {some(words, 3)}. Replace those with numbers or gaps.")
-    if len(levels) > min(MOST_LEVELS, n_rows // 2):
+    if len(levels) > min(MOST_LEVELS, len(column) // 2):
+        kind = "a category" if column.dtype == "category" else "text"
         raise InputError(
-            f"{owner} is text with {len(levels)} different values, such as {some(levels, 3)}. "
+            f"{owner} is {kind} with {len(levels)} different values, such as {some(levels, 3)}. "
             "Make it numeric, or merge its levels."
         )
+    return levels
+
+
+def _places(column: pd.Series, levels: list[str]) -> np.ndarray:
+    """Each row's place among the levels. Letter case and spaces count only where they tell two levels apart."""
+    exact = {level: place for place, level in enumerate(levels)}
+    loose: dict[str, int] = {}
+    for level, place in exact.items():
+        loose[_folded(level)] = UNSEEN if _folded(level) in loose else place
+    codes, values = pd.factorize(column)
+    places = [exact.get(str(v), exact.get(label(v), loose.get(_folded(v), UNSEEN))) for v in values]
+    return np.array([*places, UNSEEN])[codes]
+
+
+def _folded(value: object) -> str:
+    return label(value).casefold().replace(" ", "")
+
+
+def _columns(table: pd.DataFrame, levels: Levels, role: str) -> pd.DataFrame:
+    """The unscaled columns, with NaN for a gap or an unseen level."""
+    table = table.rename(columns=str)
+    lacking = [name for name in levels if name not in table]
+    if lacking:
+        raise InputError(f"The model was fitted with the {role} {some(lacking)}. Pass them as {role}=.")
+    columns = []
+    for name, known in levels.items():
+        if known is None:
+            columns.append(_numbers(table[name], role))
+        else:
+            places = _places(table[name], known)
+            columns += [np.where(places == UNSEEN, np.nan, places == place) for place in range(len(known))]
+    return pd.DataFrame(dict(enumerate(columns)), index=range(len(table)))
+
+
+def _numbers(column: pd.Series, role: str) -> np.ndarray:
+    values = pd.to_numeric(column, errors="coerce").to_numpy(float, na_value=np.nan)
+    bad = column[column.notna().to_numpy() & ~np.isfinite(values)]
+    if len(bad):
+        raise InputError(f"{column.name!r} in {role} must hold finite numbers, not {some(bad, 3)}.")
+    return values
+
+
+def _determines(matrix: np.ndarray, y: np.ndarray) -> bool:
+    centred = y - y.mean()
+    residual = centred - matrix @ np.linalg.lstsq(matrix, centred)[0]
+    return bool(residual @ residual < 1e-10 * (centred @ centred))
 
 
 def adjustments(
     analysis: Analysis, fold: OuterFold, y: np.ndarray
 ) -> tuple[list[Encoding | None], list[np.ndarray | None]]:
     """The encodings of covariates and confounds, and their matrices for the fold's training and then test rows."""
-    encodings: list[Encoding | None] = []
-    matrices: list[np.ndarray | None] = []
-    for role, table in (("covariates", analysis.covariates), ("confounds", analysis.confounds)):
-        encodings.append(encoding := None if table is None else Encoding.learn(table.iloc[fold.train], y, role))
-        matrices.append(
-            None if encoding is None or table is None else encoding.apply(table.iloc[np.r_[fold.train, fold.test]])
-        )
+    encodings: list[Encoding | None] = [None, None]
+    matrices: list[np.ndarray | None] = [None, None]
+    for place, (role, table) in enumerate((("covariates", analysis.covariates), ("confounds", analysis.confounds))):
+        if table is not None:
+            encoding = Encoding.learn(table.iloc[fold.train], y, role)
+            encodings[place] = encoding
+            matrices[place] = encoding.apply(table.iloc[np.r_[fold.train, fold.test]])
     return encodings, matrices
 
 
 def with_ones(matrix: np.ndarray | None) -> np.ndarray | None:
+    """The matrix behind a first column of ones."""
     return None if matrix is None else np.column_stack([np.ones(len(matrix)), matrix])

@@ -12,6 +12,7 @@ from mvdask.cohort.maps import to_image, write_map
 from mvdask.errors import InputError, some
 from mvdask.models.base import CohortEstimator
 from mvdask.models.encoding import Encoding
+from mvdask.models.inputs_text import about_inputs
 from mvdask.runtime import files
 
 
@@ -26,12 +27,8 @@ class LinearViewsEstimator(CohortEstimator):
         """For the encoded covariates."""
         raise NotImplementedError
 
-    def _adjusted_for(self) -> tuple[list[str], list[str]]:
-        covariates, confounds = ([] if e is None else list(e.levels) for e in (self.covariates_, self.confounds_))
-        return covariates, confounds
-
     def _about_adjustments(self) -> list[str]:
-        return [f"{e.role.capitalize()}: {', '.join(e.levels)}." for e in (self.covariates_, self.confounds_) if e]
+        return about_inputs(self.inputs_)
 
     @property
     def selected_views_(self) -> list[str]:

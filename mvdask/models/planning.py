@@ -62,7 +62,7 @@ def plan(model: Any, X: Any, y: Any, *, cv: int | None = None, repeats: int = 1)
         raise InputError(
             "plan covers StaPLR with ridge in its views, the default. Other models size their work as they run."
         )
-    views = model._analysis(X, y).data.views
+    views = model.read_analysis(X, y).data.views
     shapes = [
         Shape(path, int(v.reader.present.sum()), v.reader.n_features, v.reader.dtype.itemsize)
         for path, v in views.items()

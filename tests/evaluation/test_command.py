@@ -36,7 +36,8 @@ def test_parts_leave_no_view_to_fit_and_combine_to_the_whole(store, tmp_path):
     assert [path.name for path in (tmp_path / "split").iterdir()] == ["checkpoints"]
     done = {path: path.stat().st_mtime_ns for path in (tmp_path / "split/checkpoints").iterdir()}
     assert command(store, tmp_path / "split", *options) == 0
-    assert done == {path: path.stat().st_mtime_ns for path in (tmp_path / "split/checkpoints").iterdir()}
+    fits = [path for path in (tmp_path / "split/checkpoints").iterdir() if not path.name.startswith("outer_folds")]
+    assert done == {path: path.stat().st_mtime_ns for path in fits}
     whole, split = (mvdask.load_evaluation(tmp_path / name) for name in ("whole", "split"))
     xr.testing.assert_allclose(whole.dataset, split.dataset, atol=1e-3)
     record = json.loads((tmp_path / "split/run.json").read_text())

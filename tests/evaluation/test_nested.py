@@ -98,7 +98,7 @@ def test_twins_with_random_labels_score_at_chance_only_under_groups():
     rng, family = np.random.default_rng(0), np.repeat(np.arange(100), 2)
     views = {"genes": rng.normal(size=(100, 400))[family] + 0.1 * rng.normal(size=(200, 400))}
     y = rng.permutation(np.arange(100) % 2)[family]
-    assert evaluate(MODEL, views, y, cv=5).score() > 0.85
+    assert evaluate(MODEL, views, y, cv=5, groups=False).score() > 0.85
     assert evaluate(MODEL, views, y, cv=5, groups=family).score() == pytest.approx(0.5, abs=0.1)
 
 
@@ -196,7 +196,7 @@ def test_a_test_cohort_is_matched_by_name_and_never_trained_on():
         ({"test": frames(range(59, N))}, "shares 1 subject ids"),
         ({"test": frames(range(60, N)), "groups": pd.Series(np.arange(N) % 40, OUTCOME.index)}, "shares 30 groups"),
         ({"test": frames(range(60, N)), "covariates": np.arange(60)}, "must name subject variables"),
-        ({"test": {"blood": frames(range(60, N))["blood"]}}, "lacks the views"),
+        ({"test": {"blood": frames(range(60, N))["blood"]}}, "needs the views"),
         ({"test": (frames(range(60, N)), Y[60:] + 1)}, "which the training cohort lacks"),
         ({"cv": KFold(3), "groups": np.arange(60) % 10}, "cuts a group"),
         ({"cv": [(np.arange(30), np.arange(30, 60))], "groups": np.arange(60) % 10}, "cuts a group"),
@@ -222,7 +222,7 @@ def test_a_test_cohort_is_matched_by_name_and_never_trained_on():
     ],
 )
 def test_refusals_come_before_any_fit(options, message, monkeypatch):
-    monkeypatch.setattr(StaPLRClassifier, "_cross_fit", None)
+    monkeypatch.setattr(StaPLRClassifier, "cross_fitting", None)
     with pytest.raises(InputError, match=message):
         evaluate(MODEL, frames(range(60)), OUTCOME, **options)
 

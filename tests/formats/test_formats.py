@@ -56,7 +56,7 @@ def test_a_model_keeps_the_settings_that_fit_it_again(stored, new, name):
     model = mvdask.load_model(stored / "models" / name)
     cohort = mvdask.open_cohort(stored / "cohort.zarr")
     ordinary = new.isel(subject=slice(1, None))
-    refitted = clone(model).fit(cohort, model.outcome_)
+    refitted = clone(model).fit(cohort, model.outcome_, groups=False)
     before, after = (fit.prediction_table(ordinary).filter(regex="^p_|^prediction") for fit in (model, refitted))
     assert_frame_equal(after, before, atol=0.005)
 

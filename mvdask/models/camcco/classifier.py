@@ -1,6 +1,7 @@
 """Cascaded multiview canonical correlation (Singanamalli et al., 2017): a diagnosis in steps, each with its tests."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Sequence
+from functools import partial
 from typing import Any, ClassVar
 
 import numpy as np
@@ -12,10 +13,9 @@ from mvdask.cohort.views import Data
 from mvdask.engine.inputs import Workspace
 from mvdask.errors import InputError, some
 from mvdask.linalg.scaling import Standardize
-from mvdask.models.analysis import Analysis, FoldResult, OuterFold
-from mvdask.models.base import FITTED_CLASSIFIER, CohortClassifier
+from mvdask.models.analysis import Analysis
+from mvdask.models.base import FITTED_CLASSIFIER, CohortClassifier, Folding, Label, Seed
 from mvdask.models.camcco import display as cascade_display
-from mvdask.models.camcco import outer_folds as camcco_runs
 from mvdask.models.camcco.decisions import Answer, Decision
 from mvdask.models.camcco.fusion import (
     FITTED_FUSION,
@@ -28,14 +28,18 @@ from mvdask.models.camcco.fusion import (
     check_paths,
     fusion_from_format_1,
 )
+from mvdask.models.camcco.outer_folds import COMPARISONS, CascadeFolds, details, rivals
 from mvdask.models.camcco.routing import class_probabilities
 from mvdask.models.camcco.search import SELECTIONS, Strategy
 from mvdask.models.camcco.staplr_levels import StackedDecision, cross_fit_levels, fit_levels
+from mvdask.models.cross_fitting import Extras
+from mvdask.models.encoding import Encoding
+from mvdask.models.inputs_text import about_inputs
+from mvdask.models.reading import ViewChoice
 from mvdask.models.staplr.estimators import StaPLRClassifier
 from mvdask.runtime.schemas import saved
 
 MOST_CLASSES = 50
-OWN = "model"  # the model's name among its rivals
 
 
 @saved(
@@ -80,35 +84,67 @@ class CaMCCoClassifier(FusionEstimator, CohortClassifier):
         cells before it standardises. True only standardises, as published. False only centres.
     pos_label
         The case class, which the last level names if it gets that far. Default: the second of `classes_`.
+
+    Attributes
+    ----------
+    classes_, pos_label_
+        The labels, sorted, and the one that is the case class.
+    order_
+        The classes in the order that they leave the cascade.
+    modalities_
+        The views and branches that the levels chose from.
+    modality_aucs_ : pandas.DataFrame
+        Each modality's own cross-validated AUC at each level.
+    selected_views_
+        The views that any level uses.
+    inputs_, failed_scans_
+        How the inputs were read, and for each view the ids of the subjects who were treated as lacking it.
+
+    Examples
+    --------
+    >>> cascade = CaMCCoClassifier(order=["control"]).fit(cohort, "stage")  # doctest: +SKIP
+    >>> print(cascade.describe())  # doctest: +SKIP
     """
 
-    comparisons: ClassVar[tuple[str, ...]] = camcco_runs.COMPARISONS
+    comparisons: ClassVar[tuple[str, ...]] = COMPARISONS
     stacks_: list[StackedDecision]
 
     def __init__(
         self,
-        views: Any = None,
+        views: ViewChoice = None,
         *,
-        modalities: Any = None,
-        order: Any = None,
-        selection: Any = "fewest",
-        fusion: Any = "smvcca",
-        n_components: Any = None,
-        shrinkage: Any = None,
+        modalities: Sequence[str] | int | None = None,
+        order: Sequence[Label] | None = None,
+        selection: str | Sequence[Sequence[str] | None] = "fewest",
+        fusion: str | StaPLRClassifier = "smvcca",
+        n_components: int | Sequence[int] | None = None,
+        shrinkage: float | Sequence[float] | None = None,
         labels: str = "soft",
         strategy: str = "cascade",
         routing: str = "soft",
         max_rank: int | None = None,
-        cv: Any = 5,
+        cv: Folding = 5,
         n_repeats: int = 10,
         standardize: Standardize = "robust",
-        random_state: Any = 0,
-        pos_label: Any = None,
+        random_state: Seed = 0,
+        pos_label: Label | None = None,
     ) -> None:
-        self.views, self.modalities, self.order, self.selection = views, modalities, order, selection
-        self.fusion, self.n_components, self.shrinkage, self.labels = fusion, n_components, shrinkage, labels
-        self.strategy, self.routing, self.max_rank, self.cv, self.n_repeats = strategy, routing, max_rank, cv, n_repeats
-        self.standardize, self.random_state, self.pos_label = standardize, random_state, pos_label
+        self.views = views
+        self.modalities = modalities
+        self.order = order
+        self.selection = selection
+        self.fusion = fusion
+        self.n_components = n_components
+        self.shrinkage = shrinkage
+        self.labels = labels
+        self.strategy = strategy
+        self.routing = routing
+        self.max_rank = max_rank
+        self.cv = cv
+        self.n_repeats = n_repeats
+        self.standardize = standardize
+        self.random_state = random_state
+        self.pos_label = pos_label
 
     def _check(self, analysis: Analysis) -> None:
         super()._check(analysis)
@@ -117,9 +153,11 @@ class CaMCCoClassifier(FusionEstimator, CohortClassifier):
         check_choice("routing", self.routing, ("soft", "hard"))
         if self.strategy != "cascade" and (self.order is not None or self.routing == "hard"):
             raise InputError(f"order and hard routing belong to a cascade. Leave them out of {self.strategy!r}.")
-        if (count := len(pd.unique(analysis.y))) > MOST_CLASSES:
+        count = len(pd.unique(analysis.y))
+        if count > MOST_CLASSES:
             raise InputError(f"{analysis.outcome!r} has {count} classes, and the limit is {MOST_CLASSES}. Merge some.")
-        if (stacker := self._stacker(0)) is None and analysis.covariates is not None:
+        stacker = self._stacker(0)
+        if stacker is None and analysis.covariates is not None:
             raise InputError(
                 "Naive Bayes has no place for covariates. Add them as a view, remove them with confounds, "
                 "or use fusion='staplr'."
@@ -138,16 +176,23 @@ class CaMCCoClassifier(FusionEstimator, CohortClassifier):
 
     def _strategy(self, analysis: Analysis) -> Strategy:
         """The parameters, checked against the analysis."""
-        classes, paths = np.unique(analysis.y), self._modalities(analysis.data)
+        classes = np.unique(analysis.y)
+        paths = self._modalities(analysis.data)
         dimensions = None
         if self.n_components is not None:
             given = as_list(self.n_components) or [self.n_components]
             dimensions = tuple(sorted({check_count("n_components", count, MOST_COMPONENTS) for count in given}))
         selection, fixed = self._selection(paths, len(classes))
-        method: Any = "pca" if self.fusion == "pca" else self.labels
-        settings = (method, dimensions, self._shrinkages())
         return Strategy(
-            self.strategy, paths, selection, *settings, self._order(classes), fixed, self._positive(classes)
+            self.strategy,
+            paths,
+            selection,
+            "pca" if self.fusion == "pca" else self.labels,
+            dimensions,
+            self._shrinkages(),
+            self._order(classes),
+            fixed,
+            self.positive_place(classes),
         )
 
     def _selection(self, paths: tuple[str, ...], n_classes: int) -> tuple[str, tuple[tuple[str, ...] | None, ...]]:
@@ -164,53 +209,45 @@ class CaMCCoClassifier(FusionEstimator, CohortClassifier):
         return "fewest", tuple(None if one is None else check_paths("selection", one, paths) for one in self.selection)
 
     def _order(self, classes: np.ndarray) -> tuple[int, ...]:
-        given, known = [] if self.order is None else as_list(self.order), classes.tolist()
+        given = [] if self.order is None else as_list(self.order)
+        known = classes.tolist()
         if any(label not in known for label in given) or len(set(given)) < len(given):
             raise InputError(f"order must list different classes out of {some(known, 20)}; not {self.order!r}.")
         return tuple(known.index(label) for label in given)
 
     def _fit(self, analysis: Analysis) -> None:
-        strategy, splitter, space = self._strategy(analysis), self._splitter(), Workspace(analysis.data)
-        search, stacker = self._search(analysis, space, splitter), self._stacker(splitter.seed)
+        strategy = self._strategy(analysis)
+        splitter = self._splitter()
+        space = Workspace(analysis.data)
+        search = self._search(analysis, space, splitter)
+        stacker = self._stacker(splitter.seed)
         layout = search.layout(strategy)
         self._keep(search.decisions(strategy) if stacker is None else [], search, space)
         self.stacks_ = [] if stacker is None else fit_levels(stacker, analysis, strategy, layout)
         self.class_sizes_ = np.bincount(search.training.classes)
-        self.strategy_, self.routing_ = self.strategy, self.routing
+        self.strategy_ = self.strategy
+        self.routing_ = self.routing
         self.modality_aucs_ = pd.DataFrame(
             {level: search.ranking(strategy, sides) for level, sides in enumerate(layout, 1)}, self.modalities_
         ).rename_axis(index="modality", columns="level")
 
-    def _cross_fit(
-        self,
-        analysis: Analysis,
-        folds: Sequence[OuterFold],
-        compare: Collection[str] = (),
-        ablate: bool = False,
-        mine: Callable[[int], bool] | None = None,
-    ) -> list[FoldResult]:
-        if not (folds := [fold for number, fold in enumerate(folds) if mine is None or mine(number)]):
-            return []
-        strategy, splitter, classes = self._strategy(analysis), self._splitter(), np.unique(analysis.y)
-        stacker, rivals = self._stacker(splitter.seed), camcco_runs.rivals(strategy, compare, self.labels)
-        trainings = [self._training(analysis, fold, splitter)[0] for fold in folds]
-        wanted = rivals | ({OWN: strategy} if stacker is None else {})
-        space, sources = Workspace(analysis.data), self._sources(analysis.data)
-        searched = camcco_runs.search_runs(space, sources, folds, trainings, strategy, wanted)
-        if stacker is None:
-            traces = [fold.traces[OWN] for fold in searched]
-        else:
-            traces = cross_fit_levels(stacker, analysis, strategy, folds, [fold.layout for fold in searched])
-        hard = self.routing == "hard"
-        return [
-            FoldResult(
-                class_probabilities(self.strategy, own.answers, hard),
-                camcco_runs.compared(fold.traces, rivals, classes, hard),
-                details=camcco_runs.details(self.strategy, fold.layout, own.used, classes, analysis.data.views),
-            )
-            for fold, own in zip(searched, traces)
-            if mine is None
-        ]
+    def cross_fitting(self, analysis: Analysis, space: Workspace, extras: Extras) -> CascadeFolds:
+        strategy = self._strategy(analysis)
+        splitter = self._splitter()
+        stacker = self._stacker(splitter.seed)
+        return CascadeFolds(
+            space=space,
+            classes=np.unique(analysis.y),
+            sources=self._sources(analysis.data),
+            strategy=strategy,
+            rivals=rivals(strategy, extras.compare, self.labels),
+            hard=self.routing == "hard",
+            training_of=lambda fold: self._training(analysis, fold, splitter)[0],
+            stacked=None if stacker is None else partial(cross_fit_levels, stacker, analysis, strategy),
+        )
+
+    def encodings(self) -> dict[str, Encoding]:
+        return (self.stacks_[0].model.encodings() if self.stacks_ else {}) | super().encodings()
 
     def _levels(self) -> Sequence[Decision | StackedDecision]:
         check_is_fitted(self)
@@ -225,9 +262,6 @@ class CaMCCoClassifier(FusionEstimator, CohortClassifier):
         stacked = [view for level in self.stacks_ for view in level.model.selected_views_]
         return self._views_of([*self.scalings_, *stacked])
 
-    def _adjusted_for(self) -> tuple[list[str], list[str]]:
-        return self.stacks_[0].model._adjusted_for() if self.stacks_ else super()._adjusted_for()
-
     def _predict(self, data: Data, covariates: pd.DataFrame | None, confounds: pd.DataFrame | None) -> np.ndarray:
         answers: list[Answer] = [level.answer(data, covariates, confounds) for level in self.stacks_]
         products, design = self._products(data, confounds)
@@ -236,12 +270,13 @@ class CaMCCoClassifier(FusionEstimator, CohortClassifier):
 
     def _details(self) -> dict[str, pd.Series]:
         layout = [level.sides for level in self._levels()]
-        return camcco_runs.details(self.strategy_, layout, self._needed_views(), self.classes_, self.features_)
+        return details(self.strategy_, layout, self._needed_views(), self.classes_, self.features_)
 
     @property
     def order_(self) -> list[Any]:
         """The classes in the order that they leave the cascade; `classes_` under the other strategies."""
-        levels, labels = self._levels(), self.classes_.tolist()
+        levels = self._levels()
+        labels = self.classes_.tolist()
         if self.strategy_ != "cascade":
             return labels
         return [labels[side[0]] for side in (*(level.sides[0] for level in levels), levels[-1].sides[1])]
@@ -253,25 +288,53 @@ class CaMCCoClassifier(FusionEstimator, CohortClassifier):
         return self._needed_views()
 
     def mrm(self, **options: Any) -> pd.DataFrame:
-        """With StaPLR levels: each view's minority report measure at each level. See `StaPLRClassifier.mrm`."""
+        """Measure how far each view moves each level's prediction, where the levels are StaPLR models.
+
+        Parameters
+        ----------
+        **options
+            As for `StaPLRClassifier.mrm`.
+
+        Returns
+        -------
+        pandas.DataFrame of shape (views, levels)
+        """
         if not isinstance(self._levels()[0], StackedDecision):
             raise InputError("The MRM needs StaPLR levels. Use fusion='staplr', or see modality_aucs_.")
         columns = {level: stack.model.mrm(**options) for level, stack in enumerate(self.stacks_, 1)}
         return pd.DataFrame(columns).fillna(0).rename_axis(columns="level")
 
     def weights(self, modality: str, level: int) -> pd.DataFrame:
-        """A modality's weight for each feature and component at a level, from 1; per unit of the feature."""
+        """Give a modality's weights at one level, per unit of each feature.
+
+        Parameters
+        ----------
+        modality
+            One of those that the level fuses.
+        level
+            Its number, from 1.
+
+        Returns
+        -------
+        pandas.DataFrame of shape (features, components)
+        """
         decision = self._levels()[check_count("level", level, len(self._levels())) - 1]
         if isinstance(decision, StackedDecision):
             raise InputError(f"This level is a StaPLR model. Use stacks_[{level - 1}].model.coefficients(view).")
         return self._weight_table(decision, modality)
 
     def summary(self) -> pd.DataFrame:
-        """One row for each level: the class that it splits off from which others, and with which modalities."""
+        """Tabulate the cascade.
+
+        Returns
+        -------
+        pandas.DataFrame
+            For each level: the class that it splits off from which others, its modalities, its AUC and its settings.
+        """
         rows = []
         for level, paths in zip(self._levels(), self._chosen()):
             labels = [self.classes_[list(side)].tolist() for side in level.sides]
-            first = labels.pop(0)[0] if len(labels) == 2 else None  # one-shot splits off none
+            first = labels.pop(0)[0] if len(labels) == 2 else None  # One-shot splits off none.
             subjects = sum(self.class_sizes_[list(side)].sum() for side in level.sides)
             settings = (level.dimensions, level.shrinkage) if isinstance(level, Decision) else (np.nan, np.nan)
             rows.append((first, sum(labels, []), paths, level.auc, subjects, *settings))
@@ -279,18 +342,27 @@ class CaMCCoClassifier(FusionEstimator, CohortClassifier):
         return pd.DataFrame(rows, pd.RangeIndex(1, len(rows) + 1, name="level"), columns)
 
     def describe(self) -> str:
-        """The cascade as text, with the tests that each step needs."""
+        """Describe the cascade.
+
+        Returns
+        -------
+        str
+            Its steps, with the tests that each needs.
+        """
         table = self.summary()
         return cascade_display.steps_text(self._headline(), table, self.modalities_)
 
     def _headline(self) -> list[str]:
         sizes = ", ".join(f"{label} {size:,}" for label, size in zip(self.classes_, self.class_sizes_))
-        how = [self.strategy_, *["StaPLR levels"] * bool(self.stacks_), *["hard routing"] * (self.routing_ == "hard")]
+        how = [self.strategy_]
+        if self.stacks_:
+            how.append("StaPLR levels")
+        if self.routing_ == "hard":
+            how.append("hard routing")
         lines = [f"CaMCCoClassifier ({', '.join(how)}) of {self.outcome_!r} on {self.n_subjects_:,} subjects: {sizes}."]
         if len(self.classes_) == 2 or self.pos_label is not None:
             lines.append(f"Positive class: {self.pos_label_!r}.")
-        adjusted = zip(("Covariates", "Confounds"), self._adjusted_for())
-        return lines + [f"{role}: {', '.join(names)}." for role, names in adjusted if names]
+        return lines + about_inputs(self.inputs_)
 
     def _html_repr(self) -> str:
         if not hasattr(self, "modality_aucs_"):

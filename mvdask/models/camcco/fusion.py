@@ -119,9 +119,6 @@ class FusionEstimator(CohortEstimator):
     def _needed_views(self) -> list[str]:
         return self._views_of(list(self.scalings_))
 
-    def _adjusted_for(self) -> tuple[list[str], list[str]]:
-        return [], [] if self.confounds_ is None else list(self.confounds_.levels)
-
     def _weight_table(self, decision: Decision, path: str) -> pd.DataFrame:
         if path not in decision.maps:
             raise InputError(f"{path!r} is not among the fused modalities, which are {some(decision.maps, 20)}.")

@@ -1,16 +1,14 @@
 """CaMCCo and its rivals on many outer folds. The folds share their reads, and each fold's search is one task."""
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from mvdask.cohort.hierarchy import Hierarchy, is_within
 from mvdask.engine.inputs import Workspace
-from mvdask.engine.view_fits import batched
-from mvdask.models.analysis import OuterFold
+from mvdask.models.analysis import FoldResult, OuterFold
 from mvdask.models.camcco.components import Source, add_blocks, blocks_bytes
 from mvdask.models.camcco.decisions import Answer, Decision, Sides
 from mvdask.models.camcco.mcca import Block
@@ -22,6 +20,7 @@ from mvdask.runtime.schemas import checkpointed
 
 COMPARISONS = ("views", "all-modalities", "pca", "one-vs-all", "one-shot", "binary")
 MOST_FOLDS = 128
+OWN = "model"  # The model's name among its rivals.
 
 checkpointed(Answer)
 
@@ -37,12 +36,14 @@ class Trace:
 
 @checkpointed
 @dataclass(frozen=True)
-class SearchedRun:
-    layout: list[Sides]  # of the model itself
-    traces: dict[str, Trace]
+class SearchedFold:
+    """The search of one outer fold."""
+
+    layout: list[Sides]  # Of the model itself.
+    traces: dict[str, Trace]  # By the strategy's name.
 
 
-def rivals(strategy: Strategy, compare: Collection[str], labels: Any) -> dict[str, Strategy]:
+def rivals(strategy: Strategy, compare: Collection[str], labels: str) -> dict[str, Strategy]:
     """The paper's comparisons. Each changes one part of the model, and keeps its other settings."""
     free = replace(strategy, fixed=())
     selecting = replace(strategy, selection="ranked") if strategy.selection == "all" else strategy
@@ -61,37 +62,71 @@ def rivals(strategy: Strategy, compare: Collection[str], labels: Any) -> dict[st
     return {name: rival for kind in COMPARISONS if kind in compare for name, rival in offered[kind].items()}
 
 
-def search_runs(
-    space: Workspace,
-    sources: dict[str, Source],
-    folds: Sequence[OuterFold],
-    trainings: Sequence[Training],
-    own: Strategy,
-    wanted: dict[str, Strategy],
-) -> list[SearchedRun]:
-    largest = max(folds, key=lambda fold: len(fold.train))
-    size = blocks_bytes(space, list(sources.values()), largest.train, len(largest.train) + len(largest.test))
-    count = np.clip(space.resources.total_bytes // (8 * size + 1), space.resources.threads, MOST_FOLDS)
-    views = [(path, space.key(s.reader), s.standardize, s.max_rank) for path, s in sources.items()]
-    results = []
-    for batch in batched(zip(folds, trainings), int(count)):
-        fresh, refs = space.afresh(), []
-        blocks = [
-            add_blocks(fresh, source, [(fold.train, fold.test) for fold, _ in batch]) for source in sources.values()
-        ]
-        for (fold, training), *its_blocks in zip(batch, *blocks):
-            key = digest(views, fold.train, fold.test, training, own, wanted)
-            inputs = (its_blocks, list(sources), training, own, fresh.graph.share(wanted))
-            refs.append(fresh.graph.add(search_run, *inputs, key=key, save=True))
-        results += fresh.graph.compute(refs, "Outer folds")
-    return results
+@dataclass(frozen=True)
+class CascadeFolds:
+    """CaMCCo's `CrossFit`. A unit is one outer fold."""
+
+    space: Workspace
+    classes: np.ndarray
+    sources: dict[str, Source]
+    strategy: Strategy
+    rivals: dict[str, Strategy]
+    hard: bool  # Whether the routing is.
+    training_of: Callable[[OuterFold], Training]
+    stacked: Callable[[Sequence[OuterFold], Sequence[list[Sides]]], list[Trace]] | None  # Fits StaPLR levels.
+
+    def batch_size(self, folds: Sequence[OuterFold]) -> int:
+        largest = max(folds, key=lambda fold: len(fold.train))
+        n_rows = len(largest.train) + len(largest.test)
+        size = blocks_bytes(self.space, list(self.sources.values()), largest.train, n_rows)
+        resources = self.space.resources
+        return int(np.clip(resources.total_bytes // (8 * size + 1), resources.threads, MOST_FOLDS))
+
+    def units(self, folds: Sequence[OuterFold]) -> list[OuterFold]:
+        """A search keeps only its answers on test subjects, so a fold without any has nothing to leave."""
+        return [fold for fold in folds if len(fold.test)]
+
+    def compute(self, units: Sequence[OuterFold], title: str) -> list[SearchedFold]:
+        searched = self._search(units, title)
+        if self.stacked is None:
+            return searched
+        traces = self.stacked(units, [fold.layout for fold in searched])
+        return [replace(fold, traces=fold.traces | {OWN: own}) for fold, own in zip(searched, traces)]
+
+    def assemble(self, folds: Sequence[OuterFold], computed: list[SearchedFold], title: str) -> list[FoldResult]:
+        return [self._result(searched) for searched in computed]
+
+    def _search(self, folds: Sequence[OuterFold], title: str) -> list[SearchedFold]:
+        space = self.space.afresh()
+        wanted = self.rivals | ({OWN: self.strategy} if self.stacked is None else {})
+        views = [(path, space.key(s.reader), s.standardize, s.max_rank) for path, s in self.sources.items()]
+        splits = [(fold.train, fold.test) for fold in folds]
+        by_source = [add_blocks(space, source, splits) for source in self.sources.values()]
+        refs = []
+        for fold, *blocks in zip(folds, *by_source):
+            training = self.training_of(fold)
+            key = digest(views, fold.train, fold.test, training, self.strategy, wanted)
+            inputs = (blocks, list(self.sources), training, self.strategy, space.graph.share(wanted))
+            refs.append(space.graph.add(search_fold, *inputs, key=key, save=True))
+        return space.graph.compute(refs, title)
+
+    def _result(self, searched: SearchedFold) -> FoldResult:
+        own = searched.traces[OWN]
+        layout = self.strategy.layout
+        return FoldResult(
+            class_probabilities(layout, own.answers, self.hard),
+            compared(searched.traces, self.rivals, self.classes, self.hard),
+            details=details(layout, searched.layout, own.used, self.classes, self.space.data.views),
+        )
 
 
-def search_run(
+def search_fold(
     blocks: list[Block], paths: list[str], training: Training, own: Strategy, wanted: dict[str, Strategy]
-) -> SearchedRun:
-    named, test = dict(zip(paths, blocks)), slice(len(training.classes), None)
-    search, traces = Search(named, training, Inline), {}
+) -> SearchedFold:
+    """Run each wanted strategy's search on one fold. The blocks hold its training and then its test subjects."""
+    named = dict(zip(paths, blocks))
+    test = slice(len(training.classes), None)
+    search = Search(named, training, Inline)
 
     def answer(decision: Decision) -> Answer:
         products = {
@@ -100,10 +135,11 @@ def search_run(
         }
         return decision.answer(products, training.design[test])
 
+    traces = {}
     for name, strategy in wanted.items():
         decisions = search.decisions(strategy)
         traces[name] = Trace([answer(decision) for decision in decisions], [p for d in decisions for p in d.maps])
-    return SearchedRun(search.layout(own), traces)
+    return SearchedFold(search.layout(own), traces)
 
 
 def compared(
@@ -116,11 +152,10 @@ def compared(
             found[name] = class_probabilities(strategy.layout, traces[name].answers, hard)
             continue
         for answer in traces[name].answers:
-            (first,), (second,) = answer.sides
-            table = found[f"binary: {classes[first]} vs {classes[second]}"] = np.full(
-                (len(answer.informed), len(classes)), np.nan
-            )
-            table[:, [first, second]] = answer.probabilities
+            pair = [side[0] for side in answer.sides]
+            table = np.full((len(answer.informed), len(classes)), np.nan)
+            table[:, pair] = answer.probabilities
+            found["binary: {} vs {}".format(*classes[pair])] = table
     return found
 
 

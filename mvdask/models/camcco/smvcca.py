@@ -11,10 +11,9 @@ from sklearn.utils.validation import check_is_fitted
 
 from mvdask.cohort.views import Data
 from mvdask.engine.inputs import Workspace
-from mvdask.engine.staging import staged
 from mvdask.errors import InputError, some
 from mvdask.linalg.scaling import Standardize
-from mvdask.models.analysis import SMALLEST_CLASS, Analysis, check_class_sizes, check_cv, make_analysis
+from mvdask.models.analysis import SMALLEST_CLASS, Analysis, PerSubject, check_class_sizes
 from mvdask.models.base import FITTED
 from mvdask.models.camcco.decisions import Trial
 from mvdask.models.camcco.fusion import (
@@ -80,13 +79,7 @@ class SMVCCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, FusionEstimator)
 
     def fit(self, X: Any, y: Any = None, groups: Any = None, covariates: Any = None, confounds: Any = None) -> Self:
         """Fit the components. Without `y` this is plain multiview CCA. Confounds are regressed out of the features."""
-        if y is not None:
-            return super().fit(X, y, groups, covariates, confounds)
-        check_cv(self.cv)
-        data = self._training_data(X)
-        analysis = make_analysis(data, pd.Series(0, data.subjects, name=UNLABELLED), groups, covariates, confounds)
-        with staged(data) as ready:
-            return self._fit_analysis(replace(analysis, data=ready))
+        return super().fit(X, y, groups, covariates, confounds)
 
     def transform(self, X: Any, confounds: Any = None) -> np.ndarray:
         """(subjects, components): the sum of the modalities' scores. An absent modality adds nothing."""
@@ -104,6 +97,9 @@ class SMVCCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, FusionEstimator)
         """A modality's weight for each feature and component, per unit of the feature."""
         check_is_fitted(self)
         return self._weight_table(self.decisions_[0], modality)
+
+    def _outcome(self, data: Data, y: PerSubject | None) -> PerSubject | None:
+        return pd.Series(0, data.subjects, name=UNLABELLED) if y is None else super()._outcome(data, y)
 
     def _check(self, analysis: Analysis) -> None:
         super()._check(analysis)

@@ -15,6 +15,7 @@ from mvdask.models.camcco.bayes import mean_auc
 from mvdask.models.camcco.decisions import Answer, Sides
 from mvdask.models.camcco.outer_folds import Trace
 from mvdask.models.camcco.search import Strategy
+from mvdask.models.cross_fitting import run_folds
 from mvdask.models.staplr.estimators import StaPLRClassifier
 from mvdask.runtime.schemas import saved
 
@@ -22,16 +23,28 @@ from mvdask.runtime.schemas import saved
 @saved("StackedDecision", "sides model auc")
 @dataclass(frozen=True)
 class StackedDecision:
+    """One level's StaPLR model."""
+
     sides: Sides
-    model: StaPLRClassifier  # its class 1 is the first side
-    auc: float  # of the stack on its views' out-of-fold predictions
+    model: StaPLRClassifier  # Its class 1 is the first side.
+    auc: float  # Of the stack, on its views' out-of-fold predictions.
 
     def modalities(self, known: Sequence[str]) -> list[str]:
         return [path for path in known if any(is_within(view, path) for view in self.model.selected_views_)]
 
     def answer(self, data: Data, covariates: pd.DataFrame | None, confounds: pd.DataFrame | None) -> Answer:
-        probabilities = self.model._predict(data, covariates, confounds)
+        probabilities = self.model.predict_screened(data, covariates, confounds)
         return _answer(self.sides, probabilities, data, self.model.selected_views_, covariates is not None)
+
+
+@dataclass(frozen=True)
+class _Level:
+    """One level of one outer fold."""
+
+    place: int  # Of the outer fold.
+    number: int
+    sides: Sides
+    fold: OuterFold  # It trains on the two sides only.
 
 
 def _answer(sides: Sides, probabilities: np.ndarray, data: Data, views: list[str], has_covariates: bool) -> Answer:
@@ -47,12 +60,14 @@ def _as_binary(classes: np.ndarray, sides: Sides, rows: np.ndarray) -> tuple[np.
 def fit_levels(
     stacker: StaPLRClassifier, analysis: Analysis, strategy: Strategy, layout: list[Sides]
 ) -> list[StackedDecision]:
-    classes, decisions = np.unique(analysis.y, return_inverse=True)[1], []
+    """Fit each level on the subjects of its two sides. The analysis is screened already."""
+    classes = np.unique(analysis.y, return_inverse=True)[1]
+    decisions = []
     for number, sides in enumerate(layout):
         rows, y = _as_binary(classes, sides, np.arange(len(classes)))
         data = analysis.data.only(list(strategy.given(number) or strategy.modalities))
         level = replace(analysis, data=data, y=y).take(rows)
-        model = clone(stacker)._fit_analysis(level)
+        model = clone(stacker).fit_screened(level)
         added = None if model.covariates_ is None else model.covariates_.apply(level.covariates)
         outputs = {view: column.to_numpy() for view, column in model.cv_predictions_.items()}
         stacked = model.stack_.predict(outputs, len(rows), added)
@@ -68,19 +83,22 @@ def cross_fit_levels(
     layouts: Sequence[list[Sides]],
 ) -> list[Trace]:
     """The levels of every outer fold, fitted together so that they share their reads."""
-    wanted = defaultdict(list)
+    by_modalities = defaultdict(list)
     for place, (fold, layout) in enumerate(zip(folds, layouts)):
         classes = np.unique(fold.of(analysis).y, return_inverse=True)[1]
         for number, sides in enumerate(layout):
             rows, y = _as_binary(classes, sides, fold.train)
-            wanted[strategy.given(number) or strategy.modalities].append((place, number, OuterFold(rows, fold.test, y)))
-    answers: dict[tuple[int, int], Answer] = {}
-    used: dict[int, list[str]] = defaultdict(list)
-    for paths, levels in wanted.items():
-        binary = replace(analysis, data=analysis.data.only(list(paths)), y=levels[0][2].of(analysis).y)
-        for (place, number, fold), result in zip(levels, stacker._cross_fit(binary, [fold for *_, fold in levels])):
-            views = [view for view in binary.data.views if result.details["selected"][view]]
-            inputs = (result.predictions, binary.data.take(fold.test), views, analysis.covariates is not None)
-            answers[place, number] = _answer(layouts[place][number], *inputs)
-            used[place] += views
-    return [Trace([answers[at, k] for k in range(len(layout))], used[at]) for at, layout in enumerate(layouts)]
+            level = _Level(place, number, sides, OuterFold(rows, fold.test, y))
+            by_modalities[strategy.given(number) or strategy.modalities].append(level)
+    answers: list[dict[int, Answer]] = [{} for _ in folds]
+    used: list[list[str]] = [[] for _ in folds]
+    for paths, levels in by_modalities.items():
+        data = analysis.data.only(list(paths))
+        binary = replace(levels[0].fold.of(analysis), data=data)
+        for level, result in zip(levels, run_folds(stacker, binary, [level.fold for level in levels])):
+            views = [view for view in data.views if result.details["selected"][view]]
+            tested = data.take(level.fold.test)
+            answer = _answer(level.sides, result.predictions, tested, views, analysis.covariates is not None)
+            answers[level.place][level.number] = answer
+            used[level.place] += views
+    return [Trace([own[number] for number in sorted(own)], views) for own, views in zip(answers, used)]

@@ -1,10 +1,13 @@
 """The logistic elastic net on all views together: the benchmark of van Loon et al. (2022), section 2.3."""
 
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from numbers import Integral, Real
-from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
+from sklearn.base import clone
 from sklearn.utils.validation import check_is_fitted
 
 from mvdask.cohort.hierarchy import ROOT, is_within
@@ -19,14 +22,26 @@ from mvdask.glm.penalty import as_numbers
 from mvdask.linalg.learn_scaling import as_standardize
 from mvdask.linalg.scaling import Standardize
 from mvdask.models import display
-from mvdask.models.analysis import Analysis, OuterFold
-from mvdask.models.base import FITTED_CLASSIFIER, CohortClassifier
-from mvdask.models.elastic_net.search import Grid, fit_net
-from mvdask.models.encoding import adjustments, with_ones
+from mvdask.models.analysis import Analysis, FoldResult, OuterFold
+from mvdask.models.base import FITTED_CLASSIFIER, CohortClassifier, Folding, Label, Seed
+from mvdask.models.cross_fitting import Extras
+from mvdask.models.elastic_net.search import Grid, NetFit, fit_net
+from mvdask.models.encoding import Encoding, adjustments, with_ones
 from mvdask.models.linear import LinearViewsEstimator
+from mvdask.models.reading import ViewChoice
 from mvdask.runtime.schemas import saved
 
 MOST_SETTINGS = 20_000
+FOLDS_AT_ONCE = 10
+
+
+@dataclass(frozen=True)
+class _TrainingSet:
+    """The engine's form of a training set, with the encodings of its covariates and confounds."""
+
+    problem: Problem
+    covariates: Encoding | None
+    confounds: Encoding | None
 
 
 @saved(
@@ -57,26 +72,55 @@ class ElasticNetClassifier(LinearViewsEstimator, CohortClassifier):
         Seeds the folds.
     pos_label
         The case class. Default: the second of `classes_`.
+
+    Attributes
+    ----------
+    classes_, pos_label_
+        The two labels, sorted, and the one that is the case class.
+    l1_ratio_, lambda_
+        The setting that was chosen.
+    cv_results_ : pandas.DataFrame
+        The mean held-out `deviance` at each `l1_ratio` and `lambda`.
+    intercept_, covariate_weights_
+        The unpenalised coefficients.
+    selected_views_
+        The views with a non-zero coefficient.
+    inputs_, failed_scans_
+        How the inputs were read, and for each view the ids of the subjects who were treated as lacking it.
+
+    Examples
+    --------
+    >>> net = ElasticNetClassifier(l1_ratios=[0.5, 1]).fit(cohort, "diagnosis")  # doctest: +SKIP
+    >>> net.coefficients(net.selected_views_[0]).nlargest(5)  # doctest: +SKIP
     """
 
     binary_only = True
 
     def __init__(
         self,
-        views: Any = None,
+        views: ViewChoice = None,
         *,
-        l1_ratios: Any = (0.0, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 1.0),
+        l1_ratios: ArrayLike = (0.0, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 1.0),
         n_lambdas: int = 100,
         lambda_min_ratio: float = 0.01,
-        lambdas: Any = None,
-        cv: Any = 10,
+        lambdas: ArrayLike | None = None,
+        cv: Folding = 10,
         standardize: Standardize = "robust",
-        random_state: Any = 0,
-        pos_label: Any = None,
+        random_state: Seed = 0,
+        pos_label: Label | None = None,
     ) -> None:
-        self.views, self.l1_ratios, self.n_lambdas = views, l1_ratios, n_lambdas
-        self.lambda_min_ratio, self.lambdas, self.cv = lambda_min_ratio, lambdas, cv
-        self.standardize, self.random_state, self.pos_label = standardize, random_state, pos_label
+        self.views = views
+        self.l1_ratios = l1_ratios
+        self.n_lambdas = n_lambdas
+        self.lambda_min_ratio = lambda_min_ratio
+        self.lambdas = lambdas
+        self.cv = cv
+        self.standardize = standardize
+        self.random_state = random_state
+        self.pos_label = pos_label
+
+    def cross_fitting(self, analysis: Analysis, space: Workspace, extras: Extras) -> "_NetFolds":
+        return _NetFolds(self, analysis, space)
 
     def _check(self, analysis: Analysis) -> None:
         super()._check(analysis)
@@ -93,26 +137,58 @@ class ElasticNetClassifier(LinearViewsEstimator, CohortClassifier):
             raise InputError(f"n_lambdas must be a whole number, at least 2, not {self.n_lambdas!r}.")
         if not isinstance(self.lambda_min_ratio, Real) or not 0 < self.lambda_min_ratio < 1:
             raise InputError(f"lambda_min_ratio must lie strictly between 0 and 1, not {self.lambda_min_ratio!r}.")
-        if (count := len(ratios) * (self.n_lambdas if given is None else len(given))) > MOST_SETTINGS:
+        count = len(ratios) * (self.n_lambdas if given is None else len(given))
+        if count > MOST_SETTINGS:
             raise InputError(f"The grid has {count:,} settings, and the limit is {MOST_SETTINGS:,}. Make it coarser.")
         return Grid(ratios, int(self.n_lambdas), float(self.lambda_min_ratio), given)
 
     def _fit(self, analysis: Analysis) -> None:
-        everyone, y, grid = np.arange(len(analysis.y)), (analysis.y == self.pos_label_).astype(float), self._grid()
-        (self.covariates_, self.confounds_), (added, removed) = adjustments(
-            analysis, OuterFold(everyone, everyone[:0]), y
+        training = self._training_set(analysis, OuterFold.whole(analysis))
+        [net] = self._fit_nets(Workspace(analysis.data), [training])
+        self._keep(net, training, analysis.data)
+
+    def _training_set(self, analysis: Analysis, fold: OuterFold) -> _TrainingSet:
+        labels = fold.of(analysis).y[fold.train]
+        classes = np.unique(labels)
+        y = (labels == classes[self.positive_place(classes)]).astype(float)
+        untested = OuterFold(fold.train, fold.train[:0])
+        encodings, (covariates, confounds) = adjustments(analysis, untested, y)
+        problem = Problem(
+            train=untested.train,
+            test=untested.test,
+            family=BINOMIAL,
+            y=y,
+            groups=None if analysis.groups is None else analysis.groups[fold.train],
+            splitter=self._splitter(),
+            standardize=as_standardize(self.standardize),
+            confounds=with_ones(confounds),
+            covariates=covariates,
         )
-        settings = (self._splitter(), as_standardize(self.standardize), with_ones(removed), added)
-        problem = Problem(everyone, everyone[:0], BINOMIAL, y, analysis.groups, *settings)
-        self.net_ = net = fit_net(Workspace(analysis.data), analysis.data.joined(ROOT), problem, grid)
+        return _TrainingSet(problem, *encodings)
+
+    def _fit_nets(self, space: Workspace, trainings: Sequence[_TrainingSet]) -> list[NetFit]:
+        nets = []
+        for problem in (training.problem for training in trainings):
+            data = space.data.take(problem.train)
+            alone = replace(problem, train=np.arange(len(problem.train)))
+            nets.append(fit_net(Workspace(data), data.joined(ROOT), alone, self._grid()))
+        return nets
+
+    def _keep(self, net: NetFit, training: _TrainingSet, data: Data) -> None:
+        """Set the fitted attributes. `data` holds the training subjects."""
+        self.net_ = net
+        self.covariates_ = training.covariates
+        self.confounds_ = training.confounds
+        l1_ratios = self._grid().l1_ratios
         row, column = net.best
-        self.l1_ratio_, self.lambda_ = float(grid.l1_ratios[row]), float(net.lambdas[row, column])
-        ratios = np.repeat(grid.l1_ratios, net.lambdas.shape[1])
+        self.l1_ratio_ = float(l1_ratios[row])
+        self.lambda_ = float(net.lambdas[row, column])
+        ratios = np.repeat(l1_ratios, net.lambdas.shape[1])
         self.cv_results_ = pd.DataFrame(
             {"l1_ratio": ratios, "lambda": net.lambdas.ravel(), "deviance": net.deviances.ravel()}
         )
-        self.base_rate_ = float(y.mean())
-        self.nodes_ = self._node_table(analysis.data)
+        self.base_rate_ = float(training.problem.y.mean())
+        self.nodes_ = self._node_table(data)
 
     def _shares(self) -> dict[str, tuple[np.ndarray, slice]]:
         """For each view, its features that have a coefficient, and their places in the arrays of `net_`."""
@@ -125,22 +201,22 @@ class ElasticNetClassifier(LinearViewsEstimator, CohortClassifier):
     def _node_table(self, data: Data) -> pd.DataFrame:
         table = display.count_table(data, dict(zip(sorted(data.views), self.net_.empty_cells)))
         own = {path: self.net_.coef[at] for path, (_, at) in self._shares().items()}
-        sums = {path: (len(coef), coef @ coef) for path, coef in own.items()}
-        totals = np.array([np.sum([s for path, s in sums.items() if is_within(path, node)], 0) for node in table.index])
-        return table.assign(nonzero=totals[:, 0].astype(int), l2_norm=np.sqrt(totals[:, 1]))
+        below = [np.concatenate([coef for path, coef in own.items() if is_within(path, node)]) for node in table.index]
+        return table.assign(nonzero=[len(coef) for coef in below], l2_norm=[np.linalg.norm(coef) for coef in below])
 
     def _needed_views(self) -> list[str]:
         return [path for path in self.features_ if self.nodes_.at[path, "nonzero"]]
 
     def _predict(self, data: Data, covariates: pd.DataFrame | None, confounds: pd.DataFrame | None) -> np.ndarray:
-        net, linear = self.net_, np.zeros(len(data.subjects))
+        net = self.net_
+        linear = np.zeros(len(data.subjects))
         views = [
             (narrowed(data.views[path].reader, features), net.scaling.take(at), net.coef[at])
             for path, (features, at) in self._shares().items()
             if len(features)
         ]
         for effect in project_views(views):
-            linear += np.nan_to_num(effect)  # an absent view stands at its means
+            linear += np.nan_to_num(effect)  # An absent view stands at its means.
         if self.covariates_ is not None:
             linear += self.covariates_.apply(covariates) @ net.covariate_weights
         removed = None if self.confounds_ is None else with_ones(self.confounds_.apply(confounds))
@@ -167,17 +243,30 @@ class ElasticNetClassifier(LinearViewsEstimator, CohortClassifier):
         return self.net_.covariate_weights
 
     def _coefficients(self, view: str, standardized: bool) -> np.ndarray:
-        (features, at), values = self._shares()[view], np.zeros(self.features_[view].count)
+        features, at = self._shares()[view]
+        values = np.zeros(self.features_[view].count)
         values[features] = self.net_.coef[at] * (1 if standardized else self.net_.scaling.factor[at])
         return values
 
     def summary(self) -> pd.DataFrame:
-        """One row for each view and branch: its size, what was missing, and its coefficients' count and L2 norm."""
+        """Tabulate the fit.
+
+        Returns
+        -------
+        pandas.DataFrame
+            For each view and branch: its size, what was missing, and its coefficients' count and L2 norm.
+        """
         check_is_fitted(self)
         return self.nodes_.copy()
 
     def describe(self) -> str:
-        """The setting that was chosen, and the summary as a tree."""
+        """Describe the fit.
+
+        Returns
+        -------
+        str
+            The setting that was chosen, and the summary as a tree.
+        """
         table = self.summary()
         lines = [
             f"ElasticNetClassifier of {self.outcome_!r} on {self.n_subjects_:,} subjects. "
@@ -190,6 +279,39 @@ class ElasticNetClassifier(LinearViewsEstimator, CohortClassifier):
         return display.tree_text(lines, table.assign(**{"L2 norm": norms}).rename(columns={"nonzero": "non-zero"}))
 
 
-def _falling(values: Any) -> np.ndarray:
+@dataclass(frozen=True)
+class _NetFolds:
+    """The elastic net's `CrossFit`. A unit is one training set."""
+
+    model: ElasticNetClassifier
+    analysis: Analysis
+    space: Workspace
+
+    def batch_size(self, folds: Sequence[OuterFold]) -> int:
+        return FOLDS_AT_ONCE
+
+    def units(self, folds: Sequence[OuterFold]) -> list[_TrainingSet]:
+        return [self.model._training_set(self.analysis, fold) for fold in folds]
+
+    def compute(self, units: Sequence[_TrainingSet], title: str) -> list[tuple[NetFit, _TrainingSet]]:
+        return list(zip(self.model._fit_nets(self.space.afresh(), units), units))
+
+    def assemble(
+        self, folds: Sequence[OuterFold], computed: list[tuple[NetFit, _TrainingSet]], title: str
+    ) -> list[FoldResult]:
+        return [self._result(fold, net, training) for fold, (net, training) in zip(folds, computed)]
+
+    def _result(self, fold: OuterFold, net: NetFit, training: _TrainingSet) -> FoldResult:
+        train = fold.of(self.analysis).take(fold.train)
+        test = self.analysis.take(fold.test)
+        fitted = clone(self.model)
+        fitted._note_inputs(train)
+        fitted._keep(net, training, train.data)
+        return FoldResult(
+            fitted.predict_screened(test.data, test.covariates, test.confounds), details=fitted._details()
+        )
+
+
+def _falling(values: ArrayLike) -> np.ndarray:
     """The distinct numbers, largest first; none if they are not numbers."""
     return np.unique(as_numbers(values))[::-1].copy()

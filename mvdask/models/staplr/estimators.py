@@ -1,6 +1,5 @@
 """Stacked penalised regression on a hierarchy of views (van Loon et al., 2022)."""
 
-from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 from typing import Any, ClassVar
 
@@ -20,8 +19,9 @@ from mvdask.glm.folds import Splitter, plan_folds
 from mvdask.linalg.learn_scaling import as_standardize
 from mvdask.linalg.scaling import Standardize
 from mvdask.models import display
-from mvdask.models.analysis import SMALLEST_CLASS, Analysis, FoldResult, OuterFold, make_analysis
+from mvdask.models.analysis import SMALLEST_CLASS, Analysis, OuterFold, make_analysis
 from mvdask.models.base import FITTED, FITTED_CLASSIFIER, CohortClassifier
+from mvdask.models.cross_fitting import Extras
 from mvdask.models.encoding import Encoding, adjustments, with_ones
 from mvdask.models.linear import LinearViewsEstimator
 from mvdask.models.staplr import experiment
@@ -114,24 +114,16 @@ class _StaPLR(LinearViewsEstimator):
         self.nodes_ = _node_table(nodes, analysis.data, self.stack_)
         self.cv_predictions_ = pd.DataFrame({path: nodes[path].out_of_fold for path in views}, analysis.data.subjects)
 
-    def _cross_fit(
-        self,
-        analysis: Analysis,
-        folds: Sequence[OuterFold],
-        compare: Collection[str] = (),
-        ablate: bool = False,
-        mine: Callable[[int], bool] | None = None,
-    ) -> list[FoldResult]:
+    def cross_fitting(self, analysis: Analysis, space: Workspace, extras: Extras) -> experiment.Experiment:
         splitter = self._splitter()
-        plan = experiment.Experiment(
-            analysis.data,
+        return experiment.Experiment(
+            space,
             self._recipe(analysis.data, splitter.seed),
-            self._flat_recipes(analysis.data, splitter.seed) if "flat" in compare else {},
-            each_view="views" in compare,
-            ablate=ablate,
+            self._flat_recipes(analysis.data, splitter.seed) if "flat" in extras.compare else {},
+            extras,
+            problem_of=lambda fold: self._problem(analysis, fold, splitter)[0],
             shape=lambda means: self._columns_of(means, analysis.y),
         )
-        return plan.run(folds, lambda fold: self._problem(analysis, fold, splitter)[0], mine)
 
     def _flat_recipes(self, data: Data, seed: int) -> dict[str, Recipe]:
         """The paper's two-level models. Their new nodes take the defaults where a learner is tied to the old."""
@@ -294,10 +286,10 @@ class StaPLRClassifier(_StaPLR, CohortClassifier):
 
     def _response(self, y: np.ndarray) -> np.ndarray:
         classes = np.sort(pd.unique(y))
-        return (y == classes[self._positive(classes)]).astype(float)
+        return (y == classes[self.positive_place(classes)]).astype(float)
 
     def _columns_of(self, means: np.ndarray, y: np.ndarray | None = None) -> np.ndarray:
-        positive = self._positive(self.classes_ if y is None else np.sort(pd.unique(y)))
+        positive = self.positive_place(self.classes_ if y is None else np.sort(pd.unique(y)))
         return np.column_stack([1 - means, means] if positive else [means, 1 - means])
 
     def _about_outcome(self) -> str:

@@ -1,5 +1,6 @@
 """StaPLR on many outer folds at once, with its rivals and ablations, none of which refits a view."""
 
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
@@ -7,87 +8,99 @@ import numpy as np
 import pandas as pd
 
 from mvdask.cohort.hierarchy import is_within
-from mvdask.cohort.views import Data
-from mvdask.engine.inputs import Workspace
+from mvdask.engine.inputs import Request, Workspace
 from mvdask.engine.problem import Problem
-from mvdask.engine.view_fits import batched
 from mvdask.models.analysis import FoldResult, OuterFold
+from mvdask.models.cross_fitting import Extras
 from mvdask.models.staplr.recipe import FittedRecipe, Recipe
-from mvdask.models.staplr.stacker import Stacker
+from mvdask.models.staplr.stacker import Stacker, requests_of
 
-PREDICTIONS_IN_FLIGHT = 2**23  # bounds the memory for results, and so the outer folds in one graph
+PREDICTIONS_IN_FLIGHT = 2**23  # This bounds the memory for results, and so the outer folds in one graph.
 MOST_FOLDS = 128
+FOLDS_PER_UNIT = 5  # A part takes this many training sets of one view together, to share their read.
+FLAT_DEPTHS = {"flat: views": (None, "view"), "flat: branches": (1, "branch")}
 
 
 @dataclass(frozen=True)
 class Experiment:
-    data: Data
+    """StaPLR's `CrossFit`. A unit is one view on a few training sets, and assembling fits the branches."""
+
+    space: Workspace
     recipe: Recipe
-    flat: dict[str, Recipe]
-    each_view: bool
-    ablate: bool
-    shape: Callable[[np.ndarray], np.ndarray]  # from predicted means to a column for each class
+    flat: dict[str, Recipe]  # The two-level rivals, by name.
+    extras: Extras
+    problem_of: Callable[[OuterFold], Problem]
+    shape: Callable[[np.ndarray], np.ndarray]  # From predicted means to a column for each class.
 
-    def run(
-        self, folds: Sequence[OuterFold], problem_of: Callable[[OuterFold], Problem], mine: Callable[[int], bool] | None
-    ) -> list[FoldResult]:
-        nodes = len(self.recipe.readers) * (1 + len(self.flat) + 2 * self.ablate)
-        size = int(np.clip(PREDICTIONS_IN_FLIGHT // (len(self.data.subjects) * nodes), 1, MOST_FOLDS))
-        results, space = [], Workspace(self.data)
-        for number, batch in enumerate(batched(folds, size)):
-            stacker, problems = Stacker(space.afresh()), [problem_of(fold) for fold in batch]
-            title = "Outer folds" + (
-                f" {number * size + 1}-{number * size + len(batch)} of {len(folds)}" if len(folds) > size else ""
-            )
-            if mine is None:
-                results += self._run_batch(stacker, problems, title)
-            else:
-                jobs = [(recipe, problem) for problem in problems for recipe in (self.recipe, *self.flat.values())]
-                stacker.fit_part(jobs, lambda piece, shift=number: mine(piece + shift), title)  # type: ignore[misc]
-        return results
+    def batch_size(self, folds: Sequence[OuterFold]) -> int:
+        nodes = len(self.recipe.readers) * (1 + len(self.flat) + 2 * self.extras.ablate)
+        return int(np.clip(PREDICTIONS_IN_FLIGHT // (len(self.space.data.subjects) * nodes), 1, MOST_FOLDS))
 
-    def _run_batch(self, stacker: Stacker, problems: list[Problem], title: str) -> list[FoldResult]:
-        def fit(recipes: list[list[Recipe]], title: str) -> list[list[FittedRecipe]]:
-            jobs = [(recipe, problem) for problem, some in zip(problems, recipes) for recipe in some]
-            nodes = iter(stacker.fit(jobs, title))
-            return [
-                [FittedRecipe(problem, recipe, next(nodes)) for recipe in some]
-                for problem, some in zip(problems, recipes)
-            ]
+    def units(self, folds: Sequence[OuterFold]) -> list[list[Request]]:
+        """The widest views come first, so that dealing the units out in turn gives the parts like shares."""
+        units = defaultdict(list)
+        for number, problem in enumerate(map(self.problem_of, folds)):
+            for recipe in (self.recipe, *self.flat.values()):
+                for request in requests_of(self.space, (recipe, problem)).values():
+                    units[-request.reader.n_features, request.reader.path, number // FOLDS_PER_UNIT].append(request)
+        return [units[key] for key in sorted(units)]
 
-        fits = fit([[self.recipe, *self.flat.values()]] * len(problems), title)
+    def compute(self, units: Sequence[list[Request]], title: str) -> Stacker:
+        stacker = Stacker(self.space.afresh())
+        stacker.fit_views([request for unit in units for request in unit], f"{title}: views")
+        return stacker
+
+    def assemble(self, folds: Sequence[OuterFold], computed: Stacker, title: str) -> list[FoldResult]:
+        problems = [self.problem_of(fold) for fold in folds]
+        fits = _fit(computed, problems, [[self.recipe, *self.flat.values()]] * len(folds), title)
         results = [self._result(main, dict(zip(self.flat, flat))) for main, *flat in fits]
-        if self.ablate:
-            views, nodes = list(self.recipe.readers), list(self.recipe.hierarchy.walk())
-            lacking = [self.recipe.only([view for view in views if not is_within(view, node)]) for node in nodes]
-            # Each fold ranks the views on its own training rows, so the curve owes nothing to its test rows.
-            orders = [list(result.details["rank"].dropna().sort_values().index) for result in results]
-            leading = [[self.recipe.only(order[: k + 1]) for k in range(len(order))] for order in orders]
-            for result, refits in zip(
-                results, fit([lacking + some for some in leading], "Refitting without each view")
-            ):
-                predictions = [self.shape(refit.predict()) for refit in refits]
-                result.without, result.leading = dict(zip(nodes, predictions)), predictions[len(nodes) :]
+        if self.extras.ablate:
+            self._ablate(computed, problems, results)
         return results
+
+    def _ablate(self, stacker: Stacker, problems: list[Problem], results: list[FoldResult]) -> None:
+        """Add to each result the predictions without each node, and from only the leading views."""
+        nodes = list(self.recipe.hierarchy.walk())
+        lacking = [self.recipe.only([v for v in self.recipe.readers if not is_within(v, node)]) for node in nodes]
+        recipes = [lacking + self._leading(result) for result in results]
+        for result, refits in zip(results, _fit(stacker, problems, recipes, "Refitting without each view")):
+            predictions = [self.shape(refit.predict()) for refit in refits]
+            result.without = dict(zip(nodes, predictions))
+            result.leading = predictions[len(nodes) :]
+
+    def _leading(self, result: FoldResult) -> list[Recipe]:
+        """Each fold ranks the views on its own training rows, so the curve owes nothing to its test rows."""
+        order = list(result.details["rank"].dropna().sort_values().index)
+        return [self.recipe.only(order[: count + 1]) for count in range(len(order))]
 
     def _result(self, main: FittedRecipe, flat: dict[str, FittedRecipe]) -> FoldResult:
-        stack, mrm = main.stack, main.mrm()
-        used, nodes = stack.used(), list(self.recipe.hierarchy.walk())
+        comparisons = {name: self.shape(fitted.predict()) for name, fitted in flat.items()}
+        if "views" in self.extras.compare:
+            comparisons |= {f"only {path}": self.shape(main.view_alone(path)) for path in self.recipe.readers}
+        return FoldResult(self.shape(main.predict()), comparisons, details=self._details(main, flat))
+
+    def _details(self, main: FittedRecipe, flat: dict[str, FittedRecipe]) -> dict[str, pd.Series]:
+        used = main.stack.used()
+        nodes = pd.Index(self.recipe.hierarchy.walk(), name="node")
         details = {
-            "weight": pd.Series(stack.weights()).rename_axis("node"),
-            "selected": pd.Series([node in used for node in nodes], nodes).rename_axis("node"),
-            "lambda": pd.Series([main.nodes[node].lam for node in nodes], nodes).rename_axis("node"),
-            "mrm": mrm.rename_axis("view"),
+            "weight": pd.Series(main.stack.weights()).rename_axis("node"),
+            "selected": pd.Series([node in used for node in nodes], nodes),
+            "lambda": pd.Series([main.nodes[node].lam for node in nodes], nodes),
+            "mrm": main.mrm().rename_axis("view"),
             "branch_mrm": main.mrm(depth=1).rename_axis("branch"),
             "rank": main.ranks().rename_axis("view"),
         }
-        for name, depth, dimension in (("flat: views", None, "view"), ("flat: branches", 1, "branch")):
-            if name in flat:
-                weights = list(flat[name].stack.weights().values())
-                details[f"flat_{dimension}_weight"] = pd.Series(weights, self.recipe.hierarchy.cut(depth)).rename_axis(
-                    dimension
-                )
-        comparisons = {name: self.shape(fitted.predict()) for name, fitted in flat.items()}
-        if self.each_view:
-            comparisons |= {f"only {path}": self.shape(main.view_alone(path)) for path in self.recipe.readers}
-        return FoldResult(self.shape(main.predict()), comparisons, details=details)
+        for name, fitted in flat.items():
+            depth, dimension = FLAT_DEPTHS[name]
+            leaves = pd.Index(self.recipe.hierarchy.cut(depth), name=dimension)
+            details[f"flat_{dimension}_weight"] = pd.Series(list(fitted.stack.weights().values()), leaves)
+        return details
+
+
+def _fit(
+    stacker: Stacker, problems: list[Problem], recipes: list[list[Recipe]], title: str
+) -> list[list[FittedRecipe]]:
+    """Fit each problem's own list of recipes, all in one graph."""
+    jobs = [(recipe, problem) for problem, own in zip(problems, recipes) for recipe in own]
+    nodes = iter(stacker.fit(jobs, title))
+    return [[FittedRecipe(problem, recipe, next(nodes)) for recipe in own] for problem, own in zip(problems, recipes)]

@@ -1,6 +1,5 @@
 """The whole StaPLR graph: view fits feed branch fits, up to the root."""
 
-from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -18,13 +17,10 @@ from mvdask.models.staplr.recipe import Recipe
 from mvdask.runtime.checkpoint import digest
 from mvdask.runtime.graph import Ref
 
-FOLDS_PER_PART = 5  # training sets of one view that a part takes together, to share their read
-
-
 Job = tuple[Recipe, Problem]
 
 
-def _requests(space: Workspace, job: Job) -> dict[str, Request]:
+def requests_of(space: Workspace, job: Job) -> dict[str, Request]:
     recipe, problem = job
     return {path: Request.of(space, reader, recipe.learners[path], problem) for path, reader in recipe.readers.items()}
 
@@ -38,7 +34,7 @@ class Stacker:
 
     def fit(self, jobs: list[Job], title: str) -> list[dict[str, ViewFit]]:
         """Each job's nodes by path. A branch's `model` is its `Branch`."""
-        graph, requests = self.space.graph, [_requests(self.space, job) for job in jobs]
+        graph, requests = self.space.graph, [requests_of(self.space, job) for job in jobs]
         fits = fit_views(self.space, [r for job in requests for r in job.values() if r.key not in self._nodes])
         if len(jobs) > 1:  # a branch needs one training set of all views, and a read serves all sets of one view
             fits = dict(zip(fits, graph.persist(list(fits.values()), f"{title}: views")))
@@ -52,16 +48,10 @@ class Stacker:
         results = dict(zip(wanted, graph.compute([self._nodes[key] for key in wanted])))
         return [{path: results[key] for path, key in job.items()} for job in keys]
 
-    def fit_part(self, jobs: list[Job], mine: Callable[[int], bool], title: str) -> None:
-        """Checkpoint a share of the view fits. `mine` says whether a numbered piece of work falls to this part."""
-        problems = list(dict.fromkeys(problem.key for _, problem in jobs))
-        pieces: dict[tuple[int, str, int], list[Request]] = {}
-        for job in jobs:
-            for path, request in _requests(self.space, job).items():
-                piece = (-request.reader.n_features, path, problems.index(job[1].key) // FOLDS_PER_PART)
-                pieces.setdefault(piece, []).append(request)
-        chosen = [request for number, piece in enumerate(sorted(pieces)) if mine(number) for request in pieces[piece]]
-        self.space.graph.persist(list(fit_views(self.space, chosen).values()), title)
+    def fit_views(self, requests: list[Request], title: str) -> None:
+        """Fit these views now, and hold them for later calls of `fit`."""
+        fits = fit_views(self.space, requests)
+        self._nodes |= zip(fits, self.space.graph.persist(list(fits.values()), title))
 
     def _add_branches(self, job: Job, keys: dict[str, str]) -> dict[str, str]:
         (recipe, problem), graph = job, self.space.graph
