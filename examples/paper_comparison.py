@@ -33,7 +33,8 @@ def read_abide(folder, store):
 def compare(title, cohort, outcome, positive, args):
     model = mvdask.StaPLRClassifier(pos_label=positive)
     result = mvdask.evaluate(model, cohort, outcome, args.folds, args.repeats, compare=["flat", "elastic-net"])
-    auc, accuracy = result.comparison("auc").loc[list(NAMES)], result.comparison("accuracy").loc[list(NAMES)]
+    auc = result.comparison("auc").loc[list(NAMES)]
+    accuracy = result.comparison("accuracy").loc[list(NAMES)]
     columns = {
         "AUC": auc["mean"],
         "95% low": auc["low"],

@@ -39,30 +39,41 @@ def run(args: argparse.Namespace) -> int:
         raise InputError("The CaMCCo demo already has its paper's size. Leave out --size.")
     home = HOME / "camcco" if args.model == "camcco" else HOME if small else HOME / "paper"
     truth = _simulate(home, args)
-    cohort, out = str(home / "cohort.zarr"), _results_folder(home, args.overwrite)
-    model = ["--model", "camcco"] if args.model == "camcco" else ["--positive", "AD"]
-    job = [cohort, "--outcome", "diagnosis", *model, *["--no-checkpoint"] * small]
-    extras = ["--folds", "5", "--compare", "all", "--by", "site"] if small else ["--folds", "5"]
-    extras += [] if (small if args.ablate is None else args.ablate) else ["--no-ablate"]
-    commands = [
-        ["ingest", str(home / "study.toml"), cohort],
-        ["fit", *job, "--out", str(out / "fit")],
-        ["evaluate", *job, *extras, "--out", str(out / "evaluation")],
-        ["report", str(out / "evaluation"), "--out", str(out / "report.html")],
-    ]
+    commands = _commands(home, args)
     for command in commands:
-        if status := _run_aloud(command + ["--overwrite"] * args.overwrite):
+        status = _run_aloud([*command, "--overwrite"] if args.overwrite else command)
+        if status:
             return status
         if command[0] == "fit":
             print(f"\n{truth}")
     return 0
 
 
+def _commands(home: Path, args: argparse.Namespace) -> list[list[str]]:
+    small = args.size == "small"
+    cohort = str(home / "cohort.zarr")
+    out = _results_folder(home, args.overwrite)
+    job = [cohort, "--outcome", "diagnosis"]
+    job += ["--model", "camcco"] if args.model == "camcco" else ["--positive", "AD"]
+    extras = ["--folds", "5"]
+    if small:
+        job += ["--no-checkpoint"]
+        extras += ["--compare", "all", "--by", "site"]
+    if not (small if args.ablate is None else args.ablate):
+        extras += ["--no-ablate"]
+    return [
+        ["ingest", str(home / "study.toml"), cohort],
+        ["fit", *job, "--out", str(out / "fit")],
+        ["evaluate", *job, *extras, "--out", str(out / "evaluation")],
+        ["report", str(out / "evaluation"), "--out", str(out / "report.html")],
+    ]
+
+
 def _run_aloud(command: list[str]) -> int:
     print(f"\n$ mvdask {shlex.join(command)}", flush=True)
     if command[0] != "ingest":
         return main(command)
-    with contextlib.redirect_stdout(io.StringIO()) as counts:  # the fitted tree is about to list the same views
+    with contextlib.redirect_stdout(io.StringIO()) as counts:  # The fitted tree is about to list the same views.
         status = main(command)
     print(*counts.getvalue().splitlines()[-1:])
     return status
@@ -93,6 +104,6 @@ def _check_room(home: Path) -> None:
 
 
 def _results_folder(home: Path, overwrite: bool) -> Path:
-    """The first without a finished report, whose figures someone may have edited."""
+    """Return the first folder without a finished report, whose figures someone may have edited."""
     folders = (home / ("results" if k == 1 else f"results-{k}") for k in itertools.count(1))
     return next(folder for folder in folders if overwrite or not (folder / "report.html").exists())

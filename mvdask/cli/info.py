@@ -1,3 +1,5 @@
+"""`mvdask info`: describe a cohort store or a saved model."""
+
 import argparse
 
 import mvdask
@@ -14,8 +16,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
+    url = files.locate(args.path)
     with where.connected(args):
-        if on_worker(is_model, url := files.locate(args.path)):
+        if on_worker(is_model, url):
             print(on_worker(mvdask.load_model, url).describe())
         else:
             print(describe_cohort(mvdask.open_cohort(args.path)))

@@ -130,11 +130,11 @@ class StoredMatrix:
 
     def read_checksums(self) -> bytes:
         """Read the checksums that the chunks have now, which costs four bytes a chunk."""
-        urls = [self.chunk_url(i, j) for i, j in np.ndindex(*self.grid)]
+        names = [f"c/{i}/{j}" for i, j in np.ndindex(*self.grid)]
         checksums = []
-        for url, checksum in zip(urls, files.read_checksums(urls)):
+        for name, checksum in zip(names, files.read_checksums(self.url, names)):
             if isinstance(checksum, Exception):
-                raise self._unreadable(url, checksum)
+                raise self._unreadable(f"{self.url}/{name}", checksum)
             checksums.append(checksum)
         return b"".join(checksums)
 

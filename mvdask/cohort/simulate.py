@@ -42,7 +42,7 @@ INFORMATIVE = {
     "diffusion/mean_diffusivity": 1.3,
     "functional/alff": 1.4,
 }
-SIZES = {"small": 2_000, "paper": VOXELS}  # voxels in a map
+SIZES = {"small": 2_000, "paper": VOXELS}  # The voxels in a map.
 N_FACTORS = 8
 
 
@@ -51,8 +51,8 @@ class SimulatedView:
     """Noise, plus a few factors that all features share, plus a disease score on some of the features."""
 
     seed: tuple[int, int]
-    factors: np.ndarray  # (subjects, N_FACTORS + 1); the last is the disease score
-    pattern: np.ndarray  # each feature's loading on that score
+    factors: np.ndarray  # (subjects, N_FACTORS + 1). The last is the disease score.
+    pattern: np.ndarray  # Each feature's loading on that score.
 
     @staticmethod
     def draw(seed: tuple[int, int], status: np.ndarray, effect: float, pattern: np.ndarray) -> "SimulatedView":
@@ -61,10 +61,11 @@ class SimulatedView:
         return SimulatedView(seed, factors, pattern.astype(np.float32))
 
     def block(self, rows: slice, columns: slice) -> np.ndarray:
-        pattern, factors = self.pattern[columns], self.factors[rows]
-        loadings = np.random.default_rng([*self.seed, 0, columns.start]).standard_normal(
-            (N_FACTORS, len(pattern)), np.float32
-        )
+        """Draw a block. Its seeds depend on its corner alone, so blocks may be drawn in any order."""
+        pattern = self.pattern[columns]
+        factors = self.factors[rows]
+        rng = np.random.default_rng([*self.seed, 0, columns.start])
+        loadings = rng.standard_normal((N_FACTORS, len(pattern)), np.float32)
         noise = np.random.default_rng([*self.seed, 1 + rows.start, columns.start])
         values = noise.standard_normal((len(factors), len(pattern)), np.float32)
         values += factors @ np.vstack([0.25 * loadings, pattern])
@@ -79,6 +80,11 @@ class SimulatedView:
             for at, where in zip(np.ndindex(*map(len, chunks)), da.core.slices_from_chunks(chunks))
         }
         return da.Array(tasks, name, chunks, meta=np.empty((0, 0), np.float32))
+
+
+def paper_widths(size: str) -> dict[str, int]:
+    """Return the number of features in each of the paper's measures, with its voxel maps at one of `SIZES`."""
+    return {path: SIZES[size] if width == VOXELS else width for path, width in PAPER_VIEWS.items()}
 
 
 def simulate_subjects(n_subjects: int, seed: int, prevalence: float = 76 / 249) -> pd.DataFrame:
@@ -122,16 +128,33 @@ def simulate_cohort(
 
     Parameters
     ----------
+    path
+        A folder or an fsspec URL.
     size
         "paper" gives the StaPLR paper's 40 measures with 2.9 million features; "small" shrinks its voxel maps.
+    n_subjects
+        The number of subjects, of whom about 3 in 10 are cases.
     views
         Path -> number of features, in place of those measures.
     effects
         Path -> distance between the classes, in SDs. Default: four of the paper's measures.
+    seed
+        The same seed gives the same cohort.
+    overwrite
+        Replace a store that is already there.
+
+    Returns
+    -------
+    xarray.DataTree
+        The new cohort, as `open_cohort` returns it.
+
+    Examples
+    --------
+    >>> cohort = mvdask.simulate_cohort("cohort.zarr", views={"mri": 68, "blood": 5}, effects={"blood": 1.5})
     """
     if size not in SIZES:
         raise InputError(f"size must be one of {list(SIZES)}, not {size!r}.")
-    widths = views or {name: SIZES[size] if width == VOXELS else width for name, width in PAPER_VIEWS.items()}
+    widths = views or paper_widths(size)
     subjects = simulate_subjects(n_subjects, seed)
     status = (subjects["diagnosis"] == "AD").to_numpy()
     simulated = simulate_views(status, widths, INFORMATIVE if effects is None else effects, seed)

@@ -20,7 +20,24 @@ def simulate_stages(
     """Return views by path, and a subject table whose `diagnosis` is "HC", "MCI" or "AD".
 
     `adas_cog`, `csf` and `apoe` tell HC from the rest; `adas_cog` and `pet` then tell MCI from AD.
-    `widths` changes the number of features of the modalities that it names.
+
+    Parameters
+    ----------
+    seed
+        The same seed gives the same cohort.
+    n_subjects
+        The number of subjects, who are shared among the stages as in the paper.
+    widths
+        Path -> number of features, for the modalities that should differ from the paper's.
+
+    Returns
+    -------
+    views : dict of DataFrame
+    subjects : DataFrame
+
+    Examples
+    --------
+    >>> views, subjects = simulate_stages()
     """
     rng = np.random.default_rng([seed, 1])
     bounds = np.cumsum(list(STAGES.values())) * n_subjects / sum(STAGES.values())
@@ -32,14 +49,13 @@ def simulate_stages(
     for number, (path, width) in enumerate((WIDTHS | (widths or {})).items(), 2):
         means = np.array(MEANS.get(path, (0, 0, 0)))[stage]
         names = [f"{path}_{i + 1}" for i in range(width)]
-        views[path] = pd.DataFrame(
-            _features(np.random.default_rng([seed, number]), means, width), subjects.index, names
-        )
+        values = _features(np.random.default_rng([seed, number]), means, width)
+        views[path] = pd.DataFrame(values, subjects.index, names)
     return views, subjects
 
 
 def _features(rng: np.random.Generator, means: np.ndarray, width: int) -> np.ndarray:
-    """A score that all features share, plus noise. Wider views also have factors that mean nothing."""
+    """Draw a score that all features share, plus noise. Wider views also have factors that mean nothing."""
     values = means[:, None] + rng.standard_normal((len(means), 1))
     if width > 1:
         values = values + 0.5 * rng.standard_normal((len(means), width))

@@ -144,7 +144,8 @@ def _from_format_1(attrs: Attrs) -> Attrs:
 def _read_root(url: str, attrs: Attrs) -> xr.Dataset:
     codings = {name: {CODING: coding} for coding in (CATEGORICAL, NUMERIC) for name in attrs[coding]}
     variables = {name: ("subject", _read_vector(f"{url}/{name}"), codings.get(name)) for name in attrs["variables"]}
-    return xr.Dataset(variables, {"subject": _read_vector(f"{url}/subject")}, attrs)
+    shown = {key: value for key, value in attrs.items() if key != "excluded"}  # Only an ingest needs that.
+    return xr.Dataset(variables, {"subject": _read_vector(f"{url}/subject")}, shown)
 
 
 def _read_view(url: str, path: str) -> StoredView:

@@ -2,7 +2,6 @@
 
 import os
 import re
-from typing import Any
 
 import pandas as pd
 
@@ -18,7 +17,8 @@ def write_table(frame: pd.DataFrame | pd.Series, url: str | os.PathLike[str]) ->
     for place, (_, column) in enumerate(list(safe.items())):
         if not pd.api.types.is_numeric_dtype(column):
             safe.isetitem(place, column.astype(object).map(_as_plain_text))
-    safe.index, safe.columns = _plain_labels(safe.index), _plain_labels(safe.columns)
+    safe.index = _plain_labels(safe.index)
+    safe.columns = _plain_labels(safe.columns)
     # With CRLF as the line end, a cell that holds either character is quoted, and so stays one cell.
     files.write_bytes(files.locate(url), safe.to_csv(lineterminator="\r\n").encode())
 
@@ -30,6 +30,6 @@ def _plain_labels(labels: pd.Index) -> pd.Index:
     return (labels if labels.dtype.kind in "iufb" else labels.map(_as_plain_text)).set_names(names)
 
 
-def _as_plain_text(value: Any) -> Any:
+def _as_plain_text(value: object) -> object:
     risky = isinstance(value, str) and _FORMULA.match(value) and not _NUMBER.fullmatch(value)
     return f"'{value}" if risky else value

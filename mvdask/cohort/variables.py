@@ -9,7 +9,7 @@ import pandas as pd
 from mvdask.cohort.hierarchy import MAX_NAME_BYTES
 from mvdask.errors import InputError, counted, some
 
-CODING = "coding"  # the attribute of an open cohort's variable that holds one of the next two
+CODING = "coding"  # On an open cohort's variable, this attribute holds one of the next two.
 CATEGORICAL = "categorical"
 NUMERIC = "numeric"
 _RESERVED_NAMES = ("subject", "views", "zarr.json", "feature")
@@ -19,9 +19,9 @@ _RESERVED_NAMES = ("subject", "views", "zarr.json", "feature")
 class SubjectTable:
     """The subject variables as they are stored. Those that are declared categorical have pandas' `category` dtype."""
 
-    variables: pd.DataFrame  # indexed by id
-    numeric: frozenset[str] = frozenset()  # the variables that are declared to be numbers
-    groups: str | None = None  # the variable whose subjects stay together in every fold
+    variables: pd.DataFrame  # Indexed by id.
+    numeric: frozenset[str] = frozenset()  # The variables that are declared to be numbers.
+    groups: str | None = None  # The variable whose subjects stay together in every fold.
 
     def attrs(self) -> dict[str, list[str] | str | None]:
         """Describe the variables, for the attributes of a store's root."""

@@ -53,6 +53,10 @@ def filesystem(url: str) -> tuple[fsspec.AbstractFileSystem, str]:
     return fsspec.url_to_fs(url, use_listings_cache=False)
 
 
+def is_http_error(error: BaseException | None) -> bool:
+    return type(error).__module__.startswith("aiohttp")
+
+
 @contextlib.contextmanager
 def http_errors() -> Iterator[None]:
     """Raise a web server's refusals, such as status 503, as the OSErrors that they are on any other storage."""
@@ -61,7 +65,7 @@ def http_errors() -> Iterator[None]:
     except Exception as error:
         # fsspec calls every failure to open a web address "not found", and keeps the real one as the cause.
         cause = error.__cause__ if isinstance(error, FileNotFoundError) else error
-        if not type(cause).__module__.startswith("aiohttp") or getattr(cause, "status", None) == 404:
+        if not is_http_error(cause) or getattr(cause, "status", None) == 404:
             raise
         raise OSError(str(cause) or type(cause).__name__) from None
 
@@ -212,10 +216,11 @@ def read_checked(
     return body.view(dtype).reshape(shape)
 
 
-def read_checksums(urls: list[str]) -> list[bytes | Exception]:
+def read_checksums(folder: str, names: list[str]) -> list[bytes | Exception]:
     """Read the checksum that ends each file of `write_checked`, or return the error that stopped that."""
-    fs, _ = filesystem(urls[0])
-    return fs.cat_ranges(urls, [-CHECKSUM_BYTES] * len(urls), [None] * len(urls))
+    fs, root = filesystem(folder)
+    paths = [f"{root}/{name}" for name in names]
+    return fs.cat_ranges(paths, [-CHECKSUM_BYTES] * len(paths), [None] * len(paths))
 
 
 def _checksum(raw: np.ndarray) -> bytes:

@@ -6,9 +6,7 @@ moved in at the end. Each band of images leaves a checkpoint, so that a killed r
 
 import os
 import warnings
-from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import xarray as xr
@@ -16,18 +14,19 @@ import xarray as xr
 from mvdask.cohort import store
 from mvdask.cohort.chunks import StoredMatrix
 from mvdask.cohort.hierarchy import is_within
-from mvdask.cohort.writer import check_target
 from mvdask.errors import StoreError, counted, some
 from mvdask.runtime import files
 from mvdask.runtime.checkpoint import digest
 from mvdask.runtime.cluster import on_worker, resources
 from mvdask.runtime.graph import Graph, Ref
-from mvdask.study.image_views import ImageJob
-from mvdask.study.plan import Planned
+from mvdask.study.checking import CheckedStudy, Section, check_study
+from mvdask.study.existing import Existing, marks, read_existing, readmitted, refuse_losses
+from mvdask.study.images.views import ImageSection
+from mvdask.study.planned import PlannedView, WrittenBand
+from mvdask.study.spec.records import SUBJECTS
 from mvdask.study.subjects import Subjects
-from mvdask.study.survey import Job, Survey, survey
 
-WORK = "__ingest"  # inside the store, where no subject variable can have this name
+WORK = "__ingest"  # It lies inside the store, where no subject variable can have this name.
 
 
 def ingest(study: str | os.PathLike[str], store: str | os.PathLike[str], *, overwrite: bool = False) -> xr.DataTree:
@@ -43,135 +42,166 @@ def ingest(study: str | os.PathLike[str], store: str | os.PathLike[str], *, over
     store
         A folder or an fsspec URL.
     overwrite
-        Write every view anew, and allow the store to lose views, variables or subjects that the study no longer has.
+        Write every view anew. Allow the store to lose views, variables or subjects that the study no longer has,
+        and to take back subjects who are no longer excluded.
+
+    Returns
+    -------
+    xarray.DataTree
+        The cohort, as `open_cohort` returns it.
+
+    Examples
+    --------
+    >>> cohort = mvdask.ingest("study.toml", "cohort.zarr")
     """
     return _ingest(files.locate(study), files.locate(store), overwrite)
 
 
 def _ingest(study: str, url: str, overwrite: bool) -> xr.DataTree:
-    old = on_worker(_read_old, url, overwrite)
-    found = survey(study, keep_values=True)
-    found.findings.raise_errors()
-    subjects = found.subjects
-    assert subjects is not None
-    if old and not overwrite:
-        _refuse_losses(url, old, subjects, found.views)
-    for message in found.findings.warnings:
+    existing = on_worker(read_existing, url, overwrite)
+    checked = check_study(study, for_writing=True)
+    checked.findings.raise_errors()
+    assert checked.subjects is not None
+    update = _Update(url, existing, checked, checked.subjects, overwrite)
+    update.check_changes()
+    for message in checked.findings.warnings:
         warnings.warn(message, stacklevel=3)
-    _update(url, old, subjects, found, overwrite)
+    for message in update.run():
+        warnings.warn(message, stacklevel=3)
     return store.open_cohort(url)
 
 
 @dataclass(frozen=True)
-class _Old:
-    """The finished store that is there already."""
+class _Placed:
+    """A section to write, and the store or draft that it is written to."""
 
-    ids: list[str]
-    variables: list[str]
-    table: str  # a digest of its subject table
-    views: dict[str, tuple[np.ndarray, int]]  # who has each, and its number of features
+    section: Section
+    home: str
 
 
-def _read_old(url: str, overwrite: bool) -> _Old | None:
-    attrs = store.root_attrs(url) if files.names_in(url) else {}
-    if attrs is None or (attrs.get("views") and "ingested" not in attrs):
-        check_target(url, overwrite)
-    if not attrs or not attrs["views"]:
-        return None
-    if overwrite:  # it may be damaged, so nothing more of it is read
-        return _Old([], [], "", {})
-    root, views = store.read_layout(url)
-    shapes = {path: (view.present, view.matrix.shape[1]) for path, view in views.items()}
-    return _Old(root["subject"].to_numpy().tolist(), attrs["variables"], attrs["source"], shapes)
+@dataclass(frozen=True)
+class _Update:
+    """One ingest of a study that has passed its checks."""
 
+    url: str
+    existing: Existing
+    study: CheckedStudy
+    subjects: Subjects
+    overwrite: bool
 
-def _refuse_losses(url: str, old: _Old, subjects: Subjects, views: list[Planned]) -> None:
-    if loss := next(_losses(old, subjects, {view.path: view for view in views}), None):
-        raise StoreError(f"{url} already exists, and would lose {loss}. Choose another path, or ask to overwrite it.")
+    def check_changes(self) -> None:
+        """Refuse to lose data, or to take back the excluded, unless that was asked for."""
+        findings = self.study.findings
+        back = readmitted(self.existing, self.subjects, findings.counts[SUBJECTS].get("excluded", 0))
+        who = f"{counted(len(back), 'subject')} no longer on an exclusion list: {some(back)}"
+        if back and not self.overwrite:
+            raise StoreError(
+                f"{self.url} would take back {who}. Restore the list, or if they may return, ask to overwrite it."
+            )
+        if back:
+            findings.warn(SUBJECTS, f"the store takes back {who}.")
+        if not self.overwrite:
+            refuse_losses(self.url, self.existing, self.subjects, self.study.views)
 
+    def run(self) -> list[str]:
+        """Write the store, and return the warnings about values that the checks could not see."""
+        url = self.url
+        existing = self.existing
+        cohort_key = digest(repr(self.subjects.ids))
+        sources = {view.path: digest(cohort_key, view.source) for view in self.study.views}
+        table_key = digest(cohort_key, self.subjects.variables.to_csv(), self.subjects.table.attrs())
+        attrs = self._lasting_attrs()
+        placed = self._stale_sections(sources)
+        if not existing.finished:
+            on_worker(store.restart_store, url, self.subjects.table, attrs)
 
-def _losses(old: _Old, subjects: Subjects, views: dict[str, Planned]) -> Iterator[str]:
-    """What the store has and the study lacks, the excluded aside."""
-    ids = np.array(old.ids, object)
-    places = subjects.variables.index.get_indexer(ids)
-    if gone := [name for name in ids[places < 0] if name not in subjects.excluded]:
-        yield f"{counted(len(gone), 'subject')} not on an exclusion list: {some(gone)}"
-    if gone := [name for name in old.variables if name not in subjects.variables]:
-        yield f"the variables {some(gone)}"
-    if gone := [path for path in old.views if path not in views]:
-        yield f"the views {some(gone)}"
-    for path, (present, n_features) in old.views.items():
-        if gone := list(ids[present & (places >= 0) & ~views[path].present[places]]):
-            yield f"view {path!r} for {some(gone)}"
-        # A category that only excluded people had goes with them.
-        if len(views[path].features) < n_features and (places >= 0).all():
-            yield f"{counted(n_features - len(views[path].features), 'feature')} of view {path!r}"
+        written = self._write(placed, cohort_key)
 
+        drafted = {view.path for item in placed if item.home != url for view in item.section.views}
+        if drafted or existing.source != table_key or existing.views.keys() - sources.keys():
+            # From here to the commit the store does not open. A kill leaves its finished views for the next run.
+            if existing.finished:
+                on_worker(store.restart_store, url, self.subjects.table, attrs)
+            on_worker(store.prune_views, url, [path for path in sources if path not in drafted])
+        graph = Graph()
+        publications = []
+        messages = []
+        for item, bands in zip(placed, written):
+            observed = np.hstack([band.observed for band in bands])
+            for view, counts in zip(item.section.views, observed):
+                publications.append(graph.add(_publish, url, item.home, view, counts, sources[view.path]))
+            if isinstance(item.section, ImageSection):
+                messages += item.section.screen(bands, self.subjects)
+        graph.compute(publications)
+        attrs |= {"source": table_key, "ingested": self.study.findings.counts}
+        on_worker(_commit, url, list(sources), attrs)
+        return messages
 
-def _update(url: str, old: _Old | None, subjects: Subjects, found: Survey, overwrite: bool) -> None:
-    cohort = digest(repr(subjects.ids))
-    sources = {view.path: digest(cohort, view.source) for view in found.views}
-    fresh = set() if old and overwrite else on_worker(_unchanged, url, sources)
-    jobs = [job for job in found.jobs if not fresh.issuperset(view.path for view in job.views)]
-    if old is None:
-        on_worker(store.restart_store, url, subjects.table, {})
-    homes = [_home(url, old, subjects, job) for job in jobs]
-    observed = _write(url, jobs, homes, subjects, cohort)
-    written = {view.path: (view, home) for job, home in zip(jobs, homes) for view in job.views}
-    drafted = {path for path, (_, home) in written.items() if home != url}
-    table = digest(cohort, subjects.variables.to_csv(), subjects.table.attrs())
-    if old is None or drafted or old.table != table or old.views.keys() - sources.keys():
-        # From here to the commit the store does not open. A kill leaves its finished views for the next run.
-        if old is not None:
-            on_worker(store.restart_store, url, subjects.table, {})
-        on_worker(store.prune_views, url, [path for path in sources if path not in drafted])
-    graph = Graph()
-    graph.compute(
-        [graph.add(_publish, url, *written[path], counts, sources[path]) for path, counts in zip(written, observed)]
-    )
-    on_worker(_commit, url, list(sources), {"source": table, "ingested": found.findings.counts})
+    def _lasting_attrs(self) -> store.Attrs:
+        """Return the root's attributes that a store keeps even while it is unfinished."""
+        excluded = set(marks(self.subjects.excluded))
+        if not self.overwrite:
+            excluded |= self.existing.excluded
+        return {"excluded": " ".join(sorted(excluded)), "absent": self.study.absent}
+
+    def _stale_sections(self, sources: dict[str, str]) -> list[_Placed]:
+        anew = self.existing.finished and self.overwrite
+        unchanged = set() if anew else on_worker(_unchanged, self.url, sources)
+        return [
+            _Placed(section, self._home(section))
+            for section in self.study.sections
+            if any(view.path not in unchanged for view in section.views)
+        ]
+
+    def _home(self, section: Section) -> str:
+        """Write straight into the store if that disturbs nothing finished, and else into the draft."""
+        if not self.existing.finished:
+            return self.url
+        paths = [view.path.casefold() for view in section.views]
+        taken = [path.casefold() for path in self.existing.views]
+        collides = any(is_within(a, b) or is_within(b, a) for a in paths for b in taken)
+        return f"{self.url}/{WORK}/draft" if collides or self.existing.ids != self.subjects.ids else self.url
+
+    def _write(self, placed: list[_Placed], cohort_key: str) -> list[list[WrittenBand]]:
+        """Fill each section's matrices, and return its bands from top to bottom."""
+        task_bytes = resources().task_bytes
+        graph = Graph()
+        graph.folder = f"{self.url}/{WORK}/done"
+        band_keys = self._lay_out(graph, placed, cohort_key, task_bytes)
+        matrices = graph.compute([graph.add(_matrices, item.home, item.section.views) for item in placed])
+        writes: list[list[Ref]] = []
+        for item, own_matrices, keys in zip(placed, matrices, band_keys):
+            if isinstance(item.section, ImageSection):
+                writes.append(item.section.add_writes(graph, own_matrices, keys))
+            else:
+                writes.append(item.section.add_writes(graph, self.subjects, own_matrices[0], task_bytes))
+        results = iter(graph.compute([ref for refs in writes for ref in refs], "Writing views"))
+        return [[WrittenBand(*next(results)) for _ in refs] for refs in writes]
+
+    def _lay_out(self, graph: Graph, placed: list[_Placed], cohort_key: str, task_bytes: int) -> list[list[str]]:
+        """Begin every matrix that no checkpoint vouches for, and return the keys of each section's bands."""
+        beginnings = []
+        band_keys = []
+        current_keys: set[str] = set()
+        for item in placed:
+            section = item.section
+            if isinstance(section, ImageSection):
+                height = section.band_height(task_bytes)
+                paths = [view.path for view in section.views]
+                key = digest(cohort_key, item.home, section.spec, section.picker, height, paths)
+                beginnings.append(graph.add(_begin, item.home, section.views, height, key=key, save=True))
+                band_keys.append(section.band_keys(key, height))
+                current_keys.update([key, *band_keys[-1]])
+            else:
+                beginnings.append(graph.add(_begin, item.home, section.views, None))
+                band_keys.append([])
+        on_worker(_forget_others, graph.folder, current_keys)
+        graph.compute(beginnings)
+        return band_keys
 
 
 def _unchanged(url: str, sources: dict[str, str]) -> set[str]:
     return {path for path, source in sources.items() if store.view_attrs(url, path).get("source") == source}
-
-
-def _home(url: str, old: _Old | None, subjects: Subjects, job: Job) -> str:
-    """Where a job writes: straight into the store if that disturbs nothing finished, else into the draft."""
-    if old is None:
-        return url
-    paths, taken = [view.path.casefold() for view in job.views], [path.casefold() for path in old.views]
-    clear = not any(is_within(a, b) or is_within(b, a) for a in paths for b in taken)
-    return url if clear and old.ids == subjects.ids else f"{url}/{WORK}/draft"
-
-
-def _write(url: str, jobs: list[Job], homes: list[str], subjects: Subjects, cohort: str) -> list[np.ndarray]:
-    """Fill the jobs' matrices, and return each view's count of observed cells for each subject."""
-    task_bytes, n_subjects = resources().task_bytes, len(subjects.variables)
-    graph = Graph()
-    graph.folder = f"{url}/{WORK}/done"
-    layouts, band_keys, beginnings = [], [], []
-    for job, home in zip(jobs, homes):
-        shapes = {view.path: ((n_subjects, len(view.features)), view.dtype) for view in job.views}
-        if isinstance(job, ImageJob):
-            height = job.band_height(task_bytes)
-            layouts.append(digest(cohort, home, job.spec, job.picker, height, list(shapes)))
-            band_keys.append(job.band_keys(layouts[-1], height))
-            beginnings.append(graph.add(_begin, home, shapes, height, key=layouts[-1], save=True))
-        else:
-            band_keys.append([])
-            beginnings.append(graph.add(_begin, home, shapes, None))
-    on_worker(_forget_others, graph.folder, {*layouts, *(key for keys in band_keys for key in keys)})
-    graph.compute(beginnings)
-    stored = graph.compute([graph.add(_matrices, home, [v.path for v in job.views]) for job, home in zip(jobs, homes)])
-    writes: list[list[Ref]] = [
-        job.add_writes(graph, matrices, keys)
-        if isinstance(job, ImageJob)
-        else job.add_writes(graph, subjects, matrices[0], task_bytes)
-        for job, matrices, keys in zip(jobs, stored, band_keys)
-    ]
-    counts = iter(graph.compute([ref for refs in writes for ref in refs], "Writing views"))
-    return [row for refs in writes for row in np.hstack([next(counts) for _ in refs])]
 
 
 def _forget_others(folder: str, keys: set[str]) -> None:
@@ -181,23 +211,23 @@ def _forget_others(folder: str, keys: set[str]) -> None:
             files.remove(f"{folder}/{name}")
 
 
-def _begin(home: str, shapes: dict[str, tuple[tuple[int, int], np.dtype]], height: int | None) -> None:
-    for path, (shape, dtype) in shapes.items():
-        store.remove_view(home, path)
-        store.begin_view(home, path, shape, dtype, height)
+def _begin(home: str, views: list[PlannedView], height: int | None) -> None:
+    for view in views:
+        store.remove_view(home, view.path)
+        store.begin_view(home, view.path, (len(view.present), len(view.features)), view.dtype, height)
 
 
-def _matrices(home: str, paths: list[str]) -> list[StoredMatrix]:
-    return [store.stored_matrix(home, path) for path in paths]
+def _matrices(home: str, views: list[PlannedView]) -> list[StoredMatrix]:
+    return [store.stored_matrix(home, view.path) for view in views]
 
 
-def _publish(url: str, view: Planned, home: str, observed: np.ndarray, source: str) -> None:
+def _publish(url: str, home: str, view: PlannedView, observed: np.ndarray, source: str) -> None:
     if home != url:
         store.move_matrix(home, url, view.path)
     attrs = {"source": source} | ({"space": view.space} if view.space else {})
     store.finish_view(url, view.path, observed, view.features, attrs)
 
 
-def _commit(url: str, paths: list[str], attrs: dict[str, Any]) -> None:
+def _commit(url: str, paths: list[str], attrs: store.Attrs) -> None:
     files.remove(f"{url}/{WORK}")
     store.commit_store(url, paths, attrs)

@@ -11,7 +11,20 @@ from mvdask.errors import InputError, counted
 class Findings:
     """Every problem in a study's files, and the counts for a flow chart.
 
-    `errors` stop an ingest, and `warnings` do not. `counts` maps "[subjects]", and each view's path, to its counts.
+    Attributes
+    ----------
+    errors
+        The problems that stop an ingest.
+    warnings
+        The problems that do not.
+    counts
+        The counts of "[subjects]" and of each view, by its path.
+
+    Examples
+    --------
+    >>> findings = mvdask.check("study.toml")
+    >>> findings.ok, findings.counts["[subjects]"]["included"]
+    (True, 249)
     """
 
     errors: list[str] = field(default_factory=list)
@@ -20,6 +33,7 @@ class Findings:
 
     @property
     def ok(self) -> bool:
+        """Whether the study can be ingested."""
         return not self.errors
 
     def error(self, owner: str, message: str) -> None:

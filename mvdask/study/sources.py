@@ -6,16 +6,18 @@ import re
 import zipfile
 import zlib
 from collections.abc import Iterator
-from typing import IO, Any
+from typing import IO, NamedTuple
 
-from bs4 import UnicodeDammit
+import chardet
 from isal import igzip, isal_zlib
 
-from mvdask.errors import InputError
+from mvdask.errors import InputError, is_s3_error
 from mvdask.runtime import files
 
 _ZIP_MEMBER = re.compile(r"(.*?\.zip)/(.+)", re.IGNORECASE)
-BROKEN: tuple[Any, ...] = (
+ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "cp1252"]  # What Windows and spreadsheets save.
+ENCODING_BYTES = 2**20
+_READ_ERRORS: tuple[type[Exception], ...] = (  # type: ignore[assignment]  # The stubs of isal are wrong.
     OSError,
     EOFError,
     zipfile.BadZipFile,
@@ -26,17 +28,25 @@ BROKEN: tuple[Any, ...] = (
 
 
 def resolve(folder: str, path: str) -> str:
-    """Where a path in a study file leads. Windows' backslashes count as slashes."""
+    """Return where a path in a study file leads. Windows' backslashes count as slashes."""
     path = path.replace("\\", "/")
     if files.is_local(path) and not os.path.isabs(os.path.expanduser(path)):
         path = f"{folder}/{path}"
     return files.locate(path)
 
 
-def decoded(raw: bytes) -> tuple[str, str]:
-    """The text and its encoding, for what Windows and spreadsheets save: UTF-8, UTF-16 or Windows-1252."""
-    found = UnicodeDammit(raw, user_encodings=["utf-8", "cp1252"])
-    return found.unicode_markup or "", (found.original_encoding or "utf-8").removesuffix("le").removesuffix("be")
+def encoding_of(raw: bytes) -> str:
+    """Return chardet's choice among the usual encodings. ASCII counts as UTF-8."""
+    return chardet.detect(raw, max_bytes=ENCODING_BYTES, include_encodings=ENCODINGS)["encoding"] or "utf-8"
+
+
+def decoded(raw: bytes) -> str:
+    return raw.decode(encoding_of(raw))
+
+
+def file_encoding(url: str) -> str:
+    with opened(url) as file:
+        return encoding_of(file.read(ENCODING_BYTES))
 
 
 def is_gzipped(url: str) -> bool:
@@ -44,12 +54,12 @@ def is_gzipped(url: str) -> bool:
 
 
 def suffix(url: str) -> str:
-    """A file's extension in lower case, without any `.gz`."""
+    """Return a file's extension in lower case, without any `.gz`."""
     return os.path.splitext(url.lower().removesuffix(".gz"))[1]
 
 
 def split_zip(url: str) -> tuple[str, str | None]:
-    """The file and the member that a path such as `scans.zip/T1/T1.nii.gz` names."""
+    """Return the file and the member that a path such as `scans.zip/T1/T1.nii.gz` names."""
     found = _ZIP_MEMBER.fullmatch(url)
     return (found[1], found[2]) if found and not os.path.isdir(found[1]) else (url, None)
 
@@ -70,7 +80,8 @@ class Archives(contextlib.ExitStack):
         if self._last is None or self._last[0] != url:
             self.close()
             self._last = None
-            self._last = url, self.enter_context(zipfile.ZipFile(self.enter_context(_open(url))))
+            file = self.enter_context(_open(url))
+            self._last = url, self.enter_context(zipfile.ZipFile(file))
         return self._last[1]
 
 
@@ -78,17 +89,25 @@ class Archives(contextlib.ExitStack):
 def reading(url: str) -> Iterator[None]:
     """Refuse by name a file that fails while it is read."""
     try:
-        yield
+        with files.http_errors():
+            yield
     except (FileNotFoundError, NotADirectoryError):
         raise InputError(f"{url} does not exist, or the workers cannot see it. Check the path.") from None
-    except BROKEN as error:
+    except Exception as error:
+        if not is_read_error(error):
+            raise
         reason = getattr(error, "strerror", None) or error
-        raise InputError(f"{url} cannot be read ({reason}). Check the path, or restore the file.") from None
+        raise InputError(f"{url} cannot be read ({reason}). Check your access to it, or restore it.") from None
+
+
+def is_read_error(error: Exception) -> bool:
+    """Return whether an error comes from storage or from decompression, and not from what a file holds."""
+    return isinstance(error, _READ_ERRORS) or is_s3_error(error) or files.is_http_error(error)
 
 
 @contextlib.contextmanager
-def opened(url: str, archives: Archives | None = None) -> Iterator[Any]:
-    """A file's bytes, decompressed. Checksums are tested only if it is read to its end."""
+def opened(url: str, archives: Archives | None = None) -> Iterator[IO[bytes]]:
+    """Open a file's bytes, decompressed. Checksums are tested only if it is read to its end."""
     container, member = split_zip(url)
     with reading(url), contextlib.ExitStack() as stack:
         if member is None:
@@ -99,17 +118,22 @@ def opened(url: str, archives: Archives | None = None) -> Iterator[Any]:
                 file = stack.enter_context(archive.open(member))
             except KeyError:
                 raise FileNotFoundError(url) from None
-            except RuntimeError as error:  # it needs a password
+            except RuntimeError as error:  # It needs a password.
                 raise OSError(error) from None
         yield stack.enter_context(igzip.open(file)) if is_gzipped(url) else file
 
 
-def stamp(url: str) -> tuple[int, str]:
-    """The size of a file, or of the zip file around it, and a mark that changes when it is written again."""
-    container = split_zip(url)[0]
+class Stamp(NamedTuple):
+    size: int
+    version: str  # It changes when the file is written again.
+
+
+def stamp(url: str) -> Stamp:
+    """Look up a file, or the zip file around it."""
+    container, _ = split_zip(url)
     with reading(url):
         if files.is_local(container):
             status = os.stat(container)
-            return status.st_size, str(status.st_mtime_ns)
+            return Stamp(status.st_size, str(status.st_mtime_ns))
         fs, path = files.filesystem(container)
-        return fs.size(path), str(fs.ukey(path))
+        return Stamp(fs.size(path), str(fs.ukey(path)))

@@ -31,6 +31,9 @@ class Folder:
 
     def check(self, view, subjects=""):
         self.describe(view, subjects)
+        return self.recheck()
+
+    def recheck(self):
         return mvdask.check(self.study)
 
     def ingest(self, view, subjects="", **options):

@@ -82,6 +82,13 @@ def test_kinship_and_groups_join_into_families(study):
     assert data.variables[data.groups].tolist() == ["s1", "s1", "s1", "s4"]
 
 
+def test_a_kinship_file_never_goes_unused_in_silence(study):
+    study.write("kin.csv", "ID1,ID2\ns1,s2\ns3,S4\n")
+    assert "'S4' where the table has 's4'" in study.check(VIEW, 'kinship = "kin.csv"').errors[0]
+    study.write("kin.csv", "ID2,Kinship\ns2,0.25\n")
+    assert "relates no two subjects" in study.check(VIEW, 'kinship = "kin.csv"').warnings[0]
+
+
 @pytest.mark.parametrize(("keys", "groups"), [('kinship = "kin.csv"', "family"), ('rename = {home = "family"}', None)])
 def test_a_format_1_store_has_default_groups_if_it_had_a_kinship_file(study, keys, groups):
     study.ingest(VIEW, keys)

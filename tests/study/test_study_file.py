@@ -11,9 +11,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from mvdask.study import keys
 from mvdask.study.findings import Findings
-from mvdask.study.spec import ImageSpec, parse_study
+from mvdask.study.spec import keys
+from mvdask.study.spec.parser import parse_study
+from mvdask.study.spec.records import ImageSpec
 
 SMALLEST = """
 [subjects]

@@ -7,7 +7,7 @@ from numpy.testing import assert_array_equal
 
 import mvdask
 from mvdask.cli import main
-from mvdask.study import table_scan
+from mvdask.study.tables import scan
 
 NAN = np.nan
 
@@ -42,8 +42,8 @@ def test_several_files_make_one_view(folder):
 
 
 def test_one_file_gives_many_views_in_one_read(folder, monkeypatch):
-    opened, open_sheet = [], table_scan.open_sheet
-    monkeypatch.setattr(table_scan, "open_sheet", lambda *args: opened.append(args) or open_sheet(*args))
+    opened, open_sheet = [], scan.open_sheet
+    monkeypatch.setattr(scan, "open_sheet", lambda *args: opened.append(args) or open_sheet(*args))
     folder.write("t.csv", "id,a_area,a_vol [ml],B_AREA\ns1,1,2,3\n")
     cohort = folder.ingest('table = "t.csv"\ncolumns = "*_area"\n[views.w.x]\ntable = "t.csv"\ncolumns = "A_vol [ml]"')
     assert_array_equal(cohort["views/v/X"][0], [1, 3])

@@ -13,7 +13,7 @@ from numpy.testing import assert_array_equal
 import mvdask
 from mvdask.cli import main
 from mvdask.cohort import store
-from mvdask.study import image_views
+from mvdask.study.images import views as image_views
 
 DATA = np.random.default_rng(0).normal(size=(4, 3, 4, 5)).astype("f4")
 IMAGES = 'images = "{subject}.nii.gz"\n'
@@ -47,7 +47,7 @@ def assert_whole(cohort):
 
 KILLED = """
 import os, signal, sys, mvdask
-from mvdask.study import image_views
+from mvdask.study.images import views as image_views
 image_views.BAND_SUBJECTS, read, seen = 1, image_views._read_subject, []
 def read_until_killed(*args):
     if len(seen) == 3:
@@ -71,8 +71,7 @@ def test_a_killed_ingest_does_not_open_and_resumes(study, images_read):
 
 @pytest.mark.parametrize("step", ["prune_views", "move_matrix", "finish_view", "commit_store"])
 def test_an_update_stopped_at_any_step_is_completed_by_the_next_run(study, monkeypatch, step):
-    study.write("out.csv", "s2\n")
-    study.ingest(BOTH, 'exclude = "out.csv"')
+    study.ingest(BOTH, 'where = { id = ["s1", "s3", "s4"] }')
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
         patch.setattr(store, step, lambda *args, **attrs: 1 / 0)
         study.ingest(BOTH)
@@ -109,6 +108,7 @@ def test_changed_files_are_read_again(study, images_read):
     assert_array_equal(study.ingest(BOTH)["views/v/X"][0], DATA[1].ravel())
 
 
+@pytest.mark.filterwarnings("ignore:.*relates no two")
 def test_a_withdrawn_subject_leaves_no_trace(study):
     study.write("t.csv", "id,a,kind\ns4,4,u\ns3,7,u\ns2,2,u\ns1,9,rare\n")
     study.write("rel.dat", "ID1 ID2\ns1 s3\ns1 s4\n")

@@ -3,93 +3,27 @@
 import re
 import tomllib
 from collections.abc import Iterator
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import fields
+from typing import TypeVar
 
 from mvdask.cohort.hierarchy import MAX_DEPTH, check_paths
 from mvdask.errors import InputError
-from mvdask.study import keys, sources
+from mvdask.study import sources
 from mvdask.study.findings import Findings
+from mvdask.study.spec import keys
+from mvdask.study.spec.keys import Section
+from mvdask.study.spec.records import STUDY_FILE, SUBJECTS, ImageSpec, Layout, Study, SubjectSpec, TableSpec, view_title
 
+T = TypeVar("T")
 MAX_STUDY_BYTES = 2 * 2**20
-SUBJECTS = "[subjects]"
-STUDY_FILE = "The study file"
 # tomllib's work grows with the square of a dotted key's length, so such a key is refused before parsing.
 _ENDLESS_KEY = re.compile(
     r"""(?m)(?:^|[\[{,])[ \t]*+(?:(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*+\.[ \t]*+){32}"""
 )
 
-Cell = str | int | float
-
-
-@dataclass(frozen=True)
-class Layout:
-    """How a table's file is written, where that is declared."""
-
-    sheet: str | None = None
-    header_row: int | None = None
-    separator: str | None = None
-    decimal: str | None = None
-    encoding: str | None = None
-    transpose: bool = False
-
-
-@dataclass(frozen=True)
-class TableSpec:
-    """Which cells to take from some tables. Columns are named by the selectors of `columns.Header`."""
-
-    urls: list[str]
-    layout: Layout = Layout()
-    id: str | None = None
-    id_pattern: str | None = None
-    id_prefix: str = ""
-    columns: list[str] = field(default_factory=list)
-    drop: list[str] = field(default_factory=list)
-    fields: list[str | int] = field(default_factory=list)
-    instance: int | None = None
-    where: dict[str, list[Cell]] = field(default_factory=dict)
-    missing: dict[str, list[Cell]] = field(default_factory=dict)
-    replace: dict[str, dict[str, Cell]] = field(default_factory=dict)
-    categorical: dict[str, list[Cell]] = field(default_factory=dict)  # no levels: those that occur
-    rename: dict[str, str] = field(default_factory=dict)
-
-
-@dataclass(frozen=True)
-class SubjectSpec:
-    table: TableSpec
-    outcome: str | None
-    exclude: list[str]
-    kinship: str | None
-    groups: str | None
-    numeric: list[str]
-
-
-@dataclass(frozen=True)
-class ImageSpec:
-    """A file for each subject: an image, or by `source` a vector or a matrix."""
-
-    source: str
-    folder: str
-    template: str
-    mask: str | None = None
-    atlas: str | None = None
-    regions: str = "means"
-    labels: dict[str, str] = field(default_factory=dict)
-    volumes: dict[str, int | str] | str | None = None  # by the name of the view each gives, or "all"
-
-
-@dataclass(frozen=True)
-class Study:
-    subjects: SubjectSpec | None  # None if its section is unusable
-    views: dict[str, TableSpec | ImageSpec]
-
-
-def view_title(path: str) -> str:
-    return f"View {path[:200]!r}"
-
 
 def read_study(url: str) -> tuple[Study, Findings]:
-    """The usable sections of a study file, and what is wrong with it."""
+    """Return the usable sections of a study file, and what is wrong with it."""
     findings = Findings()
     with findings.catching(STUDY_FILE):
         with sources.opened(url) as file:
@@ -99,27 +33,37 @@ def read_study(url: str) -> tuple[Study, Findings]:
 
 
 def parse_study(raw: bytes, folder: str, findings: Findings) -> Study:
+    """Parse a study file's bytes. Its paths are relative to `folder`."""
     document = keys.lowered(_load_toml(raw), STUDY_FILE, findings)
-    for key in [key for key in document if key not in ("subjects", "views")]:
-        findings.error(STUDY_FILE, keys.unknown_key(key, ["subjects", "views"]))
-    subjects, views = None, {}
+    for key in document:
+        if key not in ("subjects", "views"):
+            findings.error(STUDY_FILE, keys.unknown_key(key, ["subjects", "views"]))
+    subjects = None
     with findings.catching(SUBJECTS):
         subjects = _subject_spec(document.get("subjects"), folder, findings)
     if not (isinstance(document.get("views"), dict) and document["views"]):
         raise InputError('it has no views. Add a section such as [views."mri/thickness"], with table = "file.csv".')
     sections = [found for path, section in document["views"].items() for found in _view_sections(path, section)]
     check_paths([path for path, _ in sections])
+    views = {}
+    absent = []
     for path, section in sections:
         with findings.catching(view_title(path)):
-            views[path] = _view_spec(path, section, folder, findings)
-    return Study(subjects, views)
+            spec = _view_spec(path, section, folder, findings)
+            if spec is None:
+                absent.append(path)
+            else:
+                views[path] = spec
+    if len(absent) == len(sections):
+        raise InputError("every view is absent. Add one that this cohort has.")
+    return Study(subjects, views, absent)
 
 
-def _load_toml(raw: bytes) -> dict[str, Any]:
+def _load_toml(raw: bytes) -> Section:
     if len(raw) > MAX_STUDY_BYTES:
         raise InputError(f"it is over {MAX_STUDY_BYTES // 2**20} MB, the limit. Check that this is the study.toml.")
     try:
-        text = "\n".join(re.split(r"\r\n?", sources.decoded(raw)[0]))
+        text = "\n".join(re.split(r"\r\n?", sources.decoded(raw)))
         if _ENDLESS_KEY.search(text):
             raise RecursionError
         return tomllib.loads(text)
@@ -132,17 +76,18 @@ def _load_toml(raw: bytes) -> dict[str, Any]:
         ) from None
 
 
-def _view_sections(path: str, section: Any) -> Iterator[tuple[str, Any]]:
+def _view_sections(path: str, section: object) -> Iterator[tuple[str, object]]:
     """Unfold [views.a.b], which means the same as [views."a/b"]."""
-    is_branch = isinstance(section, dict) and section and all(isinstance(item, dict) for item in section.values())
+    children = section if isinstance(section, dict) else {}
+    is_branch = children and all(isinstance(child, dict) for child in children.values())
     if is_branch and path.count("/") < MAX_DEPTH:
-        for name, child in section.items():
+        for name, child in children.items():
             yield from _view_sections(f"{path}/{name}", child)
     else:
         yield path, section
 
 
-def _subject_spec(section: Any, folder: str, findings: Findings) -> SubjectSpec:
+def _subject_spec(section: object, folder: str, findings: Findings) -> SubjectSpec:
     given = keys.valid_keys(section, keys.SUBJECT_KEYS, SUBJECTS, findings) if isinstance(section, dict) else {}
     if "table" not in given:
         raise InputError('the study needs this section, with the subject table, as in table = "participants.tsv".')
@@ -154,25 +99,28 @@ def _subject_spec(section: Any, folder: str, findings: Findings) -> SubjectSpec:
     return SubjectSpec(_table_spec(given, folder), outcome, exclude, kinship, groups, numeric)
 
 
-def _view_spec(path: str, section: Any, folder: str, findings: Findings) -> TableSpec | ImageSpec:
+def _view_spec(path: str, section: object, folder: str, findings: Findings) -> TableSpec | ImageSpec | None:
+    """Return None for a view that is declared absent, whose other keys may stay as another cohort needs them."""
     if not isinstance(section, dict):
         raise InputError('it must be a section, such as [views."mri/thickness"], with its keys on the lines below.')
     named = [source for source in keys.VIEW_KEYS if source in map(str.lower, section)]
     every_key = {key: kind for kinds in keys.VIEW_KEYS.values() for key, kind in kinds.items()}
     kinds = keys.VIEW_KEYS[named[0]] if len(named) == 1 else every_key
-    given = keys.valid_keys(section, kinds, view_title(path), findings)
+    given = keys.valid_keys(section, {**kinds, "absent": keys.FLAG}, view_title(path), findings)
+    if given.pop("absent", False):
+        return None
     if len(named) != 1 or named[0] not in given:
         raise InputError(f"say where it comes from, with exactly one of the keys {', '.join(keys.VIEW_KEYS)}.")
     return _table_spec(given, folder) if named == ["table"] else _image_spec(named[0], given, folder)
 
 
-def _listed(value: Any) -> list[Any]:
+def _listed(value: T | list[T]) -> list[T]:
     return value if isinstance(value, list) else [value]
 
 
-def _table_spec(given: dict[str, Any], folder: str) -> TableSpec:
+def _table_spec(given: Section, folder: str) -> TableSpec:
     urls = list(dict.fromkeys(sources.resolve(folder, name) for name in _listed(given.pop("table"))))
-    layout = Layout(**{key: given.pop(key) for key in Layout.__annotations__ if key in given})
+    layout = Layout(**{key.name: given.pop(key.name) for key in fields(Layout) if key.name in given})
     if not isinstance(given.get("missing", {}), dict):
         given["missing"] = {"*": given["missing"]}
     if not isinstance(given.get("categorical", {}), dict):
@@ -184,8 +132,9 @@ def _table_spec(given: dict[str, Any], folder: str) -> TableSpec:
     return TableSpec(urls, layout, **given)
 
 
-def _image_spec(source: str, given: dict[str, Any], folder: str) -> ImageSpec:
-    if "atlas" not in given and (idle := sorted(given.keys() & {"regions", "labels"})):
+def _image_spec(source: str, given: Section, folder: str) -> ImageSpec:
+    idle = sorted(given.keys() & {"regions", "labels"})
+    if idle and "atlas" not in given:
         raise InputError(f"{idle[0]!r} needs an atlas. Add the key 'atlas', or remove {idle[0]!r}.")
     if "volume" in given and "volumes" in given:
         raise InputError("give either 'volume', for one view, or 'volumes', for a view of each.")

@@ -4,28 +4,29 @@ Opening a file reads its header alone. Its values then stream from the same hand
 """
 
 import contextlib
+import enum
 import functools
 import json
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from typing import Any
+from typing import IO
 from xml.etree import ElementTree
 
 import nibabel as nib
 import numpy as np
+from nibabel.freesurfer.mghformat import DATA_OFFSET, MGHHeader
 
 from mvdask.cohort.maps import cifti_space
 from mvdask.errors import InputError
 from mvdask.study import sources
 
-MAX_VOLUME_VALUES = 2**28  # also for a whole file, where its format cannot be streamed
+MAX_VOLUME_VALUES = 2**28  # It is also the limit of a whole file whose format cannot be streamed.
 MAX_FILE_VALUES = 2**33
 MAX_HEADER_BYTES = 2**26
 MAX_TEXT_BYTES = 2**28
 BEST_DEFLATE_RATIO = 1032
 _MORPHOMETRY_MAGIC = b"\xff\xff\xff"
-_WORDED_ELSEWHERE: tuple[type[Exception], ...] = (InputError, MemoryError, *sources.BROKEN)
 _CIFTI_INTENTS = range(3000, 3100)
 
 
@@ -36,47 +37,61 @@ class Grid:
     format: str
     shape: tuple[int, ...]
     affine: tuple[tuple[float, ...], ...] | None = None
-    details: str = ""  # JSON: a surface's structure, CIFTI's brain models, or the names of a vector's values
+    details: str = ""  # As JSON: a surface's structure, CIFTI's brain models, or the names of a vector's values.
+
+
+class FirstLine(enum.Enum):
+    """Whether a column of text starts with "0", which pandas writes as the header of one that has no name."""
+
+    PLAIN = "it does not"
+    ZERO = "it does"
+    LONE_ZERO = "it does, and no other line is written as a whole number"
 
 
 @dataclass(frozen=True)
 class Image:
+    """An open file. `read` yields the volumes at some ascending places, each flat in Fortran order."""
+
     grid: Grid
     n_volumes: int
-    read: Callable[[list[int]], Iterator[np.ndarray]]  # the volumes at ascending places, flat in Fortran order
+    read: Callable[[list[int]], Iterator[np.ndarray]]
     volume_names: list[str] = field(default_factory=list)
     labels: dict[int, str] = field(default_factory=dict)
-    scaling: tuple[float, float] = (1.0, 0.0)
+    scaling: tuple[float, float] = (1.0, 0.0)  # The slope and the intercept.
+    first_line: FirstLine = FirstLine.PLAIN
 
     def scaled(self, values: np.ndarray) -> np.ndarray:
         slope, intercept = self.scaling
         return values if (slope, intercept) == (1, 0) else values.astype(float) * slope + intercept
 
 
+FileReader = Callable[[str, IO[bytes]], Image]
+
+
 @contextlib.contextmanager
-def open_file(
-    url: str, reader: Callable[[str, Any], Image], archives: sources.Archives | None = None
-) -> Iterator[Image]:
+def open_file(url: str, reader: FileReader, archives: sources.Archives | None = None) -> Iterator[Image]:
     """Open a file with a reader such as `read_image`. A fault, here or while its values are read, names the file."""
     with sources.opened(url, archives) as file:
         try:
             yield reader(url, file)
-        except _WORDED_ELSEWHERE:
-            raise
-        except Exception as error:  # parsers of damaged headers raise errors of every type
+        except Exception as error:  # Parsers of damaged headers raise errors of every type.
+            if isinstance(error, InputError | MemoryError) or sources.is_read_error(error):
+                raise
             raise InputError(f"{url} is damaged or of another format ({str(error)[:200]}). Restore it.") from None
 
 
-def read_image(url: str, file: Any) -> Image:
+def read_image(url: str, file: IO[bytes]) -> Image:
+    """Read the header of a NIfTI, CIFTI, MGH, GIFTI or FreeSurfer morphometry file."""
     suffix = sources.suffix(url)
     if suffix == ".nii":
         return _nifti(url, file)
     if suffix in (".mgh", ".mgz"):
-        header = nib.freesurfer.mghformat.MGHHeader(file.read(nib.freesurfer.mghformat.DATA_OFFSET))
+        header = MGHHeader(file.read(DATA_OFFSET))
         return _streamed(url, file, _Storage.of("mgh", header, header.get_affine()))
     if suffix == ".gii":
         return _gifti(url, file)
-    if (start := file.read(15)).startswith(_MORPHOMETRY_MAGIC):
+    start = file.read(15)  # The mark, and the counts of vertices, faces and values for each vertex.
+    if start.startswith(_MORPHOMETRY_MAGIC):
         n_vertices = int.from_bytes(start[3:7], "big")
         return _streamed(url, file, _Storage(Grid("gifti", (n_vertices,)), 1, np.dtype(">f4"), len(start)))
     raise InputError(
@@ -86,6 +101,7 @@ def read_image(url: str, file: Any) -> Image:
 
 
 def check_size(url: str, shape: tuple[int, ...], n_volumes: int, file_limit: int = MAX_VOLUME_VALUES) -> None:
+    """Refuse a header that declares nothing, or more than is worth setting memory aside for."""
     count = math.prod(shape)
     if min(*shape, n_volumes) < 1:
         raise InputError(f"{url} declares the shape {shape} and {n_volumes} volumes, so it holds nothing. Restore it.")
@@ -107,40 +123,42 @@ class _Storage:
     scaling: tuple[float, float] = (1.0, 0.0)
 
     @staticmethod
-    def of(format: str, header: Any, affine: np.ndarray) -> "_Storage":
+    def of(format: str, header: nib.Nifti1Header | MGHHeader, affine: np.ndarray) -> "_Storage":
         shape = (*map(int, header.get_data_shape()), 1, 1)
-        if shape[1:3] == (1, 1):  # a surface, whose affine means nothing
+        if shape[1:3] == (1, 1):  # It is a surface, whose affine means nothing.
             grid = Grid(format, shape[:1])
         elif np.isfinite(affine).all() and np.linalg.matrix_rank(affine) == 4:
             grid = Grid(format, shape[:3], tuple(map(tuple, affine.tolist())))
         else:
             raise ValueError("its affine is not usable")
-        if (dtype := header.get_data_dtype()).kind not in "iuf":
+        dtype = header.get_data_dtype()
+        if dtype.kind not in "iuf":
             raise ValueError(f"it holds {dtype}, not real numbers")
         slope, intercept = header.get_slope_inter()
         return _Storage(grid, math.prod(shape[3:]), dtype, header.get_data_offset(), (slope or 1.0, intercept or 0.0))
 
 
-def _streamed(url: str, file: Any, storage: _Storage) -> Image:
+def _streamed(url: str, file: IO[bytes], storage: _Storage) -> Image:
     check_size(url, storage.grid.shape, storage.n_volumes, MAX_FILE_VALUES)
     size = math.prod(storage.grid.shape) * storage.dtype.itemsize
     packings = sources.is_gzipped(url) + (sources.split_zip(url)[1] is not None)
-    if storage.offset + size * storage.n_volumes > sources.stamp(url)[0] * BEST_DEFLATE_RATIO**packings:
+    if storage.offset + size * storage.n_volumes > sources.stamp(url).size * BEST_DEFLATE_RATIO**packings:
         raise EOFError("it is shorter than its header declares")
 
     def read(places: list[int]) -> Iterator[np.ndarray]:
         for place in places:
             file.seek(storage.offset + place * size)
-            if len(raw := file.read(size)) < size:
+            raw = file.read(size)
+            if len(raw) < size:
                 raise EOFError("it is shorter than its header declares")
             yield np.frombuffer(raw, storage.dtype)
-        while packings and file.read(2**20):  # the checksum is tested at the end
+        while packings and file.read(2**20):  # The checksum is tested at the end.
             pass
 
     return Image(storage.grid, storage.n_volumes, read, scaling=storage.scaling)
 
 
-def _nifti(url: str, file: Any) -> Image:
+def _nifti(url: str, file: IO[bytes]) -> Image:
     block = file.read(nib.Nifti1Header.sizeof_hdr)
     if not nib.Nifti1Header.may_contain_header(block):
         block += file.read(nib.Nifti2Header.sizeof_hdr - len(block))
@@ -148,25 +166,26 @@ def _nifti(url: str, file: Any) -> Image:
     return _cifti(url, file, block, storage) if is_cifti else _streamed(url, file, storage)
 
 
-@functools.lru_cache(64)  # a study's headers are mostly identical, and parsing them holds the GIL
+@functools.lru_cache(64)  # A study's headers are mostly identical, and parsing them holds the GIL.
 def _nifti_storage(block: bytes) -> tuple[_Storage, bool]:
     kind = nib.Nifti1Header if len(block) == nib.Nifti1Header.sizeof_hdr else nib.Nifti2Header
     if not kind.may_contain_header(block):
         raise ValueError("it has no NIfTI header")
     header = kind(block, check=False)
     header["vox_offset"] = max(header.get_data_offset(), header.single_vox_offset)
-    if header["pixdim"][0] not in (-1, 1):  # the standard reads this handedness as 1
+    if header["pixdim"][0] not in (-1, 1):  # The standard reads this handedness as 1.
         header["pixdim"][0] = 1
     return _Storage.of("nifti", header, header.get_best_affine()), int(header["intent_code"]) in _CIFTI_INTENTS
 
 
-def _cifti(url: str, file: Any, block: bytes, storage: _Storage) -> Image:
+def _cifti(url: str, file: IO[bytes], block: bytes, storage: _Storage) -> Image:
     check_size(url, (storage.n_volumes,), 1)
     if storage.offset > MAX_HEADER_BYTES:
         raise ValueError(f"its header is over {MAX_HEADER_BYTES:,} bytes, the limit")
     head = block + file.read(storage.offset - len(block))
     header = nib.Cifti2Image.from_bytes(head).header
-    maps, places = header.get_axis(0), header.get_axis(1)
+    maps = header.get_axis(0)
+    places = header.get_axis(1)
     if isinstance(places, nib.cifti2.BrainModelAxis):
         grid = Grid("cifti", (len(places),), None, json.dumps(cifti_space(places)))
     else:
@@ -175,18 +194,18 @@ def _cifti(url: str, file: Any, block: bytes, storage: _Storage) -> Image:
         raise ValueError("its header disagrees with its size")
 
     def read(chosen: list[int]) -> Iterator[np.ndarray]:
-        values = np.frombuffer(
-            file.read(storage.n_volumes * storage.dtype.itemsize + 1), storage.dtype, storage.n_volumes
-        )
+        raw = file.read(storage.n_volumes * storage.dtype.itemsize + 1)  # Reaching the end tests the checksum.
+        values = np.frombuffer(raw, storage.dtype, storage.n_volumes)
         yield from values.reshape(len(places), len(maps)).T[chosen]
 
     labels = {int(key): name for key, (name, _) in maps.label[0].items()} if hasattr(maps, "label") else {}
     return Image(grid, len(maps), read, [str(name) for name in getattr(maps, "name", [])], labels, storage.scaling)
 
 
-def _gifti(url: str, file: Any) -> Image:
+def _gifti(url: str, file: IO[bytes]) -> Image:
     # nibabel decodes every array as it parses, so the sizes are read from the XML first.
-    root = ElementTree.fromstring(raw := read_whole(url, file))
+    raw = read_whole(url, file)
+    root = ElementTree.fromstring(raw)
     arrays = root.findall("DataArray")
     shapes = {
         tuple(int(array.get(f"Dim{i}", 0)) for i in range(int(array.get("Dimensionality", 1)))) for array in arrays
@@ -212,13 +231,15 @@ def _gifti(url: str, file: Any) -> Image:
     return Image(grid, n_volumes, read, names if len(names) == n_volumes else [], labels)
 
 
-def read_whole(url: str, file: Any) -> bytes:
-    if len(raw := b"".join(iter(functools.partial(_next_block, file), b""))) > MAX_TEXT_BYTES:
+def read_whole(url: str, file: IO[bytes]) -> bytes:
+    """Read a text file in blocks, so that a small one does not set aside the room of the largest."""
+    raw = b"".join(iter(functools.partial(_next_block, file), b""))
+    if len(raw) > MAX_TEXT_BYTES:
         raise InputError(
             f"{url} is over {MAX_TEXT_BYTES // 2**20} MB, the limit for text. Check that it is the right file."
         )
     return raw
 
 
-def _next_block(file: Any) -> bytes:
+def _next_block(file: IO[bytes]) -> bytes:
     return file.read(2**22) if file.tell() <= MAX_TEXT_BYTES else b""

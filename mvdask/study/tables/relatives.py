@@ -6,9 +6,9 @@ import numpy as np
 import pandas as pd
 
 from mvdask.errors import InputError
-from mvdask.study import cells, sheets
-from mvdask.study.rows import Selection, batches, lookalikes
-from mvdask.study.spec import Layout
+from mvdask.study.spec.records import Layout
+from mvdask.study.tables import cells, sheets
+from mvdask.study.tables.rows import Selection, batches, lookalikes
 
 FAMILY = "family"
 Pair = tuple[str, str]
@@ -19,13 +19,13 @@ def read_relatives(url: str, ids: pd.Index, excluded: Collection[str], selection
     known = set(ids)
 
     def subject_id(name: str) -> str:
-        return name if name in known else selection.subject_id(name)
+        return name if name in known else selection.subject_id(name) or name
 
     pairs = [(subject_id(a), subject_id(b)) for a, b in _read_pairs(url) if a not in excluded and b not in excluded]
-    relatives = [name for pair in pairs for name in pair]
-    alike = lookalikes(relatives, known) if known.isdisjoint(relatives) else []
+    relatives = {name for pair in pairs for name in pair}
+    alike = lookalikes(sorted(relatives - known), known - relatives)
     if alike:
-        raise InputError(f"{url} has {alike[0][0]!r} where the table has {alike[0][1]!r}. Write the ids alike.")
+        raise InputError(f"{url} has {alike[0].written!r} where the table has {alike[0].known!r}. Write the ids alike.")
     return pairs
 
 

@@ -11,30 +11,41 @@ import pandas as pd
 from mvdask.cohort.maps import Space, volume_space
 from mvdask.errors import InputError, some
 from mvdask.study.findings import Findings
-from mvdask.study.images import Grid, open_file, read_image
-from mvdask.study.spec import ImageSpec
-from mvdask.study.vectors import feature_names
+from mvdask.study.images.formats import Grid, open_file, read_image
+from mvdask.study.images.vectors import feature_names
+from mvdask.study.spec.records import ImageSpec
 
-MAX_SHIFT_VOXELS = 0.05  # how far rounding in an affine may move a corner of the grid
+MAX_SHIFT_VOXELS = 0.05  # Rounding in an affine may move a corner of the grid this far.
 
 
-def voxel_map(reference: Grid, grid: Grid) -> np.ndarray | None:
-    """The whole-number affine from `reference`'s voxels to `grid`'s, if they are the same voxels."""
-    if reference.affine is None or grid.affine is None:
-        surfaces = all(g.format in ("gifti", "mgh", "nifti") for g in (reference, grid))
-        agree = reference.details == grid.details or (surfaces and "" in (reference.details, grid.details))
-        return np.eye(4, dtype=int) if reference.shape == grid.shape and agree else None
+def fits(reference: Grid, grid: Grid) -> bool:
+    """Return whether two grids hold the same voxels, vertices or named values, in whatever order."""
+    if reference.affine is not None and grid.affine is not None:
+        return _voxel_map(reference, grid) is not None
+    if reference.shape != grid.shape:
+        return False
+    if reference.details == grid.details:
+        return True
+    if reference.format == grid.format == "vector":
+        return set(feature_names(reference)) == set(feature_names(grid))
+    are_surfaces = {reference.format, grid.format} <= {"gifti", "mgh", "nifti"}
+    return are_surfaces and "" in (reference.details, grid.details)
+
+
+def _voxel_map(reference: Grid, grid: Grid) -> np.ndarray | None:
+    """Return the whole-number affine from one volume's voxels to another's, if they are the same voxels."""
     exact = np.linalg.solve(np.array(grid.affine), np.array(reference.affine))
     whole = exact.round()
     corners = np.array([(*corner, 1) for corner in itertools.product(*((0, n - 1) for n in reference.shape))]).T
-    moved, turn = (whole @ corners)[:3], np.abs(whole[:3, :3])
-    fits = (
+    moved = (whole @ corners)[:3]
+    turn = np.abs(whole[:3, :3])
+    is_same = (
         (turn @ turn.T == np.eye(3)).all()
         and np.abs((exact - whole) @ corners).max() <= MAX_SHIFT_VOXELS
         and (moved.min(axis=1) == 0).all()
         and (moved.max(axis=1) + 1 == grid.shape).all()
     )
-    return whole.astype(int) if fits else None
+    return whole.astype(int) if is_same else None
 
 
 def describe(grid: Grid) -> str:
@@ -49,6 +60,14 @@ def describe(grid: Grid) -> str:
 
 
 def other_grid(url: str, grid: Grid, reference: Grid, whose: str) -> str:
+    """Say how a file differs from the grid that `whose`, such as "the mask has", introduces."""
+    if reference.format == grid.format == "vector" and reference.details and grid.details:
+        names = pd.Index(feature_names(grid))
+        usual = pd.Index(feature_names(reference))
+        return (
+            f"{url} names other values than {whose}. It lacks {some(usual.difference(names)) or 'none'}, and adds "
+            f"{some(names.difference(usual)) or 'none'}. Give every file the same names, with NA for a missing value."
+        )
     return (
         f"{url} lies on a different grid: it has {describe(grid)}, and {whose} {describe(reference)}. "
         "Nothing is resampled: bring them to one grid first."
@@ -56,11 +75,17 @@ def other_grid(url: str, grid: Grid, reference: Grid, whose: str) -> str:
 
 
 def _places(reference: Grid, voxels: np.ndarray, grid: Grid) -> np.ndarray | None:
-    """Where voxels of `reference`, numbered in C order, lie among the values of a file on `grid`."""
-    if (mapping := voxel_map(reference, grid)) is None:
-        return None
-    if grid.affine is None:
+    """Find where voxels of `reference`, numbered in C order, lie among the values of a file on `grid`."""
+    if reference.affine is None or grid.affine is None:
+        if not fits(reference, grid):
+            return None
+        if reference.details != grid.details and grid.format == "vector":
+            return pd.Index(feature_names(grid)).get_indexer(feature_names(reference))[voxels]
         return voxels
+    mapping = _voxel_map(reference, grid)
+    if mapping is None:
+        return None
+    # A file's values are in Fortran order.
     steps = np.array([1, grid.shape[0], grid.shape[0] * grid.shape[1]]) @ mapping[:3]
     return sum(step * axis for step, axis in zip(steps, np.unravel_index(voxels, reference.shape))) + steps[3]
 
@@ -69,7 +94,7 @@ def _places(reference: Grid, voxels: np.ndarray, grid: Grid) -> np.ndarray | Non
 class Output:
     """One of the views that each volume gives."""
 
-    name: str  # empty, or a region's
+    name: str  # A region's name, or empty.
     columns: slice
     features: pd.Index
     space: Space
@@ -80,19 +105,22 @@ class Picker:
     """Takes a view's features from a volume."""
 
     grid: Grid
-    voxels: np.ndarray  # numbered in the grid's C order; grouped by region if there is an atlas
-    region_starts: np.ndarray | None  # given where regions are averaged
+    voxels: np.ndarray  # They are numbered in the grid's C order, and grouped by region if there is an atlas.
+    region_starts: np.ndarray | None  # None unless regions are averaged.
 
     @property
     def n_features(self) -> int:
         return len(self.voxels if self.region_starts is None else self.region_starts)
 
     def places_in(self, url: str, grid: Grid) -> np.ndarray:
-        if (places := _places(self.grid, self.voxels, grid)) is None:
+        """Find the voxels among the values of a file."""
+        places = _places(self.grid, self.voxels, grid)
+        if places is None:
             raise InputError(other_grid(url, grid, self.grid, "the view has"))
         return places
 
     def reduce(self, values: np.ndarray) -> np.ndarray:
+        """Turn the voxels' values into features."""
         if self.region_starts is None:
             return values
         seen = ~np.isnan(values)
@@ -103,14 +131,17 @@ class Picker:
 
 def make_picker(spec: ImageSpec, usual: Grid, owner: str) -> tuple[Picker, list[Output], Findings]:
     """Read a view's mask and atlas. `usual` is the grid of most of its files."""
-    findings, grid, voxels = Findings(), usual, None
+    findings = Findings()
+    grid = usual
+    voxels = None
     if spec.mask:
         grid, mask, _ = _read_map(spec.mask)
         voxels = np.flatnonzero(mask.reshape(grid.shape, order="F"))
         if (mask % 1).any():
             findings.warn(owner, f"the mask {spec.mask} has fractions, and all that is not 0 counts as inside it.")
     if spec.atlas:
-        return *_by_region(spec, usual, grid, voxels), findings
+        picker, outputs = _by_region(spec, usual, grid, voxels)
+        return picker, outputs, findings
     if voxels is None:
         voxels = np.arange(np.prod(grid.shape))
     elif not len(voxels):
@@ -120,6 +151,7 @@ def make_picker(spec: ImageSpec, usual: Grid, owner: str) -> tuple[Picker, list[
 
 
 def _read_map(url: str) -> tuple[Grid, np.ndarray, dict[int, str]]:
+    """Read a mask or an atlas: its grid, its flat values, and the names of its labels."""
     with open_file(url, read_image) as image:
         if image.n_volumes != 1:
             raise InputError(f"{url} has {image.n_volumes} volumes, and a mask or an atlas has one. Save that one.")
@@ -128,17 +160,17 @@ def _read_map(url: str) -> tuple[Grid, np.ndarray, dict[int, str]]:
 
 
 def _identity(usual: Grid, grid: Grid, voxels: np.ndarray) -> tuple[Space, pd.Index]:
-    """The space and the labels of some of a grid's values. The format is that of the subjects' files."""
+    """Return the space and the labels of some of a grid's values. The format is that of the subjects' files."""
     if grid.affine is not None:
-        space, numbers = volume_space(
-            usual.format, grid.shape, np.array(grid.affine), np.unravel_index(voxels, grid.shape)
-        )
+        coordinates = np.unravel_index(voxels, grid.shape)
+        space, numbers = volume_space(usual.format, grid.shape, np.array(grid.affine), coordinates)
         return space, pd.Index(numbers)
     if grid.format == "cifti":
         return json.loads(grid.details), pd.Index(voxels)
     space = {"format": usual.format, "shape": list(grid.shape)}
     if grid.format in ("vector", "matrix"):
-        if (names := pd.Index(feature_names(grid), object)[voxels]).has_duplicates:
+        names = pd.Index(feature_names(grid), object)[voxels]
+        if names.has_duplicates:
             raise InputError(f"its files use the names {some(names[names.duplicated()])} twice. Rename them.")
         return space, names
     if usual.format == "gifti" and usual.details:
@@ -150,8 +182,10 @@ def _by_region(spec: ImageSpec, usual: Grid, grid: Grid, voxels: np.ndarray | No
     assert spec.atlas is not None
     atlas_grid, atlas, known = _read_map(spec.atlas)
     if voxels is None:
-        grid, voxels = atlas_grid, np.arange(len(atlas))
-    if (places := _places(grid, voxels, atlas_grid)) is None:
+        grid = atlas_grid
+        voxels = np.arange(len(atlas))
+    places = _places(grid, voxels, atlas_grid)
+    if places is None:
         raise InputError(other_grid(spec.atlas, atlas_grid, grid, "the mask has"))
     if np.abs(atlas - atlas.round()).max() > 1e-2:
         raise InputError(f"the atlas {spec.atlas} has fractions. Give one whose values are whole labels.")
@@ -159,7 +193,8 @@ def _by_region(spec: ImageSpec, usual: Grid, grid: Grid, voxels: np.ndarray | No
     order = np.flatnonzero(labels > 0)[np.argsort(labels[labels > 0], kind="stable")]
     if not len(order):
         raise InputError(f"the atlas {spec.atlas} has no region, or none within the mask. Label regions from 1.")
-    voxels, labels = voxels[order], labels[order]
+    voxels = voxels[order]
+    labels = labels[order]
     regions, starts = np.unique(labels, return_index=True)
     names = pd.Index([spec.labels.get(str(label)) or known.get(label) or str(label) for label in regions.tolist()])
     if names.has_duplicates:
@@ -173,6 +208,5 @@ def _by_region(spec: ImageSpec, usual: Grid, grid: Grid, voxels: np.ndarray | No
     members = np.column_stack([features if features.dtype.kind == "i" else voxels, labels]).astype("<i8")
     atlas_digest = hashlib.sha256(members[members[:, 0].argsort()].tobytes()).hexdigest()[:32]
     geometry: Space = {key: space[key] for key in ("shape", "affine", "structure") if key in space}
-    return Picker(grid, voxels, starts), [
-        Output("", slice(None), names, {"format": "regions", **geometry, "atlas": atlas_digest})
-    ]
+    means = Output("", slice(None), names, {"format": "regions", **geometry, "atlas": atlas_digest})
+    return Picker(grid, voxels, starts), [means]

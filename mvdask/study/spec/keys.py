@@ -3,11 +3,12 @@
 import difflib
 import re
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeGuard
 
 from mvdask.study.findings import Findings
 
-Test = Callable[[Any], bool]
+Test = Callable[[object], bool]
+Section = dict[str, Any]  # A table of TOML, by key.
 
 
 class Kind(NamedTuple):
@@ -15,11 +16,11 @@ class Kind(NamedTuple):
     description: str
 
 
-def _is_text(value: Any) -> bool:
+def _is_text(value: object) -> TypeGuard[str]:
     return isinstance(value, str) and "\0" not in value
 
 
-def _is_cell(value: Any) -> bool:
+def _is_cell(value: object) -> bool:
     return isinstance(value, str | float) or (isinstance(value, int) and abs(value) < 2**63)
 
 
@@ -43,18 +44,18 @@ def _one_or_more(test: Test) -> Test:
     return _either(test, _list_of(test))
 
 
-def _is_field(value: Any) -> bool:
+def _is_field(value: object) -> bool:
     return _whole_from(0)(value) or (_is_text(value) and bool(re.fullmatch(r"[0-9]{1,9}(-[0-9]{1,3})?", value)))
 
 
-def _is_id_pattern(value: Any) -> bool:
+def _is_id_pattern(value: object) -> bool:
     try:
         return _is_text(value) and len(value) < 200 and re.compile(value).groups == 1
     except (re.error, OverflowError):
         return False
 
 
-def _is_encoding(value: Any) -> bool:
+def _is_encoding(value: object) -> bool:
     try:
         return _is_text(value) and bool("a".encode(value))
     except (LookupError, ValueError):
@@ -63,6 +64,7 @@ def _is_encoding(value: Any) -> bool:
 
 _is_volume = _either(_whole_from(1), _is_text)
 _is_cells = _one_or_more(_is_cell)
+FLAG = Kind(lambda value: isinstance(value, bool), "true or false, without quotes")
 TEXT = Kind(_is_text, "text in quotes")
 NAMES = Kind(_one_or_more(_is_text), 'a name or a list of names, such as ["a", "b"]')
 
@@ -79,7 +81,7 @@ _TABLE_KEYS = {
     "replace": Kind(_table_of(_table_of(_is_cell)), 'new values by column, such as { tau = { "<80" = 80 } }'),
     "categorical": Kind(_either(NAMES.accepts, _table_of(_list_of(_is_cell))), "names, or levels by column"),
     "rename": Kind(_table_of(_is_text), 'new names by column, such as { "31-0.0" = "sex" }'),
-    "transpose": Kind(lambda value: isinstance(value, bool), "true or false, without quotes"),
+    "transpose": FLAG,
     "sheet": TEXT,
     "header_row": Kind(_whole_from(1), "a row number, counted from 1"),
     "separator": Kind(lambda value: value in (",", ";", "\t", "|", " ", ":"), 'one of ",", ";", "\\t", "|", ":", " "'),
@@ -95,7 +97,8 @@ SUBJECT_KEYS = {
     "groups": TEXT,
     "numeric": NAMES,
 }
-VIEW_KEYS = {  # by the key that says where the view comes from
+# These are grouped by the key that says where the view comes from. Any view may have `absent` too.
+VIEW_KEYS = {
     "table": {"table": NAMES, **_TABLE_KEYS},
     "images": {
         "images": TEXT,
@@ -109,13 +112,13 @@ VIEW_KEYS = {  # by the key that says where the view comes from
             '"all", numbers counted from 1 such as [1, 4], or { name = 1 }',
         ),
     },
-    "vectors": {"vectors": TEXT},
+    "vectors": {"vectors": TEXT, "header": FLAG},
     "matrices": {"matrices": TEXT},
 }
 
 
-def lowered(section: dict[str, Any], owner: str, findings: Findings) -> dict[str, Any]:
-    """A section with its keys in lower case."""
+def lowered(section: Section, owner: str, findings: Findings) -> Section:
+    """Return a section with its keys in lower case."""
     keys = {key.lower(): value for key, value in section.items()}
     if len(keys) < len(section):
         findings.error(owner, "a key is given twice, in different letter case. Keep one.")
@@ -128,8 +131,8 @@ def unknown_key(key: str, known: list[str]) -> str:
     return f"unknown key {key[:80]!r}. {way_out}"
 
 
-def valid_keys(section: dict[str, Any], kinds: dict[str, Kind], owner: str, findings: Findings) -> dict[str, Any]:
-    """The keys that are known and have a fitting value. Each other key is an error."""
+def valid_keys(section: Section, kinds: dict[str, Kind], owner: str, findings: Findings) -> Section:
+    """Return the keys that are known and have a fitting value. Each other key is an error."""
     valid = {}
     for key, value in lowered(section, owner, findings).items():
         if key not in kinds:

@@ -6,9 +6,9 @@ from collections import defaultdict
 from typing import NamedTuple
 
 from mvdask.errors import InputError, some
-from mvdask.study.cells import tidy
-from mvdask.study.sheets import Sheet
-from mvdask.study.spec import TableSpec
+from mvdask.study.spec.records import TableSpec
+from mvdask.study.tables.cells import tidy
+from mvdask.study.tables.header import Sheet
 
 _FIELD_STYLES = [
     re.compile(style, re.IGNORECASE)
@@ -19,12 +19,12 @@ _FIELD_STYLES = [
     )
 ]
 _TITLE_INSTANCE = re.compile(r"\| Instance (\d+)")
-_UNNAMED = re.compile(r"(Unnamed: \d+(\.\d+)?|\.\.\.\d+)?")  # what pandas and readr call a blank header
+_UNNAMED = re.compile(r"(Unnamed: \d+(\.\d+)?|\.\.\.\d+)?")  # What pandas and readr call a blank header.
 
 
 class Field(NamedTuple):
     number: int
-    instance: int | None  # the RAP leaves it out where a field has none
+    instance: int | None  # The RAP leaves it out where a field has none.
     array: int
 
     @property
@@ -34,8 +34,10 @@ class Field(NamedTuple):
 
 
 def parse_field(name: str) -> Field | None:
+    """Read a column name as a UK Biobank field, if it is one."""
     for style in _FIELD_STYLES:
-        if (found := style.fullmatch(name)) and len(name) < 40:
+        found = style.fullmatch(name)
+        if found and len(name) < 40:
             instance = found["instance"]
             return Field(int(found["field"]), int(instance) if instance else None, int(found["array"] or 0))
     return None
@@ -50,10 +52,11 @@ class Header:
     """A table's column names. A selector is a name in any letter case, a pattern, or a field number."""
 
     def __init__(self, sheet: Sheet) -> None:
-        self.url, self.first = sheet.url, sheet.first
+        self.url = sheet.url
+        self.first = sheet.first
         self.names = ["" if _UNNAMED.fullmatch(name) else name for name in sheet.names]
-        self.fields = {j: field for j, name in enumerate(self.names) if (field := parse_field(name))}
-        self.unmet: dict[tuple[str, str], str] = {}  # (key, selector) -> message, for those that fit no column
+        self.fields = {j: field for j, field in enumerate(map(parse_field, self.names)) if field}
+        self.unmet: dict[tuple[str, str], str] = {}  # A message for each key and selector that fit no column.
         self._by_name: dict[str, list[int]] = defaultdict(list)
         self._by_field: dict[str, list[int]] = defaultdict(list)
         for j, name in enumerate(self.names):
@@ -63,19 +66,21 @@ class Header:
             self._by_field[str(field.number)].append(j)
 
     def afresh(self) -> "Header":
-        """The same header, for another section's selectors."""
+        """Return the same header, for another section's selectors."""
         header = copy.copy(self)
         header.unmet = {}
         return header
 
     def named(self, name: str) -> list[int]:
-        """The columns with this name, in another letter case only if there is none in this one."""
+        """Find the columns with this name, in another letter case only if there is none in this one."""
         name = tidy(name)
         places = self._by_name.get(name.casefold()) or self._by_field.get(name, [])
         return [j for j in places if self.names[j] == name] or places
 
     def matching(self, selector: str) -> list[int]:
-        if (places := self.named(selector)) or not {"*", "?"} & set(selector):
+        """Find the columns that a selector fits."""
+        places = self.named(selector)
+        if places or not {"*", "?"} & set(selector):
             return places
         pattern = re.compile(wildcard_regex(tidy(selector)), re.IGNORECASE | re.DOTALL)
         return [
@@ -85,34 +90,38 @@ class Header:
         ]
 
     def require(self, selector: str, key: str) -> list[int]:
-        """A miss is only noted, since the column may be in another of the view's files."""
-        if not (places := self.matching(selector)):
+        """Like `matching`. A miss is only noted, since the column may be in another of the view's files."""
+        places = self.matching(selector)
+        if not places:
             self.unmet[key, selector] = str(self._lacks(selector, key))
         return places
 
     def one(self, name: str, key: str) -> int:
-        if not (places := self.matching(name)):
+        """Find the single column that a key needs."""
+        places = self.matching(name)
+        if not places:
             raise self._lacks(name, key)
         if len(places) > 1:
             raise InputError(f"{key!r} needs one column, but {name!r} fits {self._some(places)}. Name one of them.")
         return places[0]
 
     def id_place(self, name: str | None, usual: str | None) -> int:
-        """The id column: the one named, else the one with the subject table's name for it, else the first."""
+        """Find the id column: the one named, else the one with the subject table's name for it, else the first."""
         wanted = usual if name is None else name
         if name == "":
             return self.first
         if wanted:
-            suffix = f".{wanted}".casefold()  # as in f.eid and participant.eid
+            suffix = f".{wanted}".casefold()  # As in f.eid and participant.eid.
             prefixed = [j for j, other in enumerate(self.names) if other.casefold().endswith(suffix)]
-            if places := self.named(wanted) or prefixed:
+            places = self.named(wanted) or prefixed
+            if places:
                 return self.first if self.first in places else places[0]
         if name is not None:
             raise self._lacks(name, "id")
         return self.first
 
     def select(self, spec: TableSpec) -> dict[int, str]:
-        """The chosen columns, in the order asked for, with the names that they get."""
+        """Return the chosen columns, in the order asked for, with the names that they get."""
         places = [j for selector in spec.columns for j in self.require(selector, "columns")]
         if not (spec.columns or spec.fields):
             places = list(range(len(self.names)))
@@ -133,12 +142,14 @@ class Header:
     def _instance(self, place: int) -> int | None:
         if place in self.fields:
             return self.fields[place].instance
-        return int(found[1]) if (found := _TITLE_INSTANCE.search(self.names[place])) else None
+        found = _TITLE_INSTANCE.search(self.names[place])
+        return int(found[1]) if found else None
 
     def _field_places(self, field: str, instance: int | None) -> list[int]:
         number, _, own_instance = field.partition("-")
         instance = int(own_instance) if own_instance else instance
-        if not (places := self._by_field.get(str(int(number)))):
+        places = self._by_field.get(str(int(number)))
+        if not places:
             self.unmet["fields", field] = (
                 f"{self.url} has no field {number}. Export it, or if the headers are titles, name them in 'columns'."
             )
