@@ -19,7 +19,6 @@ from numpy.testing import assert_allclose, assert_array_equal
 from s3 import SECRET, s3_server
 
 import mvdask
-from mvdask.cohort.inputs import from_cohort
 from mvdask.engine import dense, grams, tiled
 from mvdask.models.analysis import OuterFold
 from mvdask.models.cross_fitting import run_folds
@@ -75,7 +74,7 @@ def heavy(calls):
 @pytest.mark.parametrize(
     ("settings", "gram", "solve"), [({}, "stream_grams", "fit_from_gram"), (TILES, "write_checked", "fit_tiled")]
 )
-def test_checkpoints_are_reused_redone_if_torn_and_never_stale(cohort, tmp_path, calls, settings, gram, solve):
+def test_checkpoints_are_reused_redone_if_torn_and_never_stale(cohort, source, tmp_path, calls, settings, gram, solve):
     settings = {"checkpoint": tmp_path / "k", **settings}
     expected = fit(cohort, **settings)
     everything = heavy(calls)
@@ -91,9 +90,8 @@ def test_checkpoints_are_reused_redone_if_torn_and_never_stale(cohort, tmp_path,
     assert_array_equal(fit(cohort, **settings), expected)
     assert heavy(calls) == everything
 
-    matrix = from_cohort(cohort).views["wide"].reader.matrix
-    matrix.write(0, 0, cohort["views/wide/X"].values[::-1])
-    cohort = mvdask.open_cohort(tmp_path / "c")
+    views, subjects = source
+    cohort = mvdask.write_cohort(tmp_path / "c", views | {"wide": views["wide"][::-1]}, subjects, overwrite=True)
     assert_array_equal(fit(cohort, **settings), fit(cohort, memory=settings.get("memory")))
     assert not np.array_equal(fit(cohort, **settings)[:, 0], expected[:, 0])
 

@@ -75,7 +75,7 @@ class RunFolder:
         if not self._overwrite:
             self._refuse(self._rivals())
             written.check_replaceable(self.url, [*_RESULTS.get(self._request["command"], []), *manifest], manifest)
-        if manifest:  # it may have come from a claim, which is about to go
+        if manifest and not files.exists(f"{self.url}/{MANIFEST}"):  # the claim that implied it may be about to go
             self._record(manifest)
         if self._overwrite:
             self._remove_claims(set(self._claims()) - {self._claim})

@@ -7,7 +7,7 @@ import threading
 import weakref
 from collections.abc import Callable
 from concurrent.futures import CancelledError, Future
-from typing import Any, Generic, NamedTuple, ParamSpec, TypeVar
+from typing import Any, Generic, NamedTuple, ParamSpec, TypeVar, cast
 
 from dask.core import flatten
 
@@ -99,10 +99,11 @@ class Job(Generic[T]):
                 if self._tasks.client is None:  # Dask's plain thread pool cannot be stopped from outside
                     stack.enter_context(one_blas_thread())
                     self._tasks.client = stack.enter_context(thread_cluster(current().workers))
-                with Client.as_current(self._tasks):  # type: ignore[arg-type]
+                stand_in = cast(Client, self._tasks)
+                with Client.as_current(stand_in):
                     # It also sets Dask's scheduler for the whole process, so keep only its context.
                     context = contextvars.copy_context()
-                with scheduler_watched(self._tasks):
+                with scheduler_watched(stand_in):
                     result = context.run(call)
         except BaseException as error:
             self._outcome.set_exception(CancelledError("The job was cancelled.") if self._tasks.cancelled else error)

@@ -10,7 +10,7 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import dask.threaded
-from dask.core import get_dependencies
+from dask.core import flatten, get_dependencies
 from dask.system import CPU_COUNT
 from dask.task_spec import DataNode, List, Task, TaskRef
 from dask.typing import Key
@@ -79,7 +79,7 @@ class Graph:
     def blocks(self, array: dask.array.Array) -> dict[tuple[int, ...], Ref]:
         """Take in a Dask array, and return a ref to each of its blocks."""
         self._tasks.update(array.__dask_optimize__(array.__dask_graph__(), array.__dask_keys__()))
-        return {key[1:]: TaskRef(key) for row in array.__dask_keys__() for key in row}
+        return {key[1:]: TaskRef(key) for key in flatten(array.__dask_keys__())}
 
     def compute(self, refs: Sequence[Ref], title: str | None = None) -> list[Any]:
         """Run the graph, and bring the results here."""
