@@ -99,6 +99,20 @@ def test_where_picks_subjects(conditions, kept):
     assert list(pd.read_csv("run/cv_predictions.csv", index_col=0).index) == list(SUBJECTS.index[kept])
 
 
+def test_a_variables_coding_can_be_declared():
+    assert run(f"{FIT} --covariates scanner --categorical scanner") == 0
+    assert len(mvdask.load_model("run").covariate_weights_) == 3
+    assert run(f"{FIT} --covariates scanner --numeric scanner --overwrite") == 0
+    assert len(mvdask.load_model("run").covariate_weights_) == 1
+
+
+@pytest.mark.parametrize(("options", "whole"), [("", True), ("--no-groups", False)])
+def test_a_hold_out_keeps_the_cohorts_groups_whole_unless_told_not_to(options, whole):
+    assert run(f"{EVALUATE} --holdout 0.4 --no-ablate {options}") == 0
+    [(train, test)] = mvdask.load_evaluation("run").splits()
+    assert set(train // 3).isdisjoint(test // 3) == whole
+
+
 def test_any_estimator_can_be_compared():
     rivals = "views 'lasso=StaPLRClassifier(cv=3, base=Penalty(l1_ratio=1))' 'CaMCCoClassifier(n_repeats=1)'"
     assert run(f"{EVALUATE} --folds 3 --positive 0 --no-ablate --compare {rivals}") == 0
@@ -121,6 +135,7 @@ def test_any_estimator_can_be_compared():
         ("--where 'site>2'", "must compare"),
         ("--where site=A", "'a', 'b'"),
         ("--where 'age>200'", "No subject"),
+        ("--numeric site", "holds text"),
     ],
 )
 def test_a_bad_option_gets_one_line(options, message, capsys):

@@ -43,6 +43,9 @@ def _add_data_arguments(parser: argparse.ArgumentParser) -> None:
     groups.add_argument(
         "--groups", metavar="NAME", help="a variable, such as family, that no split parts (default: the cohort's own)"
     )
+    groups.add_argument(
+        "--no-groups", dest="groups", action="store_const", const=False, help="treat all subjects as unrelated"
+    )
 
 
 def _add_model_arguments(parser: argparse.ArgumentParser) -> None:

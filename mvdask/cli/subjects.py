@@ -9,6 +9,7 @@ import pandas as pd
 import xarray as xr
 
 import mvdask
+from mvdask.cohort.variables import CATEGORICAL, CODING, NUMERIC
 from mvdask.errors import InputError, some
 
 Label = str | int | float | bool
@@ -27,11 +28,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="CONDITION",
         help="keep only the subjects who meet each, such as 'age>=60', 'sex=F' or 'site!=a,b'",
     )
+    group.add_argument("--categorical", nargs="+", metavar="NAME", help="variables whose numbers are codes for levels")
+    group.add_argument("--numeric", nargs="+", metavar="NAME", help="variables whose numbers are quantities")
 
 
 def open_subjects(path: str, args: argparse.Namespace) -> xr.DataTree:
     """Open a cohort, and keep the subjects that the options ask for."""
     cohort = mvdask.open_cohort(path)
+    _declare_codings(cohort, args)
     outcome = variable(cohort, args.outcome)
     kept = outcome.notna() | (not args.drop_missing)
     if args.classes:
@@ -60,6 +64,17 @@ def label_named(values: pd.Series, text: str) -> Label:
         if text == str(label) or (isinstance(label, float) and text == str(label).removesuffix(".0")):
             return label
     raise InputError(f"{text!r} is not a class of {values.name!r}. Its classes are {some(labels, 20)}.")
+
+
+def _declare_codings(cohort: xr.DataTree, args: argparse.Namespace) -> None:
+    both = set(args.categorical or []) & set(args.numeric or [])
+    if both:
+        raise InputError(f"{some(both)} is in both --categorical and --numeric. Choose one.")
+    for coding, names in ((CATEGORICAL, args.categorical), (NUMERIC, args.numeric)):
+        for name in names or []:
+            if not pd.api.types.is_numeric_dtype(variable(cohort, name)) and coding == NUMERIC:
+                raise InputError(f"{name!r} holds text, so it cannot be numeric. Correct it, and ingest it again.")
+            cohort[name].attrs[CODING] = coding
 
 
 def _meets(cohort: xr.DataTree, condition: str) -> pd.Series:

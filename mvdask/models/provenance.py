@@ -5,6 +5,7 @@ from importlib.metadata import version
 from typing import Any
 
 import pandas as pd
+from sklearn.base import BaseEstimator
 
 import mvdask
 from mvdask.engine.inputs import fingerprints
@@ -18,12 +19,15 @@ def table_digest(table: pd.DataFrame | None) -> str | None:
     return None if table is None else digest(list(table.columns), pd.util.hash_pandas_object(table).to_numpy())
 
 
-def provenance(model: Any, analysis: Analysis) -> dict[str, Any]:
+def _plain(value: object) -> str | int | float | None:
+    return value if value is None or isinstance(value, str | int | float) else repr(value)
+
+
+def provenance(model: BaseEstimator, analysis: Analysis) -> dict[str, Any]:
     """A JSON-ready record, for an analysis whose data is staged."""
-    plain = (str, int, float, bool, type(None))
     return {
         "model": type(model).__name__,
-        "parameters": {k: v if isinstance(v, plain) else repr(v) for k, v in model.get_params(deep=False).items()},
+        "parameters": {name: _plain(value) for name, value in model.get_params(deep=False).items()},
         "outcome": analysis.outcome,
         "subjects": len(analysis.y),
         "covariates": [] if analysis.covariates is None else [str(name) for name in analysis.covariates],

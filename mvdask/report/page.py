@@ -60,7 +60,7 @@ def write_report(result: Evaluation, path: str | os.PathLike[str], *, overwrite:
         built = sections(result)
     settings = tables.settings(result)
     blocks = [*(block for section in built for block in section.blocks), settings]
-    figures = written.drafted(lambda folder: [_write(block, folder) for block in blocks])
+    figures = written.drafted(lambda folder: _write(blocks, folder))
     downloads = {block.name: _downloads(block.name, figures) for block in blocks}
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("mvdask.report", "."),
@@ -83,10 +83,11 @@ def write_report(result: Evaluation, path: str | os.PathLike[str], *, overwrite:
     return url
 
 
-def _write(block: Picture | Table, folder: str) -> None:
-    write_table(block.numbers, f"{folder}/{block.name}.csv")
-    if isinstance(block, Picture):
-        files.write_bytes(f"{folder}/{block.name}.svg", block.svg)
+def _write(blocks: list[Picture | Table], folder: str) -> None:
+    for block in blocks:
+        write_table(block.numbers, f"{folder}/{block.name}.csv")
+        if isinstance(block, Picture):
+            files.write_bytes(f"{folder}/{block.name}.svg", block.svg)
 
 
 def _downloads(name: str, figures: dict[str, bytes]) -> dict[str, str]:

@@ -53,6 +53,7 @@ def confounded(kind, n, rng):
     return views, y, confounds
 
 
+@pytest.mark.filterwarnings("ignore:.*far outside the training range")
 @pytest.mark.parametrize("selection", ["fewest", "ranked"])
 @pytest.mark.parametrize("kind", ["site", "age", "opposed", "wide", "curve"])
 def test_a_confound_that_is_all_there_is_to_find_scores_at_chance(kind, selection, tmp_path):

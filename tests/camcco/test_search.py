@@ -101,7 +101,7 @@ def test_groups_keep_twins_from_leaking(cv):
     rng = np.random.default_rng(0)
     family = np.arange(120) // 3
     views, y = {path: rng.standard_normal((40, 150))[family] for path in "ab"}, family % 2
-    assert CaMCCoClassifier(cv=3, n_repeats=2).fit(views, y).summary().at[1, "auc"] > 0.9
+    assert CaMCCoClassifier(cv=3, n_repeats=2).fit(views, y, groups=False).summary().at[1, "auc"] > 0.9
     assert CaMCCoClassifier(cv=cv, n_repeats=2).fit(views, y, groups=family).summary().at[1, "auc"] < 0.72
     with pytest.raises(InputError, match="cuts a group"):
         CaMCCoClassifier(cv=CV).fit(views, y, groups=family)

@@ -1,9 +1,11 @@
 """What `SMVCCA` and `CaMCCoClassifier` share: modalities, their settings, and weights on the features."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import permutations
 from numbers import Integral, Real
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -25,6 +27,10 @@ from mvdask.models.encoding import Encoding, adjustments, with_ones
 from mvdask.runtime.graph import Graph
 from mvdask.runtime.schemas import Fields
 
+Modalities: TypeAlias = int | str | Sequence[str] | None  # a depth at which to cut the tree, or paths
+Shrinkage: TypeAlias = float | Sequence[float] | None
+ByModality: TypeAlias = dict[str, np.ndarray]
+
 MOST_COMPONENTS = 1000
 FITTED_FUSION = "confounds_ modalities_ scalings_ decisions_"
 
@@ -37,11 +43,13 @@ def fusion_from_format_1(fields: Fields) -> Fields:
 
 
 class FusionEstimator(CohortEstimator):
-    modalities: Any
-    shrinkage: Any
-    labels: Any
-    max_rank: Any
-    n_repeats: Any
+    """An estimator whose fitted state is a list of decisions, each a linear map from some modalities."""
+
+    modalities: Modalities
+    shrinkage: Shrinkage
+    labels: str
+    max_rank: int | None
+    n_repeats: int
 
     def _check(self, analysis: Analysis) -> None:
         super()._check(analysis)
@@ -65,10 +73,9 @@ class FusionEstimator(CohortEstimator):
             depth = None if self.modalities is None else check_count("modalities, as a depth,", self.modalities)
             return tuple(sorted(hierarchy.cut(depth)))
         paths = check_paths("modalities", self.modalities, [*hierarchy.walk(), ROOT])
-        if nested := [
-            (inner, outer) for inner in paths for outer in paths if inner != outer and is_within(inner, outer)
-        ]:
-            raise InputError(f"The modality {nested[0][0]!r} lies within {nested[0][1]!r}. Keep one of them.")
+        for inner, outer in permutations(paths, 2):
+            if is_within(inner, outer):
+                raise InputError(f"The modality {inner!r} lies within {outer!r}. Keep one of them.")
         return paths
 
     def _sources(self, data: Data) -> dict[str, Source]:
@@ -79,7 +86,7 @@ class FusionEstimator(CohortEstimator):
 
     def _training(self, analysis: Analysis, fold: OuterFold, splitter: Splitter) -> tuple[Training, Encoding | None]:
         """The engine's form of an outer fold, with the encoding of its confounds."""
-        classes = np.unique(fold.of(analysis).y[fold.train], return_inverse=True)[1]
+        _, classes = np.unique(fold.of(analysis).y[fold.train], return_inverse=True)
         (_, encoding), (_, confounds) = adjustments(replace(analysis, covariates=None), fold, classes)
         groups = None if analysis.groups is None else analysis.groups[fold.train]
         design = _design(confounds, len(fold.train) + len(fold.test))
@@ -87,25 +94,31 @@ class FusionEstimator(CohortEstimator):
 
     def _search(self, analysis: Analysis, space: Workspace, splitter: Splitter) -> Search:
         """Reduce the modalities, and leave them on the workers for a search over all the subjects."""
-        everyone, sources = np.arange(len(analysis.y)), self._sources(analysis.data)
-        training, self.confounds_ = self._training(analysis, OuterFold(everyone, everyone[:0]), splitter)
+        everyone = np.arange(len(analysis.y))
+        no_one = everyone[:0]
+        sources = self._sources(analysis.data)
+        training, self.confounds_ = self._training(analysis, OuterFold(everyone, no_one), splitter)
         self.modalities_ = list(sources)
-        blocks_bytes(space, list(sources.values()), everyone, len(everyone))
-        blocks = [add_blocks(space, source, [(everyone, everyone[:0])])[0] for source in sources.values()]
-        return Search(dict(zip(sources, space.graph.persist(blocks, "Reading the views"))), training, Graph)
+        blocks_bytes(space, list(sources.values()), everyone, len(everyone))  # refuses what would not fit
+        blocks = [add_blocks(space, source, [(everyone, no_one)])[0] for source in sources.values()]
+        held = space.graph.persist(blocks, "Reading the views")
+        return Search(dict(zip(sources, held)), training, Graph)
 
     def _keep(self, decisions: list[Decision], search: Search, space: Workspace) -> None:
         """Keep the decisions with weights on the features, in place of those on the training subjects' blocks."""
-        sources, everyone, stacked = self._sources(space.data), np.arange(self.n_subjects_), _stack(decisions)
-        refs = [add_feature_weights(space, sources[p], search.blocks[p], everyone, w) for p, w in stacked.items()]
-        found = dict(zip(stacked, space.graph.compute(refs, "Feature weights")))
-        self.scalings_ = {path: scaling for path, (scaling, _) in found.items()}
-        self.decisions_ = [
-            replace(decision, maps={p: replace(decision.maps[p], weights=matrix) for p, matrix in weights.items()})
-            for decision, weights in zip(decisions, _unstack(decisions, {p: w for p, (_, w) in found.items()}))
+        sources = self._sources(space.data)
+        everyone = np.arange(self.n_subjects_)
+        on_blocks = _stack(decisions)
+        refs = [
+            add_feature_weights(space, sources[path], search.blocks[path], everyone, weights)
+            for path, weights in on_blocks.items()
         ]
+        found = dict(zip(on_blocks, space.graph.compute(refs, "Feature weights")))
+        self.scalings_ = {path: scaling for path, (scaling, _) in found.items()}
+        on_features = _unstack(decisions, {path: weights for path, (_, weights) in found.items()})
+        self.decisions_ = [_with_weights(decision, weights) for decision, weights in zip(decisions, on_features)]
 
-    def _products(self, data: Data, confounds: pd.DataFrame | None) -> tuple[list[dict[str, np.ndarray]], np.ndarray]:
+    def _products(self, data: Data, confounds: pd.DataFrame | None) -> tuple[list[ByModality], np.ndarray]:
         """Each decision's products of features and weights, from one read of each modality; and the design."""
         stacked = _stack(self.decisions_)
         views = [(data.joined(path), *_on_scale(self.scalings_[path], weights)) for path, weights in stacked.items()]
@@ -125,7 +138,9 @@ class FusionEstimator(CohortEstimator):
         views = sorted(self._views_of([path]))
         labels = pd.concat({view: self.features_[view].labels.to_series() for view in views}, names=["view"]).index
         columns = pd.RangeIndex(1, decision.dimensions + 1, name="component")
-        return pd.DataFrame(decision.maps[path].weights, labels.droplevel(0) if views == [path] else labels, columns)
+        if views == [path]:  # only a branch needs to say which view each feature is in
+            labels = labels.droplevel("view")
+        return pd.DataFrame(decision.maps[path].weights, labels, columns)
 
 
 def _design(confounds: np.ndarray | None, n: int) -> np.ndarray:
@@ -138,14 +153,24 @@ def _on_scale(scaling: Scaling, weights: np.ndarray) -> tuple[Scaling, np.ndarra
     return scaling, np.divide(weights, factor, out=np.zeros_like(weights), where=factor != 0)
 
 
-def _stack(decisions: Sequence[Decision]) -> dict[str, np.ndarray]:
-    """Each modality's weights in all the decisions, side by side."""
-    paths = sorted({path for decision in decisions for path in decision.maps})
-    return {path: np.hstack([d.maps[path].weights for d in decisions if path in d.maps]) for path in paths}
+def _with_weights(decision: Decision, weights: ByModality) -> Decision:
+    maps = {path: replace(linear, weights=weights[path]) for path, linear in decision.maps.items()}
+    return replace(decision, maps=maps)
 
 
-def _unstack(decisions: Sequence[Decision], stacked: dict[str, np.ndarray]) -> list[dict[str, np.ndarray]]:
-    left, parts = dict(stacked), []
+def _stack(decisions: Sequence[Decision]) -> ByModality:
+    """Each modality's weights in all the decisions, side by side, so that one read of it serves them all."""
+    columns = defaultdict(list)
+    for decision in decisions:
+        for path, linear in decision.maps.items():
+            columns[path].append(linear.weights)
+    return {path: np.hstack(columns[path]) for path in sorted(columns)}
+
+
+def _unstack(decisions: Sequence[Decision], stacked: ByModality) -> list[ByModality]:
+    """Give each decision its own columns of matrices that are laid out as by `_stack`."""
+    left = dict(stacked)
+    parts = []
     for decision in decisions:
         parts.append({path: left[path][:, : decision.dimensions] for path in decision.maps})
         left |= {path: left[path][:, decision.dimensions :] for path in decision.maps}
@@ -153,22 +178,23 @@ def _unstack(decisions: Sequence[Decision], stacked: dict[str, np.ndarray]) -> l
 
 
 def as_list(value: Any) -> list[Any]:
+    """A parameter that may be one value or several, as a list."""
     return list(value) if np.iterable(value) and not isinstance(value, str) else [value]
 
 
-def check_choice(name: str, value: Any, choices: Sequence[str]) -> None:
+def check_choice(name: str, value: object, choices: Sequence[str]) -> None:
     if not (isinstance(value, str) and value in choices):
         raise InputError(f"{name} must be one of {some(choices)}; not {value!r}.")
 
 
-def check_count(name: str, value: Any, most: float = np.inf) -> int:
+def check_count(name: str, value: object, most: float = np.inf) -> int:
     if not (isinstance(value, Integral) and 1 <= int(value) <= most):
         bounds = "of at least 1" if most == np.inf else f"from 1 to {most:,}"
         raise InputError(f"{name} must be a whole number {bounds}, not {value!r}.")
     return int(value)
 
 
-def check_paths(name: str, given: Any, known: Sequence[str]) -> tuple[str, ...]:
+def check_paths(name: str, given: object, known: Sequence[str]) -> tuple[str, ...]:
     paths = as_list(given)
     if not paths or any(path not in known for path in paths):
         odd = some(path for path in paths if path not in known) or "nothing"
@@ -177,7 +203,10 @@ def check_paths(name: str, given: Any, known: Sequence[str]) -> tuple[str, ...]:
 
 
 def check_groups(analysis: Analysis) -> None:
-    if analysis.groups is not None and (counts := pd.Series(analysis.groups).groupby(analysis.y).nunique()).min() < 2:
+    if analysis.groups is None:
+        return
+    counts = pd.Series(analysis.groups).groupby(analysis.y).nunique()
+    if counts.min() < 2:
         raise InputError(
             f"Class {some([counts.idxmin()])} of {analysis.outcome!r} lies in a single group, so no fold can "
             "both learn and test it. Use finer groups, or merge or drop that class."

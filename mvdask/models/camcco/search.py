@@ -215,7 +215,7 @@ class Search:
         # Rounded, so that equal AUCs tie however they were summed.
         return [np.round(sum(parts) / len(folds), 9) for parts in zip(*graph.compute(tasks, "Searching"))]
 
-    def fit(self, chosen: Sequence[tuple[Trial, float]]) -> list[Decision]:
+    def fit(self, chosen: Sequence[Tuned]) -> list[Decision]:
         """Fit each narrowed trial on all the subjects of its classes, and note its AUC."""
         graph = self.new_graph()
         fits = []

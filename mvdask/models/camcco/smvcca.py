@@ -1,7 +1,6 @@
 """Supervised multiview canonical correlation analysis (Singanamalli et al., 2017), as a transformer."""
 
-from dataclasses import replace
-from typing import Any, Self
+from typing import Self, cast
 
 import numpy as np
 import pandas as pd
@@ -13,17 +12,21 @@ from mvdask.cohort.views import Data
 from mvdask.engine.inputs import Workspace
 from mvdask.errors import InputError, some
 from mvdask.linalg.scaling import Standardize
-from mvdask.models.analysis import SMALLEST_CLASS, Analysis, PerSubject, check_class_sizes
-from mvdask.models.base import FITTED
-from mvdask.models.camcco.decisions import Trial
+from mvdask.models.analysis import SMALLEST_CLASS, Analysis, Groups, PerSubject, check_class_sizes
+from mvdask.models.base import FITTED, Folding, Seed
+from mvdask.models.camcco.decisions import Method, Trial
 from mvdask.models.camcco.fusion import (
     FITTED_FUSION,
     MOST_COMPONENTS,
     FusionEstimator,
+    Modalities,
+    Shrinkage,
     check_count,
     check_groups,
     fusion_from_format_1,
 )
+from mvdask.models.camcco.search import Tuned
+from mvdask.models.reading import CohortLike, ViewChoice
 from mvdask.runtime.schemas import saved
 
 UNLABELLED = "(no labels)"  # the outcome's name when there is none
@@ -57,44 +60,122 @@ class SMVCCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, FusionEstimator)
     standardize
         How each feature is scaled, on the rows given to `fit`. "robust" squashes heavy tails and bounds extreme
         cells before it standardises. True only standardises, as published. False only centres.
+
+    Attributes
+    ----------
+    eigenvalues_ : (n_components,)
+        How strongly the blocks agree in each component.
+    shrinkage_ : float
+        The shrinkage that was chosen.
+    modalities_ : list of str
+        The views and branches that were fused.
+
+    Examples
+    --------
+    >>> fusion = mvdask.SMVCCA(n_components=2).fit(cohort, "diagnosis")
+    >>> scores = fusion.transform(cohort)
     """
 
     def __init__(
         self,
-        views: Any = None,
+        views: ViewChoice = None,
         *,
-        modalities: Any = None,
+        modalities: Modalities = None,
         n_components: int = 2,
-        shrinkage: Any = None,
+        shrinkage: Shrinkage = None,
         labels: str = "soft",
         max_rank: int | None = None,
-        cv: Any = 5,
+        cv: Folding = 5,
         n_repeats: int = 10,
         standardize: Standardize = "robust",
-        random_state: Any = 0,
+        random_state: Seed = 0,
     ) -> None:
-        self.views, self.modalities, self.n_components, self.shrinkage = views, modalities, n_components, shrinkage
-        self.labels, self.max_rank, self.cv, self.n_repeats = labels, max_rank, cv, n_repeats
-        self.standardize, self.random_state = standardize, random_state
+        self.views = views
+        self.modalities = modalities
+        self.n_components = n_components
+        self.shrinkage = shrinkage
+        self.labels = labels
+        self.max_rank = max_rank
+        self.cv = cv
+        self.n_repeats = n_repeats
+        self.standardize = standardize
+        self.random_state = random_state
 
-    def fit(self, X: Any, y: Any = None, groups: Any = None, covariates: Any = None, confounds: Any = None) -> Self:
-        """Fit the components. Without `y` this is plain multiview CCA. Confounds are regressed out of the features."""
-        return super().fit(X, y, groups, covariates, confounds)
+    def fit(
+        self,
+        X: CohortLike,
+        y: PerSubject | None = None,
+        groups: Groups = None,
+        covariates: PerSubject | None = None,
+        confounds: PerSubject | None = None,
+    ) -> Self:
+        """Fit the components.
 
-    def transform(self, X: Any, confounds: Any = None) -> np.ndarray:
-        """(subjects, components): the sum of the modalities' scores. An absent modality adds nothing."""
+        Parameters
+        ----------
+        X, groups, confounds
+            As for any mvdask estimator.
+        y
+            The classes. Without them this is plain multiview CCA.
+        covariates
+            Must be None: add a covariate as a view.
+
+        Returns
+        -------
+        self
+        """
+        return super().fit(X, cast(PerSubject, y), groups, covariates, confounds)
+
+    def transform(self, X: CohortLike, confounds: PerSubject | None = None) -> np.ndarray:
+        """Give the fused representation.
+
+        Parameters
+        ----------
+        X, confounds
+            As for `fit`. A cohort supplies its own confounds.
+
+        Returns
+        -------
+        numpy.ndarray
+            (subjects, components): the sum of the modalities' scores. An absent modality adds nothing.
+        """
         return np.nansum(self._apply(X, None, confounds), axis=0)
 
-    def fit_transform(self, X: Any, y: Any = None, groups: Any = None, confounds: Any = None) -> np.ndarray:
+    def fit_transform(
+        self, X: CohortLike, y: PerSubject | None = None, groups: Groups = None, confounds: PerSubject | None = None
+    ) -> np.ndarray:
+        """Call `fit`, and then `transform` on the same subjects."""
         return self.fit(X, y, groups, confounds=confounds).transform(X, confounds)
 
-    def transform_modalities(self, X: Any, confounds: Any = None) -> dict[str, np.ndarray]:
-        """Each modality's own scores, NaN for subjects without it."""
+    def transform_modalities(self, X: CohortLike, confounds: PerSubject | None = None) -> dict[str, np.ndarray]:
+        """Give each modality's own scores.
+
+        Parameters
+        ----------
+        X, confounds
+            As for `transform`.
+
+        Returns
+        -------
+        dict
+            Modality -> (subjects, components), with NaN for subjects who lack it.
+        """
         scores = self._apply(X, None, confounds)
         return dict(zip(self.scalings_, scores))
 
     def weights(self, modality: str) -> pd.DataFrame:
-        """A modality's weight for each feature and component, per unit of the feature."""
+        """Give a modality's weights.
+
+        Parameters
+        ----------
+        modality
+            One of `modalities_`.
+
+        Returns
+        -------
+        pandas.DataFrame
+            Features by components, per unit of the feature.
+        """
         check_is_fitted(self)
         return self._weight_table(self.decisions_[0], modality)
 
@@ -125,18 +206,27 @@ class SMVCCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, FusionEstimator)
             check_groups(analysis)
 
     def _fit(self, analysis: Analysis) -> None:
-        labelled, space = analysis.outcome != UNLABELLED, Workspace(analysis.data)
-        search = self._search(analysis, space, self._splitter(labelled))
-        sides, paths = tuple((label,) for label in range(len(pd.unique(analysis.y)))), tuple(self.modalities_)
-        trial = Trial(sides, paths, self.labels if labelled else "unlabelled", (self.n_components,), self._shrinkages())
-        if not labelled and len(paths) == 1:  # with nothing to correlate with, keep what varies most
-            trial = replace(trial, method="pca", shrinkages=(1.0,))
-        chosen = search.tune([trial]) if len(trial.shrinkages) > 1 else [(trial, np.nan)]
+        space = Workspace(analysis.data)
+        is_labelled = analysis.outcome != UNLABELLED
+        search = self._search(analysis, space, self._splitter(stratify=is_labelled))
+        trial = self._trial(len(pd.unique(analysis.y)), is_labelled)
+        chosen = search.tune([trial]) if len(trial.shrinkages) > 1 else [Tuned(trial, np.nan)]
         self._keep(search.fit(chosen), search, space)
-        self.shrinkage_, self.eigenvalues_ = self.decisions_[0].shrinkage, self.decisions_[0].eigenvalues
+        [decision] = self.decisions_
+        self.shrinkage_ = decision.shrinkage
+        self.eigenvalues_ = decision.eigenvalues
         self._n_features_out = self.n_components
 
+    def _trial(self, n_classes: int, is_labelled: bool) -> Trial:
+        """One decision among all the classes, on all the modalities."""
+        sides = tuple((label,) for label in range(n_classes))
+        paths = tuple(self.modalities_)
+        if not is_labelled and len(paths) == 1:  # with nothing to correlate with, keep what varies most
+            return Trial(sides, paths, "pca", (self.n_components,))
+        method = cast(Method, self.labels) if is_labelled else "unlabelled"
+        return Trial(sides, paths, method, (self.n_components,), self._shrinkages())
+
     def _predict(self, data: Data, covariates: pd.DataFrame | None, confounds: pd.DataFrame | None) -> np.ndarray:
-        """(modalities, subjects, components)"""
+        """Return the scores as (modalities, subjects, components)."""
         [products], design = self._products(data, confounds)
         return np.array(list(self.decisions_[0].parts(products, design).values()))
