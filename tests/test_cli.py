@@ -37,7 +37,7 @@ def test_fit_and_predict_give_what_the_library_gives(cohort, tmp_path, capsys):
     model = mvdask.StaPLRClassifier(cv=3, pos_label="AD").fit(cohort, "dx")
     table, printed = pd.read_csv("p.csv", index_col=0), capsys.readouterr()
     assert_allclose(table[["p_AD", "p_CN"]], model.predict_proba(cohort))
-    assert table.index[table.no_view].tolist() == ["s0"] and "1 of them have none" in printed.err
+    assert table.index[table.no_view].tolist() == ["s0"] and "1 subject with none" in printed.err
     assert_allclose(pd.read_csv("run/cv_predictions.csv", index_col=0), model.cv_predictions_)
     assert_allclose(
         pd.read_csv("run/coefficients/blood.csv", index_col=0).iloc[:, 0], model.coefficients("blood", True)

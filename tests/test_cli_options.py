@@ -101,7 +101,7 @@ def test_where_picks_subjects(conditions, kept):
 
 def test_a_variables_coding_can_be_declared():
     assert run(f"{FIT} --covariates scanner --categorical scanner") == 0
-    assert len(mvdask.load_model("run").covariate_weights_) == 3
+    assert len(mvdask.load_model("run").covariate_weights_) == 4
     assert run(f"{FIT} --covariates scanner --numeric scanner --overwrite") == 0
     assert len(mvdask.load_model("run").covariate_weights_) == 1
 
@@ -142,3 +142,22 @@ def test_a_bad_option_gets_one_line(options, message, capsys):
     assert run(f"{FIT} {options}") == 1
     error = capsys.readouterr().err
     assert message in error and error.count("\n") == 1
+
+
+def test_each_command_names_the_subjects_who_need_a_second_look(capsys):
+    views, y = make_views(N, {"voxels": 40, "blood": 3})
+    views["voxels"][7] = 0
+    variables = SUBJECTS.assign(y=y)
+    mvdask.write_cohort("c.zarr", views, variables, overwrite=True)
+    for command, table in ((f"{EVALUATE} --folds 3 --out other", "other/out_of_range"), (FIT, "run/failed_scans")):
+        assert run(f"{command} --confounds site --covariates age") == 0
+        assert "1 subject" in (error := capsys.readouterr().err) and "'s7'" in error
+        assert pd.read_csv(f"{table}.csv", index_col=0)["view"].to_dict() == {"s7": "voxels"}
+
+    variables.loc["s1", "age"], variables.loc["s2", "site"], variables.loc["s3", "site"] = 700, "new", " A"
+    mvdask.write_cohort("new.zarr", views, variables)
+    assert run("predict run new.zarr --out p.csv") == 0
+    table, error = pd.read_csv("p.csv", index_col=0), capsys.readouterr().err
+    assert table["out_of_range"].dropna().to_dict() == {"s1": "age", "s7": "voxels"}
+    assert table["unseen_level"].dropna().to_dict() == {"s2": "site"}
+    assert "'s1', 's7'. See the column out_of_range" in error and "'s2'. See the column unseen_level" in error

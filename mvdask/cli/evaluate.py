@@ -2,37 +2,19 @@
 
 import argparse
 import re
-from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
 from sklearn.base import is_classifier
-from sklearn.model_selection import GroupShuffleSplit, ShuffleSplit, StratifiedShuffleSplit
 
 import mvdask
 from mvdask.cli import modelling, run_folder, subjects, where
+from mvdask.cli.notices import flag_subjects
 from mvdask.cli.values import read_value
 from mvdask.cohort.tables import write_table
 from mvdask.errors import InputError
 from mvdask.evaluation import Evaluation
-from mvdask.glm.folds import Split
+from mvdask.evaluation.outer_folds import HoldOuts
 from mvdask.models.base import CohortEstimator
-
-
-@dataclass(frozen=True)
-class HoldOut:
-    """Random test sets that keep groups whole, whether those were named, declared by the cohort or found in it."""
-
-    repeats: int
-    share: float
-    random_state: int
-    stratify: bool
-
-    def split(self, X: np.ndarray, y: np.ndarray, groups: np.ndarray | None) -> Iterator[Split]:
-        ungrouped = StratifiedShuffleSplit if self.stratify else ShuffleSplit
-        kind = ungrouped if groups is None else GroupShuffleSplit
-        return kind(self.repeats, test_size=self.share, random_state=self.random_state).split(X, y, groups)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -103,6 +85,8 @@ def run(args: argparse.Namespace) -> None:
             return
         folder.publish(lambda out: _write_results(result, out), result.record)
     print(f"{result.describe()}\n\nThe results are in {folder.url}. For the figures, run: mvdask report {args.out}")
+    flagged = result.tables["out_of_range"]["subject"].unique()
+    flag_subjects(flagged, "far outside the training range", f"{folder.url}/out_of_range.csv")
 
 
 def _write_results(result: Evaluation, out: str) -> None:
@@ -111,6 +95,8 @@ def _write_results(result: Evaluation, out: str) -> None:
     write_table(result.comparison(), f"{out}/comparison.csv")
     write_table(result.importance(), f"{out}/importance.csv")
     write_table(result.prediction_table(), f"{out}/predictions.csv")
+    if len(result.tables["out_of_range"]):
+        write_table(result.tables["out_of_range"].set_index("subject"), f"{out}/out_of_range.csv")
     if hasattr(result.model, "write_coefficients"):
         result.model.write_coefficients(f"{out}/coefficients")
 
@@ -132,7 +118,7 @@ def _outer_folds(args: argparse.Namespace, model: CohortEstimator) -> dict[str, 
     if args.holdout is not None:
         if not 0 < args.holdout < 1 or args.repeats < 1:
             raise InputError("--holdout must lie between 0 and 1, and --repeats must be at least 1.")
-        return {"cv": HoldOut(args.repeats, args.holdout, args.seed, stratify=is_classifier(model))}
+        return {"cv": HoldOuts(args.repeats, args.holdout, stratify=is_classifier(model))}
     test = None if args.test is None else subjects.open_subjects(args.test, args)
     folds = 10 if args.folds is None else args.folds
     return {"cv": folds, "repeats": args.repeats, "leave_out": args.leave_out, "test": test}

@@ -1,6 +1,11 @@
+"""`mvdask fit`: fit a model, and write it and its tables to a run folder."""
+
 import argparse
 
+import pandas as pd
+
 from mvdask.cli import modelling, run_folder, where
+from mvdask.cli.notices import flag_subjects
 from mvdask.cohort.tables import write_table
 from mvdask.models.base import CohortEstimator
 from mvdask.models.preparation import prepared
@@ -15,17 +20,26 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     with where.connected(args), run_folder.opened(args) as folder:
-        request = modelling.prepare(args)
-        with prepared(request.model.read_analysis(request.cohort, request.outcome, **request.options)) as analysis:
-            model = request.model.fit_analysis(analysis)
+        call = modelling.prepare(args)
+        with prepared(call.model.read_analysis(call.cohort, call.outcome, **call.options)) as analysis:
+            model = call.model.fit_analysis(analysis)
             record = provenance(model, analysis) | model.inputs_
         folder.publish(lambda out: _write_results(model, out), record)
     print(f"{model.describe()}\n\nThe model is in {folder.url}/model")
+    failed = _failed_scans(model).index.unique()
+    flag_subjects(failed, "with a view that was treated as absent", f"{folder.url}/failed_scans.csv")
+
+
+def _failed_scans(model: CohortEstimator) -> pd.DataFrame:
+    rows = [(subject, view) for view, ids in model.failed_scans_.items() for subject in ids]
+    return pd.DataFrame(rows, columns=["subject", "view"]).set_index("subject")
 
 
 def _write_results(model: CohortEstimator, out: str) -> None:
     model.save(f"{out}/model")
     write_table(model.summary(), f"{out}/summary.csv")
+    if model.failed_scans_:
+        write_table(_failed_scans(model), f"{out}/failed_scans.csv")
     if hasattr(model, "cv_predictions_"):
         write_table(model.cv_predictions_, f"{out}/cv_predictions.csv")
     if hasattr(model, "write_coefficients"):

@@ -1,13 +1,20 @@
 """`mvdask predict`: apply a saved model to a cohort, and say which predictions need care."""
 
 import argparse
-import sys
 
 import mvdask
 from mvdask.cli import where
+from mvdask.cli.notices import flag_subjects
 from mvdask.cohort.tables import write_table
-from mvdask.errors import StoreError
+from mvdask.errors import StoreError, counted
 from mvdask.runtime import files
+
+# The columns of the prediction table that are false, or empty, for an ordinary subject.
+_FLAGS = {
+    "no_view": "with none of the model's views",
+    "out_of_range": "far outside the training range, as after a failed scan or a slip in an entry",
+    "unseen_level": "with a level of a covariate or confound that training did not have",
+}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -28,6 +35,6 @@ def run(args: argparse.Namespace) -> None:
         cohort = mvdask.open_cohort(args.cohort)
         table = model.prediction_table(cohort)
     write_table(table, out)
-    print(f"Wrote predictions for {len(table):,} subjects to {out}")
-    if lacking := table["no_view"].sum():
-        print(f"{lacking:,} of them have none of the model's views; see the column no_view.", file=sys.stderr)
+    print(f"Wrote predictions for {counted(len(table), 'subject')} to {out}")
+    for column, what in _FLAGS.items():
+        flag_subjects(table.index[table[column].map(bool)], what, f"the column {column}")

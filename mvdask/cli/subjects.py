@@ -11,8 +11,8 @@ import xarray as xr
 import mvdask
 from mvdask.cohort.variables import CATEGORICAL, CODING, NUMERIC
 from mvdask.errors import InputError, some
+from mvdask.models.base import Label
 
-Label = str | int | float | bool
 _CONDITION = re.compile(r"\s*(.+?)\s*(==|!=|<=|>=|=|<|>)\s*(.+?)\s*")
 _ORDERINGS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
 

@@ -26,7 +26,8 @@ def with_codes_as_levels(analysis: Analysis) -> Analysis:
                 f"{str(name)!r} in {role} holds {table[name].nunique()} whole numbers, and the features jump from one "
                 "to the next as they do between sites. A straight line would not remove that. If they are codes, "
                 "pass them as text or as a pandas Categorical, or list the variable under `categorical` in the study "
-                "file. If they are a quantity, list it under `numeric`, or pass it standardised."
+                "file or after --categorical. If they are a quantity, list it under `numeric` or after --numeric, or "
+                "pass it standardised."
             )
     return replace(analysis, covariates=tables.get("covariates"), confounds=tables.get("confounds"))
 
