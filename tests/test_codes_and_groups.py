@@ -135,6 +135,15 @@ def test_a_persons_id_among_the_variables_keeps_their_visits_together(name, tmp_
     assert f"60 groups (by {name}, found" in result.model.describe()
 
 
+def test_a_few_people_with_many_visits_are_found_and_a_placeholder_is_no_person(tmp_path):
+    x, y, person = repeat_visits(noise=1)
+    few = np.arange(180) % 6
+    cohort = store(tmp_path / "few", x + x[few], y=y, patient=few)
+    assert len(set(as_prepared(cohort, "y").groups)) == 6
+    cohort = store(tmp_path / "twins", x, y=y, twin_pair=np.where(person < 40, 0, person))
+    assert len(set(as_prepared(cohort, "y").groups)) == 3 * 40 + 20
+
+
 def test_other_variables_that_repeat_make_no_groups(tmp_path):
     rng = np.random.default_rng(0)
     v1, v2 = rng.integers(0, 40, (2, 200))

@@ -36,6 +36,14 @@ def test_a_blank_row_is_off_even_where_zero_is_the_centre():
     assert np.flatnonzero(learn_ranges(block).failed(block)).tolist() == [7]
 
 
+def test_a_cohort_in_smaller_units_shows_even_where_zero_is_ordinary():
+    block = RNG.normal(50, 25, size=(200, 20))
+    ranges = learn_ranges(block)
+    assert not ranges.off(block / 1000).any() and ranges.shrunk(block / 1000)
+    one_person = block[0] + RNG.normal(size=(20, 20))
+    assert not any(ranges.shrunk(rows) for rows in (block[:10], one_person, block - 40))
+
+
 def test_a_few_wild_cells_are_no_failed_scan():
     block = ORDINARY["thickness"].copy()
     block[3, :9] = 3e16

@@ -1,6 +1,6 @@
 """Who trains and who is tested in each outer fit, and which fits make up a repeat."""
 
-from collections.abc import Iterable, Iterator, Sized
+from collections.abc import Iterable, Iterator, Sequence, Sized
 from dataclasses import dataclass
 from numbers import Integral
 from typing import TypeAlias
@@ -73,6 +73,7 @@ def cross_validation(analysis: Analysis, cv: OuterCV, repeats: int, seed: int, s
             "repeats goes with a number of folds. Leave it out, and use a splitter that repeats itself, "
             "such as RepeatedStratifiedKFold."
         )
+    splits: Sequence[tuple[ArrayLike, ArrayLike]]
     if is_splitter(cv):
         splits = Splitter(with_seed(cv, seed), seed, stratify).split(analysis.y, analysis.groups)
         source = f"made by {type(cv).__name__}"
@@ -141,7 +142,7 @@ def parted_group(analysis: Analysis, sides: np.ndarray) -> pd.Index:
     return analysis.data.subjects[np.isin(analysis.groups, n_sides.index[n_sides > 1][:1])]
 
 
-def _checked(splits: list[Split], analysis: Analysis) -> list[Split]:
+def _checked(splits: Sequence[tuple[ArrayLike, ArrayLike]], analysis: Analysis) -> list[Split]:
     if not splits or not all(isinstance(split, Sized) and len(split) == 2 for split in splits):
         raise InputError("cv must list at least one split, each a pair (train positions, test positions).")
     checked = [(_positions(train, len(analysis.y)), _positions(test, len(analysis.y))) for train, test in splits]

@@ -1,5 +1,7 @@
 """Whether rows are more alike than chance allows: pairs of near-identical rows, and rows that share a value."""
 
+from dataclasses import dataclass
+
 import numpy as np
 
 from mvdask.linalg.ranges import FEWEST_FEATURES, evenly_spaced, learn_ranges
@@ -12,6 +14,14 @@ NARROWEST_WINDOW = 128
 MOST_ROWS = 2000
 COMMONEST_SHARE = 0.7  # A feature on which more rows than this agree says little about who is who.
 SMALLEST_EFFECT = 0.005  # As a share of the variance.
+
+
+@dataclass(frozen=True)
+class _Neighbourhoods:
+    spacing: np.ndarray  # (rows,) The distance to the k-th nearest row.
+    farther: np.ndarray  # (rows,) The distance to the 2k-th.
+    pairs: np.ndarray  # (pairs, 2) A row, and another within CLOSE times its spacing.
+    distances: np.ndarray  # (pairs,)
 
 
 def near_duplicates(block: np.ndarray) -> np.ndarray:
@@ -34,20 +44,18 @@ def near_duplicates(block: np.ndarray) -> np.ndarray:
     k = min(NEIGHBOURS, (len(rows) - 1) // 2)
     if k < 3:
         return np.zeros((0, 2), int)
-    neighbours, distances, farther = _nearest(points, k)
-    spacing = distances[:, -1]
-    apart = spacing > 0
-    if not apart.any():
+    near = _neighbourhoods(points, k)
+    apart = near.spacing > 0
+    if not len(near.pairs):
         return np.zeros((0, 2), int)
-    inverse_dimension = np.mean(np.log2(farther[apart] / spacing[apart]))
+    inverse_dimension = np.mean(np.log2(near.farther[apart] / near.spacing[apart]))
     ratio = min(CLOSE, (FALSE_ALARMS / (len(rows) * k)) ** inverse_dimension)
-    typical = np.median(spacing)
+    typical = np.median(near.spacing)
     # Rows in a crowded corner, such as those at the floor of every scale, agree by chance.
     is_discrete = np.median(_chance_of_agreeing(points[evenly_spaced(len(points), MOST_ROWS)])) > 0.05
     usual_distance = np.sqrt(2 * points.var(axis=0).sum()) if is_discrete else typical
-    limit = np.where(spacing > usual_distance / 2, ratio * np.minimum(spacing, typical), 0)
-    first, rank = np.nonzero(distances < limit[:, None])
-    pairs = np.column_stack([rows[first], rows[neighbours[first, rank]]])
+    limit = np.where(near.spacing > usual_distance / 2, ratio * np.minimum(near.spacing, typical), 0)
+    pairs = rows[near.pairs[near.distances < limit[near.pairs[:, 0]]]]
     return np.unique(np.sort(pairs, axis=1), axis=0)
 
 
@@ -80,32 +88,36 @@ def _chance_of_agreeing(block: np.ndarray) -> np.ndarray:
     return (earlier_ties.sum(axis=0) + 1) / (n_observed * (n_observed - 1) / 2 + 1)
 
 
-def _nearest(points: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Each row's k nearest and their distances, both (rows, k) with the k-th last; and the distance to its 2k-th."""
+def _neighbourhoods(points: np.ndarray, k: int) -> _Neighbourhoods:
+    """Compare each row with a window of those that lie next to it along one random direction."""
     n = len(points)
-    order = np.argsort(points @ np.random.default_rng(0).normal(size=points.shape[1]).astype(points.dtype))
+    direction = np.random.default_rng(0).standard_normal(points.shape[1], np.float32)
+    order = np.argsort(points @ direction)
     window = min(n, max(NARROWEST_WINDOW, MOST_PAIRS // n))
     step = min(256, window if window == n else window // 2)
-    neighbours = np.empty((n, k), np.int32)
-    squares = np.empty((n, k + 1), np.float32)
+    squares = np.empty((n, 2))
+    pairs, pair_squares = [], []
     for start in range(0, n, step):
-        left = int(np.clip(start - (window - step) // 2, 0, n - window))
+        left = min(max(start - (window - step) // 2, 0), n - window)
         rows = order[start : start + step]
         others = order[left : left + window]
         table = _squared_distances(points[rows].astype(float), points[others].astype(float))
-        table[rows[:, None] == others] = np.inf
-        closest = np.argpartition(table, 2 * k - 1, axis=1)[:, : 2 * k]
-        closest = np.take_along_axis(closest, np.take_along_axis(table, closest, axis=1).argsort(axis=1), axis=1)
-        neighbours[rows] = others[closest[:, :k]]
-        squares[rows] = np.take_along_axis(table, closest[:, [*range(k), -1]], axis=1)
-    distances = np.sqrt(np.where(squares > 1e-12, squares, 0))  # Anything less is rounding.
-    return neighbours, distances[:, :k], distances[:, k]
+        np.fill_diagonal(table[:, start - left :], np.inf)
+        closest = np.sort(np.partition(table, 2 * k - 1, axis=1)[:, : 2 * k], axis=1)
+        squares[rows] = closest[:, [k - 1, -1]]
+        suspects = np.flatnonzero(closest[:, 0] < CLOSE**2 * closest[:, k - 1])
+        first, second = np.nonzero(table[suspects] < CLOSE**2 * closest[suspects, k - 1, None])
+        pairs.append(np.column_stack([rows[suspects[first]], others[second]]))
+        pair_squares.append(table[suspects[first], second])
+    spacing, farther = np.sqrt(squares).T
+    return _Neighbourhoods(spacing, farther, np.vstack(pairs), np.sqrt(np.concatenate(pair_squares)))
 
 
 def _squared_distances(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     table = a @ (-2 * b.T)
     table += np.einsum("ij,ij->i", a, a)[:, None]
     table += np.einsum("ij,ij->i", b, b)
+    table[table < 1e-12] = 0  # Anything less is rounding.
     return table
 
 

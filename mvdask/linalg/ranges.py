@@ -16,6 +16,7 @@ FEWEST_FEATURES = 5  # With fewer, being off on most of them is an extreme value
 REACH = 6.0  # A cell is off when it lies this many spreads from the centre.
 RARE = 0.25  # What this share of the rows, or of one class, have in common is no accident.
 DECILE = 1.2816  # The distance from a normal distribution's median to its last decile, in standard deviations.
+SHRUNK = 5  # A cohort whose values are this many times smaller is in other units.
 BAND = 2**13
 
 
@@ -44,7 +45,7 @@ class Ranges:
     @property
     def is_wide(self) -> bool:
         """Whether enough features are judged to call a row that is off a failed scan."""
-        return np.count_nonzero(~np.isnan(self.centre)) >= FEWEST_FEATURES
+        return bool(np.count_nonzero(~np.isnan(self.centre)) >= FEWEST_FEATURES)
 
     def bounds(self, reach: float = REACH) -> tuple[np.ndarray, np.ndarray]:
         """The lowest and the highest ordinary value of each feature."""
@@ -76,6 +77,18 @@ class Ranges:
     def failed(self, block: np.ndarray) -> np.ndarray:
         """Which rows of a (rows, sampled features) block are failed scans."""
         return self.off(block) if self.is_wide else np.zeros(len(block), bool)
+
+    def shrunk(self, block: np.ndarray) -> bool:
+        """Whether a cohort's rows are on a far smaller scale, which `off` misses where zero is an ordinary value.
+
+        On most features they then huddle around zero, beyond the training deciles.
+        """
+        first, last = _quantiles(block[evenly_spaced(len(block), MOST_ROWS)], np.array([0.1, 0.9]))
+        own_first = self.centre - DECILE * self.below
+        own_last = self.centre + DECILE * self.above
+        huddled = (first < last) & (SHRUNK * np.maximum(-first, last) < own_last - own_first)
+        beyond = (last < own_first) | (first > own_last)
+        return bool(2 * np.count_nonzero(huddled & beyond) > np.count_nonzero(~np.isnan(self.centre + first)))
 
 
 def sample_features(n_features: int) -> np.ndarray:
@@ -136,7 +149,7 @@ def _from_deciles(block: np.ndarray, fewest_rows: int) -> Ranges:
         centre=centre,
         below=np.where(below > 0, below, above),
         above=np.where(above > 0, above, below),
-        positive=~(block <= 0).any(axis=0),
+        positive=np.count_nonzero(block <= 0, axis=0) == 0,
         zero_is_off=bool(judged.sum() >= FEWEST_FEATURES and n_zeros <= 0.01 * len(block) * judged.sum()),
     )
 

@@ -253,7 +253,7 @@ class CohortEstimator(BaseEstimator):
         self.outcome_ = analysis.outcome
         self.n_subjects_ = len(analysis.y)
         for name in ("column_views_", "feature_names_in_"):
-            vars(self).pop(name, None)
+            self.__dict__.pop(name, None)
         if analysis.columns is not None:
             self.column_views_ = analysis.columns.paths
             if analysis.columns.names is not None:

@@ -15,7 +15,7 @@ from mvdask.models.analysis import Analysis, group_codes
 from mvdask.models.codes import holds_whole_numbers
 from mvdask.models.samples import SIGNIFICANT, for_each_view, inspected, level_effects, read_sample
 
-FEWEST_PEOPLE = 10
+FEWEST_PEOPLE = 10  # With fewer values, a variable such as "twin" may as well be a flag or a count.
 MOST_VISITS = 10  # On average, for a variable whose name does not say that it is a person's id.
 
 
@@ -30,7 +30,7 @@ def with_found_groups(analysis: Analysis) -> Analysis:
         pairs = pairs[analysis.groups[pairs[:, 0]] != analysis.groups[pairs[:, 1]]]
     if not ids and not len(pairs):
         return analysis
-    partitions = [group_codes(analysis.data.variables[name]) for name in ids]
+    partitions = [group_codes(_without_placeholder(analysis.data.variables[name])) for name in ids]
     if analysis.groups is not None:
         partitions.append(analysis.groups)
     links = np.vstack([pairs, *map(_links, partitions)])
@@ -57,8 +57,12 @@ def _person_ids(analysis: Analysis) -> list[str]:
     data = analysis.data
     adjusted_for = [name for table in analysis.adjusted_for.values() for name in table]
     taken = {analysis.outcome, *analysis.grouping.variables, *data.numeric}
-    columns = {name: column for name, column in data.variables.items() if name not in taken and _repeats(column)}
-    named = [name for name in columns if names.is_person(name)]
+    columns = {
+        name: _without_placeholder(column)
+        for name, column in data.variables.items()
+        if name not in taken and _repeats(column)
+    }
+    named = [name for name in columns if names.is_person(name) and _ties_people(columns[name])]
     if named:
         return named
     suspects = [name for name in columns if name not in adjusted_for and _may_be_id(columns[name], analysis.groups)]
@@ -69,15 +73,26 @@ def _person_ids(analysis: Analysis) -> list[str]:
 def _repeats(column: pd.Series) -> bool:
     if pd.api.types.is_numeric_dtype(column) and not holds_whole_numbers(column):
         return False
+    return 3 < column.nunique() < column.count()
+
+
+def _ties_people(column: pd.Series) -> bool:
     return FEWEST_PEOPLE <= column.nunique() < column.count()
 
 
+def _without_placeholder(column: pd.Series) -> pd.Series:
+    """A value that is far commoner than any other, such as 0 or "none", stands for no one."""
+    counts = column.value_counts()
+    is_placeholder = counts.iloc[0] > max(MOST_VISITS, 5 * counts.iloc[1])
+    return column.mask(column == counts.index[0]) if is_placeholder else column
+
+
 def _may_be_id(column: pd.Series, groups: np.ndarray | None) -> bool:
+    """Whether the variable is shaped like an id, and would join subjects whom the groups keep apart."""
     if names.is_quantity(column.name) or names.is_place(column.name):
         return False
-    counts = column.value_counts()
-    # A value that very many share, such as "unknown", is no person.
-    if column.count() > MOST_VISITS * column.nunique() or counts.max() > max(MOST_VISITS, len(column) / FEWEST_PEOPLE):
+    n_values = column.nunique()
+    if not names.is_person(column.name) and n_values < max(FEWEST_PEOPLE, column.count() / MOST_VISITS):
         return False
     if groups is None:
         return True

@@ -7,13 +7,13 @@ import numpy as np
 
 from mvdask.cohort.views import ABSENT, Data, Reader
 from mvdask.errors import InputError
-from mvdask.linalg.ranges import REACH, Ranges, learn_ranges, sample_features
+from mvdask.linalg.ranges import Ranges, learn_ranges, sample_features
 from mvdask.models.analysis import Analysis, OuterFold
 from mvdask.models.samples import for_each_view, read_sample
 from mvdask.runtime.schemas import saved
 
 # One subject may be unusual, but not most of a cohort, so a cohort is held to narrower ranges.
-COHORT_REACH = 4.5
+COHORT_REACH = 5.0
 SMALLEST_COHORT = 10
 FEWEST_REFUSED = 3
 
@@ -125,8 +125,10 @@ def _judge_folds(reader: Reader, y: np.ndarray, folds: Sequence[OuterFold], rule
 def _judge_new(reader: Reader, ranges: Mapping[str, ViewRanges]) -> _Verdict:
     known = ranges[reader.path]
     block = read_sample(reader, known.features)
-    n_present = reader.present.sum()
-    is_cohort = n_present >= SMALLEST_COHORT and known.ranges.is_wide
-    n_far = known.ranges.off(block, COHORT_REACH if is_cohort else REACH).sum()
-    most_are_far = n_far >= FEWEST_REFUSED and 2 * n_far > n_present
-    return _Verdict(np.flatnonzero(known.ranges.off(block)), known.sets_aside, most_are_far)
+    off = np.flatnonzero(known.ranges.off(block))
+    present = block[reader.present]
+    if len(present) >= SMALLEST_COHORT and known.ranges.is_wide:
+        cohort_is_off = known.ranges.off(present, COHORT_REACH).mean() > 0.5 or known.ranges.shrunk(present)
+    else:
+        cohort_is_off = len(off) >= FEWEST_REFUSED and 2 * len(off) > len(present)
+    return _Verdict(off, known.sets_aside, bool(cohort_is_off))

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from functools import partial
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 import pandas as pd
@@ -119,7 +119,7 @@ class CaMCCoClassifier(FusionEstimator, CohortClassifier):
         fusion: str | StaPLRClassifier = "smvcca",
         n_components: int | Sequence[int] | None = None,
         shrinkage: float | Sequence[float] | None = None,
-        labels: str = "soft",
+        labels: Literal["soft", "one-hot"] = "soft",
         strategy: str = "cascade",
         routing: str = "soft",
         max_rank: int | None = None,
@@ -198,7 +198,7 @@ class CaMCCoClassifier(FusionEstimator, CohortClassifier):
     def _selection(self, paths: tuple[str, ...], n_classes: int) -> tuple[str, tuple[tuple[str, ...] | None, ...]]:
         if not isinstance(self.selection, list | tuple):
             check_choice("selection, unless a list for each level,", self.selection, SELECTIONS)
-            return self.selection, ()
+            return str(self.selection), ()
         counts = {"cascade": n_classes - 1, "one-vs-all": n_classes, "one-shot": 1}
         count = counts.get(self.strategy, n_classes * (n_classes - 1) // 2)
         if len(self.selection) != count or any(isinstance(level, str) for level in self.selection):

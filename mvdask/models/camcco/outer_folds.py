@@ -10,7 +10,7 @@ from mvdask.cohort.hierarchy import Hierarchy, is_within
 from mvdask.engine.inputs import Workspace
 from mvdask.models.analysis import FoldResult, OuterFold
 from mvdask.models.camcco.components import Source, add_blocks, blocks_bytes
-from mvdask.models.camcco.decisions import Answer, Decision, Sides
+from mvdask.models.camcco.decisions import Answer, Decision, Method, Sides
 from mvdask.models.camcco.mcca import Block
 from mvdask.models.camcco.routing import class_probabilities
 from mvdask.models.camcco.search import Search, Strategy, Training
@@ -43,7 +43,7 @@ class SearchedFold:
     traces: dict[str, Trace]  # By the strategy's name.
 
 
-def rivals(strategy: Strategy, compare: Collection[str], labels: str) -> dict[str, Strategy]:
+def rivals(strategy: Strategy, compare: Collection[str], labels: Method) -> dict[str, Strategy]:
     """The paper's comparisons. Each changes one part of the model, and keeps its other settings."""
     free = replace(strategy, fixed=())
     selecting = replace(strategy, selection="ranked") if strategy.selection == "all" else strategy
