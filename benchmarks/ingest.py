@@ -3,6 +3,7 @@
     python benchmarks/ingest.py prepare     # writes 2 GB of images and a 6.5 GB table
     python benchmarks/ingest.py images
     python benchmarks/ingest.py table
+    python benchmarks/ingest.py small       # many small tables, and a text vector for each subject; needs no prepare
 
 Each run has a fresh process and every core. Times leave out imports, and files are in the page cache. mvdask's
 time includes its checks and writing the store; the peers only return arrays.
@@ -25,7 +26,10 @@ import mvdask
 FOLDER = DATA / "ingest"
 STORE = FOLDER / "cohort.zarr"
 CORES = len(os.sched_getaffinity(0))
-N_IMAGES, N_ROWS, N_COLUMNS = 2000, 100_000, 10_000
+N_IMAGES = 2000
+N_ROWS = 100_000
+N_COLUMNS = 10_000
+SMALL_WIDTHS = [14, 20, 68, 68, 68, 190, 424, 2415] * 2
 FIELDS = list(range(20_000, 20_000 + N_COLUMNS, 20))
 
 
@@ -111,6 +115,24 @@ def mvdask_table(count):
     return ingest(range(1_000_000, 1_000_000 + count), f'table = "ukb.csv"\nfields = {FIELDS}\ninstance = 2')
 
 
+def mvdask_small_tables(count):
+    rng = np.random.default_rng(0)
+    sections = []
+    for number, width in enumerate(SMALL_WIDTHS):
+        rows = np.column_stack([np.arange(count), rng.normal(3, 1, (count, width))])
+        header = ",".join(["eid", *(f"f{j}" for j in range(width))])
+        np.savetxt(FOLDER / f"small-{number}.csv", rows, "%.6g", ",", header=header, comments="")
+        sections.append(f'table = "small-{number}.csv"\n[views.v{number}]')
+    return ingest(range(count), "\n".join(sections).rpartition("\n")[0])
+
+
+def mvdask_vectors(count):
+    rng = np.random.default_rng(0)
+    for i in range(count):
+        np.savetxt(FOLDER / f"vector-{i}.txt", rng.normal(size=(1, 1485)), "%.6g", "  ")
+    return ingest(range(count), 'vectors = "vector-{subject}.txt"')
+
+
 def pandas_table(_):
     import pandas as pd
 
@@ -137,11 +159,11 @@ def measure(contender, count):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("task", choices=["prepare", "images", "table"])
+    parser.add_argument("task", choices=["prepare", "images", "table", "small"])
     parser.add_argument("--no-peers", action="store_true")
     args = parser.parse_args()
+    FOLDER.mkdir(parents=True, exist_ok=True)
     if args.task == "prepare":
-        FOLDER.mkdir(parents=True, exist_ok=True)
         prepare_images()
         prepare_table()
     elif args.task == "images":
@@ -151,6 +173,9 @@ def main():
             trials = {peer: measure(peer, 200) for peer in (nilearn_multi_masker, nilearn_masker)}
             rows += [*trials.values(), measure(min(trials, key=lambda peer: trials[peer]["seconds"]), N_IMAGES)]
         show(f"Gzipped 91 x 109 x 91 images, {CORES} cores", rows)
+    elif args.task == "small":
+        rows = [measure(mvdask_small_tables, 1000), measure(mvdask_vectors, 2000)]
+        show(f"{len(SMALL_WIDTHS)} tables of 14 to 2,415 columns, and vectors of 1,485 values", rows)
     else:
         contenders = [mvdask_table] if args.no_peers else [mvdask_table, pandas_table]
         show(f"{len(FIELDS)} columns of a {N_ROWS:,} x {N_COLUMNS:,} CSV", [measure(c, N_ROWS) for c in contenders])
