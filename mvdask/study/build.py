@@ -6,6 +6,7 @@ moved in at the end. Each band of images leaves a checkpoint, so that a killed r
 
 import os
 import warnings
+from collections.abc import Collection
 from dataclasses import dataclass
 
 import numpy as np
@@ -14,7 +15,7 @@ import xarray as xr
 from mvdask.cohort import store
 from mvdask.cohort.chunks import StoredMatrix
 from mvdask.cohort.hierarchy import is_within
-from mvdask.errors import StoreError, counted, some
+from mvdask.errors import counted, some
 from mvdask.runtime import files
 from mvdask.runtime.checkpoint import digest
 from mvdask.runtime.cluster import on_worker, resources
@@ -59,16 +60,30 @@ def ingest(study: str | os.PathLike[str], store: str | os.PathLike[str], *, over
 
 def _ingest(study: str, url: str, overwrite: bool) -> xr.DataTree:
     existing = on_worker(read_existing, url, overwrite)
-    checked = check_study(study, for_writing=True)
-    checked.findings.raise_errors()
-    assert checked.subjects is not None
-    update = _Update(url, existing, checked, checked.subjects, overwrite)
-    update.check_changes()
+    checked, subjects = _checked(study)
+    back = readmitted(url, existing, subjects, checked.findings.counts[SUBJECTS].get("excluded", 0))
+    who = f"{counted(len(back), 'subject')} no longer on an exclusion list: {some(back)}"
+    if back and overwrite:
+        checked.findings.warn(SUBJECTS, f"the store takes back {who}.")
+    elif back:
+        checked, subjects = _checked(study, back)
+        checked.findings.warn(
+            SUBJECTS, f"the store still leaves out {who}. Restore the list, or if they may return, ask to overwrite it."
+        )
+    if not overwrite:
+        refuse_losses(url, existing, subjects, checked.views)
     for message in checked.findings.warnings:
         warnings.warn(message, stacklevel=3)
-    for message in update.run():
+    for message in _Update(url, existing, checked, subjects, overwrite).run():
         warnings.warn(message, stacklevel=3)
     return store.open_cohort(url)
+
+
+def _checked(study: str, also_excluded: Collection[str] = ()) -> tuple[CheckedStudy, Subjects]:
+    checked = check_study(study, for_writing=True, also_excluded=also_excluded)
+    checked.findings.raise_errors()
+    assert checked.subjects is not None
+    return checked, checked.subjects
 
 
 @dataclass(frozen=True)
@@ -88,20 +103,6 @@ class _Update:
     study: CheckedStudy
     subjects: Subjects
     overwrite: bool
-
-    def check_changes(self) -> None:
-        """Refuse to lose data, or to take back the excluded, unless that was asked for."""
-        findings = self.study.findings
-        back = readmitted(self.existing, self.subjects, findings.counts[SUBJECTS].get("excluded", 0))
-        who = f"{counted(len(back), 'subject')} no longer on an exclusion list: {some(back)}"
-        if back and not self.overwrite:
-            raise StoreError(
-                f"{self.url} would take back {who}. Restore the list, or if they may return, ask to overwrite it."
-            )
-        if back:
-            findings.warn(SUBJECTS, f"the store takes back {who}.")
-        if not self.overwrite:
-            refuse_losses(self.url, self.existing, self.subjects, self.study.views)
 
     def run(self) -> list[str]:
         """Write the store, and return the warnings about values that the checks could not see."""

@@ -1,6 +1,7 @@
 """Check a whole study, reading its tables and its images' headers."""
 
 import os
+from collections.abc import Collection
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -57,12 +58,12 @@ def check(study: str | os.PathLike[str]) -> Findings:
     return check_study(files.locate(study), for_writing=False).findings
 
 
-def check_study(url: str, for_writing: bool) -> CheckedStudy:
+def check_study(url: str, for_writing: bool, also_excluded: Collection[str] = ()) -> CheckedStudy:
     """Run every check. With `for_writing`, the tables' values stay on the workers where they fit."""
     study, findings = on_worker(read_study, url)
     if study.subjects is None:
         return CheckedStudy(findings)
-    subjects, subject_findings = on_worker(read_subjects, study.subjects)
+    subjects, subject_findings = on_worker(read_subjects, study.subjects, also_excluded)
     findings.absorb(subject_findings)
     if subjects is None:
         return CheckedStudy(findings)

@@ -62,10 +62,15 @@ def marks(ids: Iterable[str]) -> list[str]:
     return [hashlib.sha256(name.encode()).hexdigest()[:16] for name in ids]
 
 
-def readmitted(existing: Existing, subjects: Subjects, n_excluded: int) -> list[str]:
+def readmitted(url: str, existing: Existing, subjects: Subjects, n_excluded: int) -> list[str]:
     """Find the subjects whom the store had excluded, and the study now includes."""
     if n_excluded < existing.n_unmarked:
-        return subjects.variables.index.difference(existing.ids, sort=False).tolist()
+        added = subjects.variables.index.difference(existing.ids, sort=False)
+        if len(added):
+            raise StoreError(
+                f"{url} excluded more subjects than the study now does, and would gain {some(added)}. "
+                "Restore the exclusion list, or if they may join, ask to overwrite it."
+            )
     if not existing.excluded:
         return []
     return [name for name, mark in zip(subjects.ids, marks(subjects.ids)) if mark in existing.excluded]

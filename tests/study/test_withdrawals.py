@@ -44,8 +44,9 @@ def test_the_withdrawn_return_only_on_request(study, text, keys):
     study.write("out.txt", "s2\n")
     study.ingest(VIEW, EXCLUDE)
     study.write("out.txt", text)
-    with pytest.raises(mvdask.StoreError, match="take back 1 subject no longer on an exclusion list: 's2'"):
-        study.ingest(VIEW, keys)
+    for _ in range(2):
+        cohort = study.ingest(VIEW, keys)
+        assert "s2" not in cohort["subject"] and 5 not in cohort["views/v/X"]
     with pytest.warns(UserWarning) as warned:
         assert "s2" in mvdask.ingest(study.study, study.store, overwrite=True)["subject"]
     assert any("takes back" in str(warning.message) for warning in warned)
@@ -59,7 +60,7 @@ def test_a_format_1_store_notices_a_shorter_list(study):
     root["attributes"]["mvdask_format"] = 1
     (study.store / "zarr.json").write_text(json.dumps(root))
     study.write("out.txt", "")
-    with pytest.raises(mvdask.StoreError, match="take back 1 subject"):
+    with pytest.raises(mvdask.StoreError, match="would gain 's2'"):
         study.ingest(VIEW, EXCLUDE)
 
 

@@ -43,12 +43,13 @@ class CellScreen:
         """Take in a (rows, columns) batch, with NaN for its empty cells."""
         low = np.fmin.reduce(values, axis=0)
         high = np.fmax.reduce(values, axis=0)
-        for j in np.flatnonzero(np.isin(low, CODES) | np.isin(high, CODES)).tolist():
-            is_code = np.isin(values[:, j], CODES)
-            codes, counts = np.unique(values[is_code, j], return_counts=True)
-            self._codes[j].update(dict(zip(codes.tolist(), counts.tolist())))
-            low[j] = np.fmin.reduce(values[~is_code, j], initial=np.nan)
-            high[j] = np.fmax.reduce(values[~is_code, j], initial=np.nan)
+        ends_are_codes = np.isin([low, high], CODES)
+        has_room = high - low >= SMALLEST_GAP  # Without it, a table of copy numbers would be searched in full.
+        suspects = np.flatnonzero(ends_are_codes.all(axis=0) | (ends_are_codes.any(axis=0) & has_room))
+        if len(suspects):
+            others = self._without_codes(values[:, suspects], suspects)
+            low[suspects] = np.fmin.reduce(others, axis=0)
+            high[suspects] = np.fmax.reduce(others, axis=0)
         self._low = np.fmin(self._low, low)
         self._high = np.fmax(self._high, high)
         extreme = np.where(-low > high, low, high)
@@ -60,6 +61,15 @@ class CellScreen:
             step = max(1, len(values) // self._rows_wanted)
             self._sample.append(np.abs(values[::step][: self._rows_wanted]))
             self._rows_wanted -= len(self._sample[-1])
+
+    def _without_codes(self, values: np.ndarray, columns: np.ndarray) -> np.ndarray:
+        """Count the codes in some columns, and return their values with NaN in the codes' place."""
+        is_code = np.isin(values, CODES)
+        for code in np.unique(values[is_code]).tolist():
+            counts = (values == code).sum(axis=0)
+            for j, count in zip(columns[counts > 0].tolist(), counts[counts > 0].tolist()):
+                self._codes[j][code] += count
+        return np.where(is_code, np.nan, values)
 
     def messages(self) -> list[str]:
         """Describe what is suspect, once every batch is read."""
@@ -92,18 +102,26 @@ class CellScreen:
         return np.flatnonzero((n_others >= FEWEST_VALUES) & (np.abs(self._extreme) / ratio > decile))
 
     def _coded(self) -> list[str]:
-        found = []
-        negative = np.flatnonzero(self._low < 0).tolist()
-        for j in sorted({*self._codes, *negative}):
-            name = self._names[j]
-            counts = self._codes.get(j, Counter())
-            codes = [code for code, count in counts.items() if self._stands_apart(j, code, count)]
-            # A centred age, or the gap between two ages, reaches about as far below zero as above.
-            if _AGE.search(name) and not _NOT_AN_AGE.search(name) and not self._low[j] < -self._high[j] / 3:
-                codes += [value for value in (*counts, self._low[j]) if value < 0 and self._high[j] > SMALLEST_GAP]
-            if codes:
-                found.append(f"{name!r} has {', '.join(f'{code:g}' for code in sorted(set(codes)))}")
-        return found
+        codes = {
+            j: {code for code, count in counts.items() if self._stands_apart(j, code, count)}
+            for j, counts in self._codes.items()
+        }
+        for j in {*self._codes, *np.flatnonzero(self._low < 0).tolist()}:
+            if self._is_age(j):
+                negative = {value for value in (*self._codes.get(j, ()), self._low[j]) if value < 0}
+                codes[j] = codes.get(j, set()) | negative
+        return [
+            f"{self._names[j]!r} has {', '.join(f'{code:g}' for code in sorted(codes[j]))}"
+            for j in sorted(codes)
+            if codes[j]
+        ]
+
+    def _is_age(self, column: int) -> bool:
+        """Tell an age from a centred one, or a gap between two, which reach about as far below zero as above."""
+        name = self._names[column]
+        if not _AGE.search(name) or _NOT_AN_AGE.search(name):
+            return False
+        return bool(self._high[column] > max(SMALLEST_GAP, -3 * self._low[column]))
 
     def _stands_apart(self, column: int, code: float, count: int) -> bool:
         """Return whether a code lies well outside the column's other values. A single 99 may be a long tail."""

@@ -2,6 +2,7 @@
 
 import unicodedata
 from collections import defaultdict
+from collections.abc import Collection
 
 import numpy as np
 import pandas as pd
@@ -40,10 +41,10 @@ CODED_FIELDS = {
 }
 
 
-def read_subjects(spec: SubjectSpec) -> tuple[Subjects | None, Findings]:
+def read_subjects(spec: SubjectSpec, also_excluded: Collection[str]) -> tuple[Subjects | None, Findings]:
     """Return the subjects, unless their table is unusable, and what is wrong with it."""
     findings = Findings()
-    exclusions = []
+    exclusions = [ExclusionList("the store", list(also_excluded), [])] if also_excluded else []
     for url in spec.exclude:
         with findings.catching(SUBJECTS):
             exclusions.append(read_exclusions(url))
