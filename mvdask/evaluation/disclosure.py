@@ -30,7 +30,7 @@ def levels_to_merge(counts: pd.DataFrame) -> pd.Index:
 
     A blanked cell could be worked out from the totals. So the smallest other levels join, until the sum is safe.
     """
-    merged = is_small(counts).any(axis=1)
+    merged = np.asarray(is_small(counts).any(axis=1))
     for row in np.argsort(counts.sum(axis=1).to_numpy(), kind="stable"):
         lacking = is_small(counts[merged].sum())
         if (counts.iloc[row].to_numpy()[lacking] > 0).any():

@@ -16,6 +16,7 @@ ALPHA = 0.05
 REFITTING = 2.0
 SHARE = (0, 1)
 POSITIVE = (0, np.inf)
+EXPLAINED = (-np.inf, 1)
 NEGLIGIBLE = 1e-20  # of a variance
 
 
@@ -31,6 +32,7 @@ class Design:
 
     groups: int  # the independent units that were tested: subjects, or whole groups
     fits: int
+    folds_per_repeat: float
     test_to_train: float  # the size of a test fold over that of its training set
     refitted: bool  # false for a test cohort, on which the final model itself is tested
 
@@ -51,6 +53,12 @@ class Design:
         between_fits = float(by_fit @ by_fit) / (self.fits - 1) * (1 / self.fits + self.test_to_train)
         return max(between_groups, between_fits)
 
+    def variance_between_models(self, by_group: np.ndarray, by_fit: np.ndarray) -> float:
+        """How much more the folds differ than their subjects explain. The final model is one more such fit."""
+        if self.fits < 2:
+            return 0.0
+        return max(0.0, float(by_fit @ by_fit) / (self.fits - 1) - self.folds_per_repeat * float(by_group @ by_group))
+
 
 @dataclass(frozen=True)
 class Estimate:
@@ -62,6 +70,7 @@ class Estimate:
     trials: float  # as for a `Score`
     design: Design
     limits: tuple[float, float]
+    thresholded: bool = False  # it moves with each fit's threshold, as sensitivity does
 
     @property
     def mean(self) -> float:
@@ -80,28 +89,40 @@ class Estimate:
         return self.row() | {"difference": gap.mean, "difference_low": gap.low, "difference_high": gap.high}
 
     def interval(self, tests: int = 1) -> Interval:
+        """The 95% interval. Those of `tests` such all hold at once."""
         value = self.mean
         quantile = self.design.quantile(tests)
         if np.isnan(value) or np.isnan(quantile):
             return Interval(value, np.nan, np.nan)
         variance = self.design.variance(self.by_group, self.by_fit)
-        trials = self.trials / self.design.inflation
-        if self.limits == SHARE:
-            # Korn and Graubard's effective sample size, which may lower the count of trials but never raise it.
-            if variance > NEGLIGIBLE and 0 < value < 1:
-                trials = min(trials, value * (1 - value) / variance)
-            return _wilson(value, trials, quantile)
+        if self.thresholded:
+            variance += self.design.variance_between_models(self.by_group, self.by_fit)
         margin = quantile * np.sqrt(variance)
         if self.limits == POSITIVE and value > 0:
             factor = np.exp(margin / value)
             return Interval(value, value / factor, value * factor)
         low = value - margin
         high = value + margin
-        if np.isfinite(trials):  # R² and D² are shares wherever they are positive
-            share = _wilson(max(value, 0), trials, quantile)
-            low = min(low, share.low)
-            high = max(high, share.high)
+        if np.isfinite(self.trials):
+            least = self._as_share(quantile)
+            low = min(low, least.low)
+            high = max(high, least.high)
+        if self.limits == EXPLAINED:  # the error of the training mean alone may cost this much
+            low = min(low, value - quantile**2 / self.design.groups)
         return Interval(value, max(low, self.limits[0]), min(high, self.limits[1]))
+
+    def _as_share(self, quantile: float) -> Interval:
+        """Wilson's score interval, which keeps a width where no subject has any influence.
+
+        R² and D² are shares wherever they are positive. Refitting counts less towards 0 and 1, where all fits agree.
+        """
+        share = float(np.clip(self.mean, 0, 1))
+        spread = share * (1 - share)
+        inflation = 1 + (self.design.inflation - 1) * 4 * spread
+        prior = quantile**2 * inflation / self.trials
+        centre = (share + prior / 2) / (1 + prior)
+        margin = np.sqrt(prior * spread + prior**2 / 4) / (1 + prior)
+        return Interval(share, centre - margin, centre + margin)
 
     def minus(self, other: "Estimate", tests: int = 1) -> Interval:
         """The paired difference from a score on the same folds. The intervals of `tests` such all hold at once."""
@@ -134,14 +155,6 @@ def _mean(values: np.ndarray) -> float:
     """The mean of the repeats in which a metric is defined."""
     defined = values[~np.isnan(values)]
     return float(defined.mean()) if len(defined) else np.nan
-
-
-def _wilson(share: float, trials: float, quantile: float) -> Interval:
-    """Wilson's score interval, which keeps a width at 0 and at 1."""
-    prior = quantile**2 / trials
-    centre = (share + prior / 2) / (1 + prior)
-    margin = np.sqrt(prior * max(share * (1 - share), 0) + prior**2 / 4) / (1 + prior)
-    return Interval(share, min(max(centre - margin, 0), share), max(min(centre + margin, 1), share))
 
 
 def jackknife(by_fit: pd.DataFrame, test_to_train: float) -> pd.DataFrame:

@@ -11,6 +11,7 @@ from functools import cached_property
 import numpy as np
 from scipy.special import expit, logit, xlogy
 
+from mvdask.evaluation.intervals import EXPLAINED, POSITIVE
 from mvdask.linalg.auc import placements
 
 TINY = 1e-15
@@ -38,7 +39,7 @@ class Score:
 def mean(values: np.ndarray, among: np.ndarray | None = None) -> Score:
     """The mean over all subjects, or over a mask of them. That of a mask is a share."""
     among = np.ones(len(values), bool) if among is None else among
-    count = np.count_nonzero(among)
+    count = int(among.sum())
     if not count:
         return Score.undefined(len(values))
     value = float((values * among).sum() / count)
@@ -84,7 +85,7 @@ def _auc(case: np.ndarray, risk: np.ndarray) -> Score:
 
 def _auc_trials(case: np.ndarray) -> float:
     """At chance this gives Mann and Whitney's exact variance, and elsewhere about that of two normal classes."""
-    cases = np.count_nonzero(case)
+    cases = int(case.sum())
     return 3 * cases * (len(case) - cases) / (len(case) + 1)
 
 
@@ -321,15 +322,16 @@ METRICS = {
     "poisson": ("fold_d2", "d2", "deviance", "r2", "rmse", "mae", "correlation"),
 }
 CLASS_METRICS = ("accuracy", "balanced_accuracy", "fold_auc", "auc", "sensitivity", "specificity", "ppv")
+THRESHOLDED = ("balanced_accuracy", "sensitivity", "specificity", "ppv")
 CHANCE = {"fold_auc": 0.5, "fold_r2": 0, "fold_d2": 0}
 LOSSES = ("log_loss", "brier", "rmse", "mae", "deviance")
 # The value that a metric should have, where that is not its highest.
 IDEALS = {"calibration_slope": 1, "calibration_intercept": 0}
 # The range of each metric that is not a share.
 LIMITS = {
-    **dict.fromkeys(LOSSES, (0, np.inf)),
+    **dict.fromkeys(LOSSES, POSITIVE),
     **dict.fromkeys(IDEALS, (-np.inf, np.inf)),
-    **dict.fromkeys(("fold_r2", "r2", "fold_d2", "d2"), (-np.inf, 1)),
+    **dict.fromkeys(("fold_r2", "r2", "fold_d2", "d2"), EXPLAINED),
     "correlation": (-1, 1),
 }
 TITLES = {

@@ -9,7 +9,7 @@ import pandas as pd
 import xarray as xr
 
 from mvdask.evaluation.intervals import NEGLIGIBLE, SHARE, Design, Estimate
-from mvdask.evaluation.metrics import LIMITS, METRICS, Classification, Detection, Regression, Score
+from mvdask.evaluation.metrics import LIMITS, METRICS, THRESHOLDED, Classification, Detection, Regression, Score
 
 
 @dataclass(frozen=True)
@@ -51,7 +51,7 @@ class Scorer:
     @cached_property
     def test_to_train(self) -> float:
         """The size of a test fold over that of its training set."""
-        return float(np.count_nonzero(self.fold >= 0) / max(np.count_nonzero(self.trained), 1))
+        return int(np.sum(self.fold >= 0)) / max(int(self.trained.sum()), 1)
 
     @cached_property
     def _group_codes(self) -> np.ndarray:
@@ -92,12 +92,14 @@ class Scorer:
         for repeat in defined:
             influence = scores[repeat].influence
             by_subject[scored[repeat]] += influence / len(defined)
-            fits, fit = np.unique(self.fold[repeat, scored[repeat]], return_inverse=True)
-            by_fit[fits] = len(fits) * np.bincount(fit, influence) + values[repeat] - values[defined].mean()
+            folds, fold = np.unique(self.fold[repeat, scored[repeat]], return_inverse=True)
+            by_fit[folds] = len(folds) * np.bincount(fold, influence) + values[repeat] - values[defined].mean()
         seen = scored.any(axis=0)
+        fits = len(np.unique(self.fold[scored]))
         design = Design(
             groups=len(np.unique(self._group_codes[seen])),
-            fits=len(np.unique(self.fold[scored])),
+            fits=fits,
+            folds_per_repeat=fits / len(scores),
             test_to_train=self.test_to_train,
             refitted=self.refitted,
         )
@@ -107,7 +109,9 @@ class Scorer:
             # Hold-outs that are drawn again reach new subjects. Repeated folds do not.
             trials = np.mean([scores[repeat].trials for repeat in defined]) * seen.sum() / scored.sum(axis=1).mean()
             trials /= _design_effect(by_subject, by_group, seen.sum() / design.groups)
-        return Estimate(values, by_fit, by_group, float(trials), design, LIMITS.get(metric, SHARE))
+        return Estimate(
+            values, by_fit, by_group, float(trials), design, LIMITS.get(metric, SHARE), metric in THRESHOLDED
+        )
 
     def headline(self, predictions: np.ndarray, among: np.ndarray | None = None) -> Estimate:
         """The leading metric."""

@@ -30,7 +30,7 @@ def signal_table(
     for path, reader in readers.items():
         if reader.present.any():
             alike.setdefault(reader.present.tobytes(), []).append(path)
-    products = {}
+    products: dict[str, Ref] = {}
     for paths in alike.values():
         subjects = np.flatnonzero(readers[paths[0]].present)
         vectors = graph.add(null_vectors, null.take(subjects), null.draws, seed)
