@@ -13,6 +13,7 @@ from mvdask.evaluation.intervals import ALPHA, Interval
 from mvdask.evaluation.metrics import CHANCE, title_of
 from mvdask.evaluation.performance import Performance
 from mvdask.evaluation.wording import interval, listed, number
+from mvdask.models.inputs_text import about_inputs
 
 COVARIATES = "covariates alone"
 AVAILABILITY = "availability alone"
@@ -22,7 +23,8 @@ MOST_VIEWS_NAMED = 10
 def findings(result: Performance) -> list[str]:
     """What was done and what came out, a sentence or two for each point."""
     points = (_gain, _design, _score, _permutation, _signal, _unconfirmed, _losses, _few_views, _rivals, _absence)
-    return list(filter(None, (point(result) for point in points)))
+    lines = [*(point(result) for point in points), " ".join(about_inputs(result.record))]
+    return [line for line in lines if line]
 
 
 def population(result: Performance) -> str:

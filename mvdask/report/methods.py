@@ -6,6 +6,7 @@ from mvdask.evaluation.comparisons import MODEL
 from mvdask.evaluation.findings import population
 from mvdask.evaluation.metrics import title_of
 from mvdask.evaluation.wording import listed
+from mvdask.models.inputs_text import about_inputs
 from mvdask.report.scales import child_output, mrm_range, stacks_on_link
 
 _FUSIONS = {
@@ -68,15 +69,13 @@ def _preparation(result: Evaluation) -> list[str]:
     elif standardize:
         sentences.append("Features were standardised on the training subjects.")
     if record["confounds"]:
-        sentences.append(
-            f"We regressed {', '.join(record['confounds'])} out of the features within each training fold."
-        )
+        sentences.append("Confounds were regressed out of the features within each training fold.")
     if record["covariates"]:
-        sentences.append(f"The model also had the covariates {', '.join(record['covariates'])}.")
+        sentences.append("Covariates entered the model unpenalised.")
     incomplete = (result.tables["views"]["subjects"] < record["subjects"]).sum()
     if incomplete:
         sentences.append(f"Some subjects lacked {counted(incomplete, 'view')}, and were kept.")
-    return sentences
+    return [*sentences, *about_inputs(record)]
 
 
 def _departures(result: Evaluation) -> list[str]:
@@ -108,7 +107,7 @@ def _validation(result: Evaluation) -> list[str]:
     record = result.record
     trained = "" if result.scorer.refitted else f", after training on {record['trained_on']:,} others"
     sentences = [f"Performance was estimated using {record['design']}{trained}; nothing was learnt from test subjects."]
-    if record["grouped"]:
+    if record["grouped"] and "groups" not in record:  # release 0.1.0 kept no account of them
         sentences.append(f"No split parted any of the {counted(len(set(result.scorer.groups)), 'group')}.")
     if result.labels:
         sentences.append(

@@ -199,3 +199,13 @@ def test_the_methods_name_each_departure_from_the_paper(hostile, monkeypatch):
     assert all(words in found for words in ("link scale", "minority report", "several", "robustly", "failed scans"))
     assert "several learners" in departures(base="[Penalty(), RandomForestClassifier()]")
     assert not departures(stack_on="response", standardize=True, base="Penalty(lambdas=[1, 2])")
+
+
+def test_summary_and_methods_state_codings_groups_and_failed_scans():
+    views, y = make_views(90, {"scan": 30})
+    views["scan"][0] = 0
+    site = pd.Series(list("abc") * 30, name="site")
+    family = pd.Series(np.arange(90) // 2, name="family")
+    result = mvdask.evaluate(mvdask.StaPLRClassifier(cv=3), views, y, cv=3, confounds=site, groups=family)
+    for text in (result.describe(), methods(result)):
+        assert "site (3 levels)" in text and "45 groups (by family)" in text and "1 subject in scan" in text
