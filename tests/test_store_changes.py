@@ -90,3 +90,14 @@ def test_a_cohort_declares_the_views_that_it_never_collected(tmp_path):
     data = from_cohort(mvdask.write_cohort(tmp_path / "c", {"v": VIEW, "pet": None}))
     assert list(data.views) == ["v"]
     assert [data.declares_absent(path) for path in ("pet", "pet/tau", "petal", "v")] == [True, True, False, False]
+
+
+def test_the_availability_model_sees_the_gaps_of_a_dask_array():
+    gappy = np.where((np.arange(40) < 30)[:, None] & (Y == 1)[:, None], np.nan, VIEW)
+    scores = [
+        mvdask.evaluate(mvdask.StaPLRClassifier(cv=3), {"a": a, "b": VIEW.to_numpy()}, Y, cv=2, compare="availability")
+        .comparison()
+        .loc["availability alone", "mean"]
+        for a in (gappy, da.from_array(gappy, 10))
+    ]
+    assert scores[0] == scores[1] > 0.8

@@ -6,10 +6,13 @@ import os
 import threading
 
 import numpy as np
+import pandas as pd
 import pytest
 from botocore.exceptions import EndpointConnectionError
 from fsspec.implementations.memory import MemoryFileSystem
+from numpy.testing import assert_array_equal
 
+import mvdask
 from mvdask.cohort.inputs import from_cohort
 from mvdask.runtime import files
 
@@ -89,3 +92,17 @@ def test_a_scan_type_that_was_never_collected_is_declared(study):
     assert (list(data.views), data.absent) == (["v"], ("pet",))
     assert np.array_equal(data.views["v"].reader.present, [True, True, True, False])
     assert "every view is absent" in study.check("absent = true").errors[0]
+
+
+def test_a_model_predicts_for_a_cohort_without_its_scan_type(folder):
+    rng = np.random.default_rng(0)
+    y = np.arange(200) % 2
+    views = {path: pd.DataFrame(rng.normal(size=(200, 1)) + y[:, None], columns=["a"]) for path in ("v", "pet/tau")}
+    model = mvdask.StaPLRClassifier(cv=3).fit(views, y)
+    assert "pet/tau" in model.selected_views_
+    folder.write("t.csv", "id,a\ns1,0\ns2,2\ns3,1\ns4,0.5\n")
+    cohort = folder.ingest('table = "t.csv"\n[views.pet]\nabsent = true')
+    blood = cohort["views/v/X"].to_pandas()
+    assert_array_equal(model.predict_proba(cohort), model.predict_proba({"v": blood, "pet/tau": blood * np.nan}))
+    with pytest.raises(mvdask.InputError, match="pet/tau"):
+        model.predict(folder.ingest('table = "t.csv"\n[views.pett]\nabsent = true'))

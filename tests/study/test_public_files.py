@@ -16,9 +16,10 @@ def read(path, **options):
     return pd.read_csv(path, index_col=0, **options)
 
 
-@pytest.mark.filterwarnings("ignore:.*the same 2 columns")
 def test_the_abide_example(shared, tmp_path):
-    cohort = mvdask.ingest(Path(__file__).parents[2] / "examples/abide/study.toml", tmp_path / "abide.zarr")
+    with pytest.warns(UserWarning) as warned:
+        cohort = mvdask.ingest(Path(__file__).parents[2] / "examples/abide/study.toml", tmp_path / "abide.zarr")
+    assert any("'UM_1_0050279' and 'UM_1_0050286'" in str(warning.message) for warning in warned)
     subjects = read(shared / "data/abide1/subjects.csv")
     assert cohort["outcome"].to_pandas().tolist() == subjects["outcome"].tolist()
     assert len(cohort.attrs["views"]) == 9
