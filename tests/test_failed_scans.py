@@ -114,6 +114,17 @@ def test_evaluate_goes_on_with_a_test_cohort_in_other_units_or_without_a_scan_ty
     assert_allclose(centimetres.predictions, absent.predictions, atol=1e-3)
 
 
+def test_a_store_on_a_cluster_gives_the_same(on_cluster, tmp_path):
+    table = pd.DataFrame({"y": Y}, [f"s{i}" for i in range(200)])
+    store = mvdask.write_cohort(tmp_path / "cohort", FAILED, table)
+    expected = evaluate(STAPLR, FAILED, Y, cv=2)
+    with on_cluster():
+        result = evaluate(STAPLR, store, "y", cv=2)
+        flags = result.model.prediction_table(store)["out_of_range"]
+    assert_allclose(result.predictions, expected.predictions, atol=1e-3)
+    assert result.model.failed_scans_ == {"thickness": ["s0"]} and flags[flags != ""].index.tolist() == ["s0"]
+
+
 def test_the_published_scaling_keeps_a_failed_scan_but_still_reports_it():
     model = StaPLRClassifier(cv=3, standardize=True).fit(rows_of(FAILED, slice(100)), Y[:100])
     assert model.nodes_.at["thickness", "absent"] == 0 and model.failed_scans_ == {}

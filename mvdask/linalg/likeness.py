@@ -96,7 +96,8 @@ def _neighbourhoods(points: np.ndarray, k: int) -> _Neighbourhoods:
     window = min(n, max(NARROWEST_WINDOW, MOST_PAIRS // n))
     step = min(256, window if window == n else window // 2)
     squares = np.empty((n, 2))
-    pairs, pair_squares = [], []
+    pairs = []
+    pair_squares = []
     for start in range(0, n, step):
         left = min(max(start - (window - step) // 2, 0), n - window)
         rows = order[start : start + step]

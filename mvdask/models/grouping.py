@@ -10,13 +10,15 @@ import pandas as pd
 
 from mvdask.cohort.views import AnyReader, Data
 from mvdask.linalg.likeness import near_duplicates
+from mvdask.linalg.ranges import evenly_spaced, sample_features
 from mvdask.models import names
 from mvdask.models.analysis import Analysis, group_codes
 from mvdask.models.codes import holds_whole_numbers
-from mvdask.models.samples import SIGNIFICANT, for_each_view, inspected, level_effects, read_sample
+from mvdask.models.samples import SIGNIFICANT, for_each_view, inspected, level_effects
 
 FEWEST_PEOPLE = 10  # With fewer values, a variable such as "twin" may as well be a flag or a count.
 MOST_VISITS = 10  # On average, for a variable whose name does not say that it is a person's id.
+MOST_CELLS = 2**22  # A very large cohort is searched for duplicates on fewer features, to bound the memory.
 
 
 def with_found_groups(analysis: Analysis) -> Analysis:
@@ -119,4 +121,6 @@ def _duplicates(data: Data) -> np.ndarray:
 
 def _near_duplicates(reader: AnyReader) -> np.ndarray:
     present = np.flatnonzero(reader.present)
-    return present[near_duplicates(read_sample(reader)[present])]
+    features = sample_features(reader.n_features)
+    features = features[evenly_spaced(len(features), max(16, MOST_CELLS // len(reader.present)))]
+    return present[near_duplicates(reader.read(present, features))]

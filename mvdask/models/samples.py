@@ -14,6 +14,7 @@ from mvdask.runtime.graph import Graph
 
 T = TypeVar("T")
 MOST_INSPECTED = 4
+MOST_ROWS = 2**19  # In all the inspected views together, so a very large cohort has fewer of them.
 NARROW = 8  # Views with fewer features are inspected side by side, as one.
 SIGNIFICANT = 1e-6
 
@@ -39,7 +40,8 @@ def inspected(data: Data) -> list[AnyReader]:
     wide = [reader for reader in readers if reader.n_features >= NARROW]
     wide.sort(key=lambda reader: (-reader.present.mean().round(1), -reader.n_features))
     narrow = [reader.path for reader in readers if reader.n_features < NARROW]
-    return [*wide[:MOST_INSPECTED], *([data.only(narrow).joined(ROOT)] if narrow else [])]
+    count = min(MOST_INSPECTED, max(1, MOST_ROWS // len(data.subjects)))
+    return [*wide[:count], *([data.only(narrow).joined(ROOT)] if narrow else [])]
 
 
 def level_effects(data: Data, variables: list[np.ndarray]) -> np.ndarray:

@@ -7,7 +7,7 @@ import numpy as np
 
 from mvdask.cohort.views import ABSENT, Data, Reader
 from mvdask.errors import InputError
-from mvdask.linalg.ranges import Ranges, learn_ranges, sample_features
+from mvdask.linalg.ranges import Ranges, evenly_spaced, learn_ranges, sample_features
 from mvdask.models.analysis import Analysis, OuterFold
 from mvdask.models.samples import for_each_view, read_sample
 from mvdask.runtime.schemas import saved
@@ -16,6 +16,7 @@ from mvdask.runtime.schemas import saved
 COHORT_REACH = 5.0
 SMALLEST_COHORT = 10
 FEWEST_REFUSED = 3
+MOST_ROWS = 2**15  # To learn from. This is enough to see a class of one in a thousand.
 
 saved("Ranges", "centre below above positive zero_is_off")(Ranges)
 
@@ -101,6 +102,7 @@ def screen_new(data: Data, ranges: Mapping[str, ViewRanges], refuse: bool = True
 
 def _learn(block: np.ndarray, reader: Reader, train: np.ndarray, y: np.ndarray, rule: ScreeningRule) -> Ranges:
     rows = np.sort(train[reader.present[train]])
+    rows = rows[evenly_spaced(len(rows), MOST_ROWS)]
     return learn_ranges(block[rows], y[rows] if rule.by_class else None)
 
 

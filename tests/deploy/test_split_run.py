@@ -6,7 +6,9 @@ from mvdask.cli import main
 
 
 def checkpoints(run):
-    return {file.name: file.stat().st_mtime_ns for file in (run / "checkpoints").iterdir()}
+    """Those of the units of work. The run that assembles them adds its own."""
+    files = [file for file in (run / "checkpoints").iterdir() if not file.name.startswith("outer_folds")]
+    return {file.name: file.stat().st_mtime_ns for file in files}
 
 
 def test_three_parts_and_the_combining_run_equal_one_run(tmp_path):

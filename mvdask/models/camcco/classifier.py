@@ -107,6 +107,7 @@ class CaMCCoClassifier(FusionEstimator, CohortClassifier):
     """
 
     comparisons: ClassVar[tuple[str, ...]] = COMPARISONS
+    labels: Literal["soft", "one-hot"]
     stacks_: list[StackedDecision]
 
     def __init__(
@@ -273,7 +274,7 @@ class CaMCCoClassifier(FusionEstimator, CohortClassifier):
         return details(self.strategy_, layout, self._needed_views(), self.classes_, self.features_)
 
     @property
-    def order_(self) -> list[Any]:
+    def order_(self) -> list[Label]:
         """The classes in the order that they leave the cascade; `classes_` under the other strategies."""
         levels = self._levels()
         labels = self.classes_.tolist()
