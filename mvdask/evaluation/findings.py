@@ -159,6 +159,7 @@ def _few_views(result: Performance) -> str:
 
 def _rivals(result: Performance) -> str:
     table = result.comparison().drop([MODEL, COVARIATES, AVAILABILITY], errors="ignore").dropna(subset="difference")
+    table = table[table["difference_low"] < table["difference_high"]]  # a flat model may be the model itself
     if table.empty:
         return ""
     better = table[table["verdict"] == "better"]
@@ -178,5 +179,5 @@ def _absence(result: Performance) -> str:
     return (
         "Caution: which views are absent predicts the outcome by itself "
         f"({title_of(result.scorer.primary)} {number(result.score(AVAILABILITY))}). The model may owe part of its "
-        "score to who was measured. See the score of those who have every view, under “views present”."
+        "score to who was measured. See the score of those who have every view, in the breakdown “views present”."
     )

@@ -164,7 +164,7 @@ def jackknife(by_fit: pd.DataFrame, test_to_train: float) -> pd.DataFrame:
     over cohorts of this size.
     """
     variance = by_fit.var(ddof=0) / test_to_train
-    # A quantity that the penalty holds at zero in these fits is no surer than the others are.
-    variance = variance.where(by_fit.any(), variance[by_fit.any()].mean()).fillna(0)
+    # A quantity that the penalty holds at zero in these fits is no surer than the surest of the others.
+    variance = variance.where(by_fit.any(), variance[by_fit.any()].min()).fillna(0)
     margin = stdtrit(len(by_fit) - 1, 1 - ALPHA / 2) * np.sqrt(variance)
     return pd.DataFrame({"low": by_fit.median() - margin, "high": by_fit.median() + margin})

@@ -104,9 +104,9 @@ def _cards(result: Evaluation) -> list[Card]:
     cards = []
     gain = covariate_gain(result)
     if gain is not None:
-        title = f"{title_of(result.scorer.primary)} added by the views"
+        title = f"{title_of(result.scorer.primary)} added by views"
         cards.append(Card(title, number(gain.mean, "+"), interval(gain.low, gain.high, "+")))
     for metric in _HEADLINE[result.kind]:
         score = result.estimate(metric=metric).interval()
         cards.append(Card(title_of(metric), number(score.mean), interval(score.low, score.high)))
-    return cards
+    return cards if gain is None else [*cards[:2], *cards[-2:]]  # four fit in a row

@@ -170,7 +170,8 @@ def _subgroups(result: Evaluation) -> Blocks:
             continue
         title = f"{title_of(result.scorer.primary)} by {variable}"
         caption = "Within each level, with 95% intervals. The dashed line is the score on everyone."
-        yield draw(f"subgroups-{number}", title, caption, score_figures.plot_breakdown, result, variable)
+        if list(table.index) != [disclosure.MERGED]:
+            yield draw(f"subgroups-{number}", title, caption, score_figures.plot_breakdown, result, variable)
         yield tables.breakdown(result, table, f"subgroup-counts-{number}")
 
 

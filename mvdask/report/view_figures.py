@@ -159,7 +159,7 @@ def plot_mrm(result: Evaluation, ax: Axes | None = None) -> Axes:
     table = values.describe().T.join(importance.mrm(result)[["mrm_low", "mrm_high"]])
     table["subjects"] = masked(subjects, total)
     shown = table.loc[canvas.largest(values.abs().mean())]
-    notes = [f"n = {part_of(count, total)}" for count in subjects[shown.index]]
+    notes = [f"n: {part_of(count, total)}" for count in subjects[shown.index]]
     ax = canvas.start_rows(ax, list(shown.index), notes, len(table))
     ax.barh(range(len(shown)), shown["50%"], 0.7, color=_colours(result, shown.index, ax))
     ax.hlines(range(len(shown)), shown["mrm_low"], shown["mrm_high"], colors=INK, linewidth=1)
