@@ -1,4 +1,6 @@
 import json
+import re
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -73,6 +75,24 @@ def test_coded_biobank_fields_are_categories_unasked(study):
     assert variables["site"].cat.categories.tolist() == [11025, 11026, 11027]
     assert variables["age"].dtype == np.int64
     assert from_cohort(study.ingest(VIEW, f'{keys}\nnumeric = "54"')).variables["site"].dtype == float
+
+
+def test_a_category_may_be_declared_by_its_new_name(study):
+    data = from_cohort(study.ingest(VIEW, 'rename = { site = "centre" }\ncategorical = "centre"'))
+    assert data.variables["centre"].dtype == "category"
+
+
+def test_the_manuals_biobank_example_has_sites_and_families(folder):
+    manual = (Path(__file__).parents[2] / "docs/study-file.md").read_text()
+    example = re.search(r"### UK Biobank\s+```toml(.*?)```", manual, re.DOTALL)[1]
+    rows = ["eid,31-0.0,21003-2.0,54-2.0,25011-2.0,25020-2.0", "11,0,61,11025,7.5,3", "12,1,70,11027,7.1,4"]
+    folder.write("ukb.csv", "\n".join([*rows, "13,1,66,11026,6.9,2"]))
+    folder.write("w99999_20260101.csv", "13\n")
+    folder.write("ukb_rel.dat", "ID1 ID2 Kinship\n11 12 0.25\n")
+    folder.write("study.toml", example + "absent = true")
+    data = from_cohort(mvdask.ingest(folder.study, folder.store))
+    assert data.variables["site"].cat.categories.tolist() == [11025, 11027]
+    assert data.variables[data.groups].tolist() == ["11", "11"]
 
 
 def test_kinship_and_groups_join_into_families(study):

@@ -76,7 +76,10 @@ class Selection:
             for j in header.require(selector, "missing"):
                 self._missing[j] = [*self._missing.get(j, []), *codes]
         self._replace = {j: new for name, new in spec.replace.items() for j in header.require(name, "replace")}
-        levels = {j: found for name, found in spec.categorical.items() for j in header.require(name, "categorical")}
+        levels = {}
+        for name, declared in spec.categorical.items():
+            renamed = [j for j, new_name in zip(self.places, self.names) if new_name == name] if spec.rename else []
+            levels |= dict.fromkeys(header.matching(name) or renamed or header.require(name, "categorical"), declared)
         self.levels = {k: levels[j] for k, j in enumerate(self.places) if j in levels}
         self.seen: list[str] = []
         self.left_out: Counter[str] = Counter()
