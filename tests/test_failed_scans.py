@@ -164,3 +164,11 @@ def test_a_test_row_has_no_say_in_what_counts_as_failed():
     wild = with_rows(with_rows(VIEWS, slice(100), 3), [150], 3)
     [screening] = screen_folds(STAPLR.read_analysis(wild, Y), folds, STAPLR.screening_rule())
     assert screening.failed["thickness"].tolist() == [*range(100), 150]
+
+
+def test_leaving_unselected_views_out_changes_nothing():
+    noise = np.random.default_rng(5).normal(size=(200, 6))
+    views = {"mri/thickness": with_rows(VIEWS, slice(30), np.nan)["thickness"], "mri/noise": noise}
+    model = clone(STAPLR).fit(views, Y)
+    assert model.selected_views_ == ["mri/thickness"]
+    assert_array_equal(model.predict_proba({"mri/thickness": views["mri/thickness"]}), model.predict_proba(views))

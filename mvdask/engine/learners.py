@@ -1,13 +1,13 @@
 """Views fitted by any scikit-learn estimator, and the choice of route for all learners but plain ridge."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import dask
 import dask.array as da
 import numpy as np
-from sklearn.base import clone, is_classifier
+from sklearn.base import clone
 
 from mvdask.cohort.views import AnyReader, feature_blocks
 from mvdask.engine.inputs import Request, Workspace, folds_of
@@ -20,6 +20,8 @@ from mvdask.errors import InputError
 from mvdask.glm import estimators
 from mvdask.glm.families import HELD_OUT, TRAIN
 from mvdask.glm.folds import Folds
+from mvdask.glm.forest import Forest, Trees
+from mvdask.glm.gaussian_kernel import FourierModel, GaussianKernel
 from mvdask.glm.penalty import Penalty
 from mvdask.linalg.scaling import LearntScaling, Scaling
 from mvdask.runtime.cluster import Resources, resources
@@ -27,6 +29,10 @@ from mvdask.runtime.graph import Ref, recall, remember
 from mvdask.runtime.schemas import saved
 
 Route = Callable[[Workspace, Request], Ref]
+
+# The numerics know nothing of storage, so their records are declared here.
+saved("Trees", "roots feature threshold children value")(Trees)
+saved("FourierModel", "family axes frequencies coef intercept")(FourierModel)
 
 
 @saved("EstimatorView", "scaling confound_slopes estimator", from_format_1=scaling_from_format_1)
@@ -40,7 +46,9 @@ class EstimatorView:
 
     def features(self, reader: AnyReader, subjects: np.ndarray, confounds: np.ndarray | None) -> np.ndarray:
         scaled = finite(reader, ScaledView(reader, subjects, self.scaling).read(np.float64))
-        return scaled if confounds is None else scaled - confounds @ self.confound_slopes
+        return (
+            scaled if confounds is None or self.confound_slopes is None else scaled - confounds @ self.confound_slopes
+        )
 
 
 def route(shape: Shape, learner: Any, available: Resources) -> Route | None:
@@ -49,10 +57,29 @@ def route(shape: Shape, learner: Any, available: Resources) -> Route | None:
     if isinstance(learner, Penalty):
         return None if is_for_newton(shape, available) else fit_sparse_view
     if needed <= available.task_bytes:
-        return add_fold_tasks
+        return add_cross_fit if isinstance(learner, Forest | GaussianKernel) else add_fold_tasks
+    if isinstance(learner, Forest | GaussianKernel):
+        raise InputError(f"{too_large(shape, needed, available)} Or use the default learner for it.")
     if hasattr(learner, "partial_fit"):
         return fit_incrementally
     raise InputError(f"{too_large(shape, needed, available)} Or use a learner that has partial_fit.")
+
+
+def add_cross_fit(space: Workspace, request: Request) -> Ref:
+    """One task, for a learner that gives its own out-of-fold predictions."""
+    graph = space.graph
+    inputs = (graph.share(request.reader), graph.share(request.problem), space.folds(request.problem))
+    return graph.add(cross_fit, *inputs, graph.share(request.learner), key=request.key, save=True)
+
+
+def cross_fit(reader: AnyReader, problem: Problem, folds: Folds, learner: Forest | GaussianKernel) -> ViewFit:
+    """The confounds stay in the features, since no fold's model is fitted apart. They must be taken from the output."""
+    sample = problem.on(reader.present)
+    scaling, features = read_scaled(reader, problem)
+    estimator, out_of_fold = learner.cross_fit(features, replace(sample.batch(folds), confounds=None))
+    view = EstimatorView(scaling.to_save(), None, estimator)
+    test = estimators.predict_mean(estimator, view.features(reader, sample.test, None))
+    return sample.result(out_of_fold, test, np.nan, sample.empty_cells(scaling), view)
 
 
 def add_fold_tasks(space: Workspace, request: Request) -> Ref:
@@ -123,7 +150,9 @@ def predict_blockwise(
 
     wrapped = ParallelPostFit(view.estimator, predict_meta=np.zeros(1), predict_proba_meta=np.zeros((1, 2)))
     return (
-        wrapped.predict_proba(features)[:, 1] if is_classifier(view.estimator) else wrapped.predict(features)
+        wrapped.predict_proba(features)[:, 1]
+        if estimators.gives_probabilities(view.estimator)
+        else wrapped.predict(features)
     ).compute()
 
 
@@ -151,7 +180,7 @@ def fit_incrementally(space: Workspace, request: Request) -> Ref:
             rows = np.random.default_rng(problem.splitter.seed).permutation(np.flatnonzero(roles == TRAIN))
             features = lazy_features(view, reader, sample.train[rows], None)
             targets = da.from_array(estimators.targets(batch)[rows], features.chunks[:1])
-            classes = {"classes": [0, 1]} if is_classifier(request.learner) else {}
+            classes = {"classes": [0, 1]} if estimators.gives_probabilities(request.learner) else {}
             learner = Incremental(clone(request.learner), shuffle_blocks=False).fit(features, targets, **classes)
             view = EstimatorView(scaling.to_save(), None, learner.estimator_)
         views.append(view)

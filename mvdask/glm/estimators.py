@@ -1,35 +1,46 @@
-"""Any scikit-learn estimator as a node's learner."""
+"""BaseEstimator scikit-learn estimator as a node's learner."""
 
-from typing import Any
+from typing import TypeAlias
 
 import numpy as np
-from sklearn.base import clone, is_classifier
+from sklearn.base import BaseEstimator, clone, is_classifier
 from sklearn.dummy import DummyRegressor
 
 from mvdask.glm.batch import Batch
 from mvdask.glm.families import BINOMIAL, HELD_OUT, TRAIN
 from mvdask.glm.fitting import constant_means, out_of_fold
+from mvdask.glm.forest import Forest, Trees
+from mvdask.glm.gaussian_kernel import FourierModel, GaussianKernel
+
+Learner: TypeAlias = BaseEstimator | Forest | GaussianKernel  # a Penalty is a BaseEstimator too
+Predictor: TypeAlias = BaseEstimator | Trees | FourierModel
 
 
-def predict_mean(estimator: Any, features: np.ndarray) -> np.ndarray:
+def gives_probabilities(estimator: Predictor) -> bool:
+    return hasattr(estimator, "predict_proba") and is_classifier(estimator)
+
+
+def predict_mean(estimator: Predictor, features: np.ndarray) -> np.ndarray:
     """The probability of the case class, or the predicted outcome."""
     if not len(features):
         return np.zeros(0)
-    return estimator.predict_proba(features)[:, 1] if is_classifier(estimator) else estimator.predict(features)
+    return estimator.predict_proba(features)[:, 1] if gives_probabilities(estimator) else estimator.predict(features)
 
 
 def targets(batch: Batch) -> np.ndarray:
     return batch.y.astype(int) if batch.family == BINOMIAL else batch.y
 
 
-def stand_in(batch: Batch, model: int) -> Any:
+def stand_in(batch: Batch, model: int) -> BaseEstimator | None:
     """A constant predictor if this model's rows cannot be fitted, as when they hold one class; else None."""
     if batch.family.has_optimum(batch.y_total, batch.n_train)[model]:
         return None
     return DummyRegressor(strategy="constant", constant=constant_means(batch)[model]).fit([[0]], [0])
 
 
-def fit_model(learner: Any, features: np.ndarray, batch: Batch, model: int) -> tuple[Any, np.ndarray]:
+def fit_model(
+    learner: BaseEstimator, features: np.ndarray, batch: Batch, model: int
+) -> tuple[BaseEstimator, np.ndarray]:
     """Fit one model of the folds. Returns it, and its predictions for the rows that it held out."""
     roles = batch.folds.roles[model]
     estimator = stand_in(batch, model)
@@ -44,6 +55,6 @@ def gather_out_of_fold(batch: Batch, predictions: list[np.ndarray]) -> np.ndarra
     return out_of_fold(batch, means)
 
 
-def fit_all(learner: Any, features: np.ndarray, batch: Batch) -> tuple[Any, np.ndarray]:
+def fit_all(learner: BaseEstimator, features: np.ndarray, batch: Batch) -> tuple[BaseEstimator, np.ndarray]:
     fits = [fit_model(learner, features, batch, model) for model in range(batch.folds.n_models)]
     return fits[0][0], gather_out_of_fold(batch, [predictions for _, predictions in fits])

@@ -57,6 +57,8 @@ def test_a_model_keeps_the_settings_that_fit_it_again(stored, new, name):
     cohort = mvdask.open_cohort(stored / "cohort.zarr")
     ordinary = new.isel(subject=slice(1, None))
     refitted = clone(model).fit(cohort, model.outcome_, groups=False)
+    # Today a subject who has only unselected views gets the base rate.
+    ordinary = ordinary.isel(subject=model.coverage(ordinary)["views_used"].to_numpy() > 0)
     before, after = (fit.prediction_table(ordinary).filter(regex="^p_|^prediction") for fit in (model, refitted))
     assert_frame_equal(after, before, atol=0.005)
 

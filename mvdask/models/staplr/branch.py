@@ -7,24 +7,28 @@ from sklearn.base import BaseEstimator, clone
 
 from mvdask.glm import estimators
 from mvdask.glm.batch import Batch
-from mvdask.glm.families import BINOMIAL, FAMILIES, GAUSSIAN, POISSON, Family
+from mvdask.glm.families import FAMILIES, GAUSSIAN, POISSON
 from mvdask.glm.fitting import fit_features
 from mvdask.glm.penalty import Penalty
+from mvdask.models.staplr.confound_effect import ConfoundEffect, learn_confound_effect
+from mvdask.models.staplr.limits import link_limits
 from mvdask.runtime.schemas import Fields, saved
-
-LINK_MARGIN = 1.0  # how far a child's log-odds or log rate may go beyond what the branch saw of it in training
 
 
 def _from_format_1(fields: Fields) -> Fields:
-    """Format 1 bounded neither a branch's inputs nor its output."""
+    """Format 1 bounded neither a branch's inputs nor its output, and left the confounds in that output."""
     weights = fields["weights"]
     n_inputs = getattr(fields["estimator"], "n_features_in_", 0) if weights is None else len(weights)
-    return fields | {"n_covariates": max(n_inputs - len(fields["fills"]), 0), "limits": None, "ceiling": None}
+    return (
+        fields
+        | {"n_covariates": max(n_inputs - len(fields["fills"]), 0)}
+        | dict.fromkeys(["limits", "ceiling", "confound_effect", "calibration"])
+    )
 
 
 @saved(
     "Branch",
-    "family fills link_scale n_covariates limits ceiling lam intercept weights estimator imputer",
+    "family fills link_scale n_covariates limits ceiling lam intercept weights estimator imputer confound_effect calibration",
     from_format_1=_from_format_1,
 )
 @dataclass(frozen=True)
@@ -42,10 +46,14 @@ class Branch:
     weights: np.ndarray | None = None  # (children + covariates,)
     estimator: BaseEstimator | None = None  # in place of the weights
     imputer: BaseEstimator | None = None
+    confound_effect: ConfoundEffect | None = None  # on the estimator's output
+    calibration: "Branch | None" = None  # of what is left of that output
 
     @property
     def uses(self) -> np.ndarray:
         """Which children can change the output."""
+        if self.calibration is not None and not self.calibration.uses.any():
+            return np.zeros(len(self.fills), bool)
         if self.weights is None or self.imputer is not None:
             return np.ones(len(self.fills), bool)
         return self.weights[: len(self.fills)] != 0
@@ -61,12 +69,19 @@ class Branch:
             inputs = np.clip(inputs, *self.limits)
         return inputs if covariates is None else np.hstack([inputs, covariates])
 
-    def predict(self, outputs: np.ndarray, covariates: np.ndarray | None = None) -> np.ndarray:
+    def predict(
+        self, outputs: np.ndarray, covariates: np.ndarray | None = None, confounds: np.ndarray | None = None
+    ) -> np.ndarray:
+        """The branch's output. Without `confounds`, it is that of a subject whose confounds have no effect."""
         inputs = self.inputs(outputs, covariates)
         if self.estimator is None:
             means = FAMILIES[self.family].mean(self.intercept + inputs @ self.weights)
         else:
             means = estimators.predict_mean(self.estimator, inputs)
+        if self.confound_effect is not None and confounds is not None:
+            means = self.confound_effect.remove(means, confounds)
+        if self.calibration is not None:
+            means = self.calibration.predict(means[:, None], covariates)
         return means if self.ceiling is None else np.minimum(means, self.ceiling)
 
 
@@ -82,13 +97,28 @@ class Stacking:
 def fit_branch(
     outputs: np.ndarray, covariates: np.ndarray | None, batch: Batch, stacking: Stacking
 ) -> tuple[Branch, np.ndarray]:
-    """Fit on the children's (subjects, children) out-of-fold outputs. Returns the branch, and its own such outputs."""
+    """Fit on the children's (subjects, children) out-of-fold outputs. Returns the branch, and its own such outputs.
+
+    The children are free of confounds already, so the batch has them only for a learner that could find them again.
+    """
     branch = _prepare(outputs, 0 if covariates is None else covariates.shape[1], batch, stacking)
     inputs = branch.inputs(outputs, covariates)
     learner = stacking.learner
-    if not isinstance(learner, Penalty):
-        estimator, out_of_fold = estimators.fit_all(learner, inputs, batch)
-        return replace(branch, estimator=estimator), out_of_fold
+    if isinstance(learner, Penalty):
+        return _fit_weights(branch, inputs, batch, learner)
+    estimator, out_of_fold = estimators.fit_all(learner, inputs, batch)
+    branch = replace(branch, estimator=estimator)
+    if batch.confounds is None:
+        return branch, out_of_fold
+    # If the estimator learnt nothing but the confounds, the traces that their removal leaves would still rank the
+    # subjects. A non-negative lasso keeps what is left only if it predicts, and restores the covariates.
+    effect, out_of_fold = learn_confound_effect(out_of_fold, batch)
+    lasso = Stacking(Penalty(l1_ratio=1, positive=True), link_scale=True)
+    calibration, out_of_fold = fit_branch(out_of_fold[:, None], covariates, replace(batch, confounds=None), lasso)
+    return replace(branch, confound_effect=effect, calibration=calibration), out_of_fold
+
+
+def _fit_weights(branch: Branch, inputs: np.ndarray, batch: Batch, learner: Penalty) -> tuple[Branch, np.ndarray]:
     # A constant column must centre to exactly zero, which its mean does not promise.
     centre = np.where(np.ptp(inputs, axis=0) > 0, inputs.mean(axis=0), inputs[0])
     penalty_weights = None if learner.weights is None else np.asarray(learner.weights, float)
@@ -107,20 +137,8 @@ def _prepare(outputs: np.ndarray, n_covariates: int, batch: Batch, stacking: Sta
         imputer = clone(stacking.imputer).set_output(transform="default").fit(np.where(counts > 0, outputs, fills))
         branch = replace(branch, imputer=imputer)
     if stacking.link_scale and family != GAUSSIAN:
-        branch = replace(branch, limits=_link_limits(np.vstack([outputs, fills]), family))
+        branch = replace(branch, limits=link_limits(np.vstack([outputs, fills]), family))
     if stacking.link_scale and family == POISSON:
         # Two to four times the largest count. Rounding keeps that subject's own count out of saved models.
         branch = replace(branch, ceiling=float(2 ** np.ceil(np.log2(2 * max(batch.y.max(), 1)))))
     return branch
-
-
-def _link_limits(outputs: np.ndarray, family: Family) -> np.ndarray:
-    """Each column's range on the link scale, and a margin, as (2, columns).
-
-    A tree can predict exactly 0 or 1, whose link is infinite. Such outputs do not count, so they land on the limits.
-    """
-    has_link = (outputs > 0) & (outputs < (1 if family == BINOMIAL else np.inf))
-    links = np.where(has_link, family.link(outputs), np.nan)
-    least = np.nan_to_num(np.fmin.reduce(links))
-    greatest = np.nan_to_num(np.fmax.reduce(links))
-    return np.array([least - LINK_MARGIN, greatest + LINK_MARGIN])

@@ -11,7 +11,6 @@ from sklearn.utils.validation import check_is_fitted
 from mvdask.cohort.hierarchy import ROOT, Hierarchy
 from mvdask.cohort.views import Data
 from mvdask.engine.inputs import Workspace
-from mvdask.engine.predict import predict_views
 from mvdask.engine.problem import LinearView, Problem, ViewFit
 from mvdask.errors import InputError, some
 from mvdask.glm.families import BINOMIAL, FAMILIES, Family
@@ -25,10 +24,11 @@ from mvdask.models.cross_fitting import Extras
 from mvdask.models.encoding import Encoding, adjustments, with_ones
 from mvdask.models.linear import LinearViewsEstimator
 from mvdask.models.staplr import experiment
-from mvdask.models.staplr.learners import assign_learners, check_keys, is_tied_to_nodes, seeded
+from mvdask.models.staplr.learners import assign_base, assign_meta, check_keys, is_tied_to_nodes, seeded
 from mvdask.models.staplr.recipe import Recipe
 from mvdask.models.staplr.stack import Stack
 from mvdask.models.staplr.stacker import Stacker
+from mvdask.models.staplr.view_models import CompositeView, predict_outputs
 from mvdask.runtime.schemas import saved
 
 # `cv_predictions_` is left out, since it holds a value for each subject.
@@ -83,10 +83,12 @@ class _StaPLR(LinearViewsEstimator):
             check_keys(getattr(self, name), name, Hierarchy(analysis.data.views))
 
     def _recipe(self, data: Data, seed: int) -> Recipe:
-        learners = assign_learners(Hierarchy(data.views), data, self.base, self.meta, self._family(), seed)
-        imputer = None if self.imputer is None else seeded(self.imputer, seed)
         return Recipe(
-            {path: view.reader for path, view in data.views.items()}, learners, self.stack_on == "link", imputer
+            readers={path: view.reader for path, view in data.views.items()},
+            base=assign_base(data.views, data, self.base, self._family(), seed),
+            meta=assign_meta(Hierarchy(data.views), self.meta, self._family(), seed),
+            link_scale=self.stack_on == "link",
+            imputer=None if self.imputer is None else seeded(self.imputer, seed),
         )
 
     def _problem(
@@ -127,15 +129,21 @@ class _StaPLR(LinearViewsEstimator):
 
     def _flat_recipes(self, data: Data, seed: int) -> dict[str, Recipe]:
         """The paper's two-level models. Their new nodes take the defaults where a learner is tied to the old."""
-        recipe, recipes = self._recipe(data, seed), {}
-        base, meta = (None if is_tied_to_nodes(choice) else choice for choice in (self.base, self.meta))
-        for name, depth in (("flat: views", None), ("flat: branches", 1)):
+        recipe = self._recipe(data, seed)
+        base = None if is_tied_to_nodes(self.base) else self.base
+        meta = None if is_tied_to_nodes(self.meta) else self.meta
+        recipes = {}
+        for name, (depth, _) in experiment.FLAT_DEPTHS.items():
             nodes = {path.replace("/", ":"): path for path in recipe.hierarchy.cut(depth)}
-            joined = Hierarchy(flat for flat, path in nodes.items() if path not in data.views)
-            learners = assign_learners(joined, data, base, meta, self._family(), seed)
-            learners |= {flat: recipe.learners[path] for flat, path in nodes.items() if path in data.views}
-            readers = {flat: data.joined(path) for flat, path in nodes.items()}
-            recipes[name] = replace(recipe, readers=readers, learners=learners)
+            portfolios = recipe.base | assign_base(
+                set(nodes.values()) - set(data.views), data, base, self._family(), seed
+            )
+            recipes[name] = replace(
+                recipe,
+                readers={leaf: data.joined(path) for leaf, path in nodes.items()},
+                base={leaf: portfolios[path] for leaf, path in nodes.items()},
+                meta=assign_meta(Hierarchy(nodes), meta, self._family(), seed),
+            )
         return recipes
 
     def _needed_views(self) -> list[str]:
@@ -145,13 +153,13 @@ class _StaPLR(LinearViewsEstimator):
     def _predict(self, data: Data, covariates: pd.DataFrame | None, confounds: pd.DataFrame | None) -> np.ndarray:
         readers = {path: view.reader for path, view in data.views.items() if self.view_models_.get(path) is not None}
         removed = None if self.confounds_ is None else with_ones(self.confounds_.apply(confounds))
-        # A view without weight is not read. Whether it is there still tells whether its branch is.
+        # A view without weight is not read. In a model of format 1, its presence still makes its branch present.
         outputs = {path: np.where(reader.present, self.stack_.base_rate, np.nan) for path, reader in readers.items()}
-        outputs |= predict_views(
+        outputs |= predict_outputs(
             {path: self.view_models_[path] for path in self._needed_views()}, readers, self._family(), removed
         )
         added = None if self.covariates_ is None else self.covariates_.apply(covariates)
-        return self._columns_of(self.stack_.predict(outputs, len(data.subjects), added))
+        return self._columns_of(self.stack_.predict(outputs, len(data.subjects), added, removed))
 
     @property
     def weights_(self) -> pd.Series:
@@ -167,6 +175,16 @@ class _StaPLR(LinearViewsEstimator):
     def intercepts_(self) -> pd.Series:
         """Each node's intercept; a view's goes with `coefficients(view)`."""
         return self.nodes_["intercept"]
+
+    @property
+    def learner_shares_(self) -> pd.DataFrame:
+        """For each view that has several learners, each one's share of its output; NaN for one that it lacks."""
+        shares = {
+            path: {member.name: member.share for member in model.members}
+            for path, model in self.view_models_.items()
+            if isinstance(model, CompositeView) and len(model.members) > 1
+        }
+        return pd.DataFrame(list(shares.values()), pd.Index(shares, name="view"))
 
     def mrm(
         self,

@@ -10,6 +10,7 @@ from sklearn.base import BaseEstimator
 from mvdask.cohort.hierarchy import Hierarchy
 from mvdask.cohort.views import AnyReader
 from mvdask.engine.problem import Problem, ViewFit
+from mvdask.models.staplr.portfolio import Portfolio
 from mvdask.models.staplr.stack import Stack
 
 
@@ -18,7 +19,8 @@ class Recipe:
     """A stacked model, before it meets a training set."""
 
     readers: dict[str, AnyReader]  # for each leaf
-    learners: dict[str, BaseEstimator]  # for each leaf and branch; a branch's penalty weights are by child path
+    base: dict[str, Portfolio]  # for each leaf
+    meta: dict[str, BaseEstimator]  # for each branch; penalty weights are by child path
     link_scale: bool
     imputer: BaseEstimator | None = None
 
@@ -47,7 +49,8 @@ class FittedRecipe:
         problem = self.problem
         outputs = {path: self.nodes[path].test for path in self.recipe.readers}
         covariates = None if problem.covariates is None else problem.covariates[len(problem.train) :]
-        return self.stack.predict(outputs, len(problem.test), covariates)
+        confounds = None if problem.confounds is None else problem.confounds[len(problem.train) :]
+        return self.stack.predict(outputs, len(problem.test), covariates, confounds)
 
     def view_alone(self, path: str) -> np.ndarray:
         """One view's own predictions. Those who lack the view get its mean output."""

@@ -9,21 +9,29 @@ import pandas as pd
 from mvdask.cohort.hierarchy import ROOT, Hierarchy
 from mvdask.engine.problem import ViewFit
 from mvdask.models.staplr.branch import Branch
-from mvdask.runtime.schemas import saved
+from mvdask.runtime.schemas import Fields, saved
 
 TAIL = 0.025  # the share of a node's outputs, at each end, that its usual range leaves out
 ByNode = Mapping[str, float]
 
 
-@saved("Stack", "views branches base_rate ranges", from_format_1=lambda fields: fields | {"ranges": None})
+def _from_format_1(fields: Fields) -> Fields:
+    return fields | {"ranges": None, "counts_unused": True}
+
+
+@saved("Stack", "views branches base_rate ranges counts_unused", from_format_1=_from_format_1)
 @dataclass(frozen=True)
 class Stack:
-    """Every branch of a fitted model. A branch takes its children in sorted order."""
+    """Every branch of a fitted model. A branch takes its children in sorted order.
+
+    A subject lacks a branch if they lack every child that it uses, so a view without weight changes no prediction.
+    """
 
     views: list[str]
     branches: dict[str, Branch | None]  # None where no training subject had any child
     base_rate: float
     ranges: dict[str, tuple[float, float]] | None  # each node's default ends in the MRM; None means 0 and 1
+    counts_unused: bool = False  # whether a child without weight makes its branch present too, as in format 1
 
     @staticmethod
     def of(views: list[str], nodes: Mapping[str, ViewFit], y: np.ndarray) -> "Stack":
@@ -67,21 +75,33 @@ class Stack:
                 used |= {child for child, counts in zip(sorted(hierarchy.children[path]), branch.uses) if counts}
         return used
 
-    def predict(self, outputs: Mapping[str, np.ndarray], n: int, covariates: np.ndarray | None = None) -> np.ndarray:
+    def predict(
+        self,
+        outputs: Mapping[str, np.ndarray],
+        n: int,
+        covariates: np.ndarray | None = None,
+        confounds: np.ndarray | None = None,
+    ) -> np.ndarray:
         """The root's output for `n` subjects, from those of views or branches. NaN, or no entry, means absent."""
         hierarchy = self.hierarchy
         outputs = dict(outputs)
         absent = np.full(n, np.nan)
+        constants: set[str] = set()  # the branches that no view reaches
         for path in hierarchy.branches_upward():
             branch = self.branches[path]
             if path in outputs or branch is None:
                 continue
-            columns = [outputs.get(child, absent) for child in sorted(hierarchy.children[path])]
-            inputs = np.column_stack(columns) if columns else np.zeros((n, 0))
+            children = sorted(hierarchy.children[path])
+            inputs = np.reshape([outputs.get(child, absent) for child in children], (len(children), n)).T
             if path == ROOT and covariates is not None:
-                return branch.predict(inputs, covariates)
-            without_children = self.base_rate if path == ROOT else np.nan
-            outputs[path] = np.where(np.isnan(inputs).all(axis=1), without_children, branch.predict(inputs))
+                return branch.predict(inputs, covariates, confounds)
+            outputs[path] = branch.predict(inputs, None, confounds)
+            counts = self.counts_unused | (branch.uses & ~np.isin(children, list(constants)))
+            if counts.any() or path == ROOT:
+                lacking = np.isnan(inputs[:, counts]).all(axis=1)
+                outputs[path] = np.where(lacking, self.base_rate if path == ROOT else np.nan, outputs[path])
+            else:
+                constants.add(path)
         return outputs[ROOT]
 
     def minority_report(
@@ -110,9 +130,6 @@ class Stack:
         predictions = self.predict(outputs, n, covariates)
         measures[movers] = predictions[1::2] - predictions[::2]
         return measures
-
-    def mrm(self, low: dict[str, float], high: dict[str, float], rest: float, n_covariates: int) -> pd.Series:
-        return self.minority_report(None if list(low) == self.views else 1)
 
 
 def usual_range(outputs: np.ndarray) -> tuple[float, float]:

@@ -1,9 +1,9 @@
-"""The whole StaPLR graph: view fits feed branch fits, up to the root."""
+"""The whole StaPLR graph: learners' fits feed views, and views feed branches, up to the root."""
 
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
+from sklearn.base import clone
 
 from mvdask.cohort.hierarchy import ROOT
 from mvdask.engine.inputs import Request, Workspace
@@ -12,17 +12,25 @@ from mvdask.engine.view_fits import fit_views
 from mvdask.glm.batch import Batch
 from mvdask.glm.folds import Folds
 from mvdask.glm.penalty import Penalty
-from mvdask.models.staplr import branch as stacking
+from mvdask.models.staplr.branch import Stacking, fit_branch
+from mvdask.models.staplr.confound_effect import is_linear
 from mvdask.models.staplr.recipe import Recipe
+from mvdask.models.staplr.view_models import join_learners
 from mvdask.runtime.checkpoint import digest
 from mvdask.runtime.graph import Ref
 
-Job = tuple[Recipe, Problem]
+Requests = dict[tuple[str, str], Request]  # by the view's path and the learner's name
 
 
-def requests_of(space: Workspace, job: Job) -> dict[str, Request]:
-    recipe, problem = job
-    return {path: Request.of(space, reader, recipe.learners[path], problem) for path, reader in recipe.readers.items()}
+def requests_of(space: Workspace, pair: tuple[Recipe, Problem]) -> Requests:
+    """What the engine must fit for a recipe on a training set: each learner of each view."""
+    recipe, problem = pair
+    requests = {}
+    for path, reader in recipe.readers.items():
+        n = np.count_nonzero(reader.present[problem.train])
+        for name, learner in recipe.base[path].for_shape(n, reader.n_features).items():
+            requests[path, name] = Request.of(space, reader, learner, problem)
+    return requests
 
 
 class Stacker:
@@ -30,56 +38,76 @@ class Stacker:
 
     def __init__(self, space: Workspace) -> None:
         self.space = space
-        self._nodes: dict[str, Ref] = {}
+        self._nodes: dict[str, Ref] = {}  # each a ViewFit, by a digest of all that it depends on
 
-    def fit(self, jobs: list[Job], title: str) -> list[dict[str, ViewFit]]:
-        """Each job's nodes by path. A branch's `model` is its `Branch`."""
-        graph, requests = self.space.graph, [requests_of(self.space, job) for job in jobs]
-        fits = fit_views(self.space, [r for job in requests for r in job.values() if r.key not in self._nodes])
-        if len(jobs) > 1:  # a branch needs one training set of all views, and a read serves all sets of one view
-            fits = dict(zip(fits, graph.persist(list(fits.values()), f"{title}: views")))
+    def fit(self, pairs: list[tuple[Recipe, Problem]], title: str) -> list[dict[str, ViewFit]]:
+        """Fit each recipe on its training set, and return its nodes by path. A branch's `model` is its `Branch`."""
+        graph = self.space.graph
+        requests = [requests_of(self.space, pair) for pair in pairs]
+        pending = [request for own in requests for request in own.values() if request.key not in self._nodes]
+        if len(pairs) == 1:
+            self._nodes |= fit_views(self.space, pending)
+        else:
+            # A branch needs one training set of all views, but a read serves all training sets of one view.
+            self.fit_views(pending, f"{title}: views")
             title = f"{title}: branches"
-        self._nodes |= fits
-        keys = [
-            self._add_branches(job, {path: r.key for path, r in views.items()}) for job, views in zip(jobs, requests)
-        ]
-        wanted = list(dict.fromkeys(key for job in keys for key in job.values()))
+        trees = [self._add_nodes(recipe, problem, own) for (recipe, problem), own in zip(pairs, requests)]
+        wanted = list(dict.fromkeys(key for tree in trees for key in tree.values()))
         self._nodes |= zip(wanted, graph.persist([self._nodes[key] for key in wanted], title))
         results = dict(zip(wanted, graph.compute([self._nodes[key] for key in wanted])))
-        return [{path: results[key] for path, key in job.items()} for job in keys]
+        return [{path: results[key] for path, key in tree.items()} for tree in trees]
 
     def fit_views(self, requests: list[Request], title: str) -> None:
         """Fit these views now, and hold them for later calls of `fit`."""
         fits = fit_views(self.space, requests)
         self._nodes |= zip(fits, self.space.graph.persist(list(fits.values()), title))
 
-    def _add_branches(self, job: Job, keys: dict[str, str]) -> dict[str, str]:
-        (recipe, problem), graph = job, self.space.graph
+    def _add_nodes(self, recipe: Recipe, problem: Problem, requests: Requests) -> dict[str, str]:
+        """Add a task for every view and branch that has none yet. Returns each one's key, by path."""
+        by_view: dict[str, dict[str, Request]] = {path: {} for path in recipe.readers}
+        for (path, name), request in requests.items():
+            by_view[path][name] = request
+        keys = {path: self._add_view(own, problem) for path, own in by_view.items()}
         for path in recipe.hierarchy.branches_upward():
-            children = sorted(recipe.hierarchy.children[path])  # so that the order of the views cannot matter
-            settings = (recipe.learners[path], recipe.link_scale, recipe.imputer)
-            covariates = problem.covariates if path == ROOT else None
-            keys[path] = digest(path, children, [keys[child] for child in children], problem.key, covariates, *settings)
-            if keys[path] not in self._nodes:
-                inputs = (
-                    [self._nodes[keys[child]] for child in children],
-                    graph.share(problem),
-                    self.space.folds(problem),
-                )
-                self._nodes[keys[path]] = graph.add(fit_branch, path, children, *inputs, *settings)
+            # Sorting keeps the order of the views from mattering.
+            children = {child: keys[child] for child in sorted(recipe.hierarchy.children[path])}
+            keys[path] = self._add_branch(path, children, _stacking(recipe, path, list(children)), problem)
         return keys
 
+    def _add_view(self, requests: dict[str, Request], problem: Problem) -> str:
+        keys = [request.key for request in requests.values()]
+        has_confounds = problem.confounds is not None
+        to_deconfound = {name: has_confounds and not is_linear(request.learner) for name, request in requests.items()}
+        if len(keys) == 1 and not any(to_deconfound.values()):
+            return keys[0]
+        key = digest(keys, list(to_deconfound))
+        if key not in self._nodes:
+            graph = self.space.graph
+            fits = [self._nodes[own] for own in keys]
+            inputs = (graph.share(to_deconfound), graph.share(problem), self.space.folds(problem))
+            self._nodes[key] = graph.add(join_learners, fits, *inputs)
+        return key
 
-def fit_branch(
-    path: str,
-    names: list[str],
-    children: list[ViewFit],
-    problem: Problem,
-    folds: Folds,
-    learner: Any,
-    link_scale: bool,
-    imputer: Any,
-) -> ViewFit:
+    def _add_branch(self, path: str, children: dict[str, str], stacking: Stacking, problem: Problem) -> str:
+        key = digest(path, children, problem.key, problem.covariates if path == ROOT else None, stacking)
+        if key not in self._nodes:
+            graph = self.space.graph
+            fits = [self._nodes[child] for child in children.values()]
+            inputs = (graph.share(stacking), graph.share(problem), self.space.folds(problem))
+            self._nodes[key] = graph.add(stack_children, path, fits, *inputs)
+        return key
+
+
+def _stacking(recipe: Recipe, path: str, children: list[str]) -> Stacking:
+    if not children:  # an ablation took the root's only child, which leaves a constant or the covariates
+        return Stacking(Penalty(l1_ratio=1), recipe.link_scale)
+    learner = recipe.meta[path]
+    if isinstance(learner, Penalty) and isinstance(learner.weights, dict):
+        learner = clone(learner).set_params(weights=[learner.weights[child] for child in children])
+    return Stacking(learner, recipe.link_scale, recipe.imputer)
+
+
+def stack_children(path: str, children: list[ViewFit], stacking: Stacking, problem: Problem, folds: Folds) -> ViewFit:
     """A branch trains on the subjects who have any of its children, and the root on everyone."""
     n = len(problem.train)
     outputs = np.column_stack([child.out_of_fold for child in children]) if children else np.zeros((n, 0))
@@ -88,14 +116,13 @@ def fit_branch(
     if not len(rows):
         return result
     covariates = problem.covariates[:n] if path == ROOT and problem.covariates is not None else None
-    folds = folds.without_stacking() if path == ROOT else folds if len(rows) == n else folds.restrict(rows)
-    batch = Batch(problem.family, problem.y[rows], folds)
-    if not children:  # an ablation took the root's only child, which leaves a constant or the covariates
-        learner, imputer = Penalty(l1_ratio=1), None
-    if isinstance(learner, Penalty) and learner.weights is not None:
-        learner = Penalty(**vars(learner) | {"weights": [learner.weights[name] for name in names]})
+    confounds = None if problem.confounds is None or is_linear(stacking.learner) else problem.confounds[rows]
+    if len(rows) < n:
+        folds = folds.restrict(rows)
+    if path == ROOT and confounds is None:  # nothing then needs the root's out-of-fold outputs
+        folds = folds.without_stacking()
+    batch = Batch(problem.family, problem.y[rows], folds, confounds)
     with naming(path):
-        branch, result.out_of_fold[rows] = stacking.fit_branch(
-            outputs[rows], covariates, batch, stacking.Stacking(learner, link_scale, imputer)
-        )
+        branch, out_of_fold = fit_branch(outputs[rows], covariates, batch, stacking)
+    result.out_of_fold[rows] = out_of_fold
     return replace(result, lam=branch.lam, model=branch)

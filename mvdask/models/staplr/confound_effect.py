@@ -1,0 +1,69 @@
+"""Regress the confounds out of a non-linear learner's output (Dinga et al., 2020).
+
+Removing confounds from the features is enough for a linear learner only. A tree finds them again: in a variance, or in
+the shifted values that the removal itself leaves in a discrete feature.
+"""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from mvdask.glm.batch import Batch
+from mvdask.glm.estimators import Learner
+from mvdask.glm.families import FAMILIES, GAUSSIAN
+from mvdask.glm.forest import Forest, Trees
+from mvdask.glm.penalty import Penalty
+from mvdask.models.staplr.limits import link_limits
+from mvdask.runtime.schemas import saved
+
+SMOOTHER = Forest(seed=0, n_trees=100, least_leaf=5)
+MOST_GAIN = 2.0
+
+
+def is_linear(learner: Learner) -> bool:
+    """Whether the learner's output is linear in its inputs, on some link scale."""
+    return isinstance(learner, Penalty) or type(learner).__module__.startswith("sklearn.linear_model.")
+
+
+@saved("ConfoundEffect", "family limits slopes trees")
+@dataclass(frozen=True)
+class ConfoundEffect:
+    """What the confounds add to an output on the link scale: a linear part, and trees for curves and interactions."""
+
+    family: str
+    limits: np.ndarray | None  # (2, 1) the least and the greatest output, on the link scale
+    slopes: np.ndarray  # (1 + confounds,)
+    trees: Trees | None
+
+    def remove(self, means: np.ndarray, confounds: np.ndarray) -> np.ndarray:
+        """`confounds` is (subjects, 1 + confounds), and opens with a column of ones. NaN stays NaN."""
+        effect = confounds @ self.slopes
+        if self.trees is not None:
+            effect = effect + self.trees.predict(confounds[:, 1:])
+        return FAMILIES[self.family].mean(self.link(means) - effect)
+
+    def link(self, means: np.ndarray) -> np.ndarray:
+        links = FAMILIES[self.family].link(means)
+        return links if self.limits is None else np.clip(links, *self.limits)
+
+
+def learn_confound_effect(out_of_fold: np.ndarray, batch: Batch) -> tuple[ConfoundEffect, np.ndarray]:
+    """Learn the effect of the batch's confounds. Returns it, and the out-of-fold outputs without it.
+
+    A learner's outputs for the rows that it was trained on would not do: they follow those rows' outcomes.
+    """
+    family = batch.family
+    confounds = batch.confounds
+    assert confounds is not None
+    limits = None if family == GAUSSIAN else link_limits(out_of_fold[:, None], family)
+    effect = ConfoundEffect(family.name, limits, np.zeros(0), None)
+    links = effect.link(out_of_fold)
+
+    deviations = links - links.mean()
+    slopes = np.linalg.lstsq(confounds, deviations, rcond=1e-8)[0]
+    residuals = deviations - confounds @ slopes
+    trees, curve = SMOOTHER.cross_fit(confounds[:, 1:], Batch(GAUSSIAN, residuals, batch.folds))
+    # Trees flatten a true curve and invent a false one. Their out-of-fold slope says which this is.
+    gain = float(np.clip(curve @ residuals / (curve @ curve), 0, MOST_GAIN)) if curve.any() else 0.0
+    effect = replace(effect, slopes=slopes, trees=replace(trees, value=gain * trees.value) if gain else None)
+    return effect, family.mean(links - confounds @ slopes - gain * curve)

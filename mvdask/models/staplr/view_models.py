@@ -1,0 +1,98 @@
+"""One output for a view, from the fits of its learners: in fitting, and in prediction."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import TypeAlias
+
+import numpy as np
+
+from mvdask.cohort.views import AnyReader
+from mvdask.engine.learners import EstimatorView
+from mvdask.engine.predict import predict_views
+from mvdask.engine.problem import LinearView, Problem, ViewFit
+from mvdask.glm.estimators import Predictor
+from mvdask.glm.families import Family
+from mvdask.glm.folds import Folds
+from mvdask.models.staplr.confound_effect import ConfoundEffect, learn_confound_effect
+from mvdask.models.staplr.portfolio import fit_shares
+from mvdask.runtime.schemas import saved
+
+
+@saved("ViewMember", "name share model confound_effect")
+@dataclass(frozen=True)
+class Member:
+    """One of a view's fitted learners."""
+
+    name: str
+    share: float
+    model: LinearView | EstimatorView | None  # None if its share is zero
+    confound_effect: ConfoundEffect | None
+
+
+@saved("CompositeView", "members")
+@dataclass(frozen=True)
+class CompositeView:
+    """A view whose output is the weighted mean of its learners' outputs, each less what the confounds add to it."""
+
+    members: list[Member]
+
+    @property
+    def estimator(self) -> Predictor:
+        """The fitted estimator of a view that has only one."""
+        model = self.members[0].model
+        if len(self.members) > 1 or not isinstance(model, EstimatorView):
+            raise AttributeError("This view has several learners. Find each in its `members`.")
+        return model.estimator
+
+
+ViewModel: TypeAlias = LinearView | EstimatorView | CompositeView
+
+
+def join_learners(fits: list[ViewFit], to_deconfound: dict[str, bool], problem: Problem, folds: Folds) -> ViewFit:
+    """The view's fit, from its learners' fits. `to_deconfound` has their names, in the same order."""
+    present = np.zeros(1 + max(problem.train.max(), problem.test.max(initial=0)), bool)
+    present[problem.test] = ~np.isnan(fits[0].test)
+    present[problem.train] = ~np.isnan(fits[0].out_of_fold)
+    sample = problem.on(present)
+    if not len(sample.in_train):
+        return fits[0]
+    batch = sample.batch(folds)
+    out_of_fold = np.column_stack([fit.out_of_fold[sample.in_train] for fit in fits])
+    test = np.column_stack([fit.test[sample.in_test] for fit in fits])
+
+    effects: list[ConfoundEffect | None] = [None] * len(fits)
+    for place, wanted in enumerate(to_deconfound.values()):
+        if wanted and sample.test_confounds is not None:
+            effect, out_of_fold[:, place] = learn_confound_effect(out_of_fold[:, place], batch)
+            test[:, place] = effect.remove(test[:, place], sample.test_confounds)
+            effects[place] = effect
+
+    shares, joined = fit_shares(out_of_fold, batch.y, batch.folds)
+    members = map(Member, to_deconfound, shares.tolist(), [fit.model for fit in fits], effects)
+    model = CompositeView([m if m.share else replace(m, model=None, confound_effect=None) for m in members])
+    return sample.result(joined, test @ shares, np.nan, fits[0].empty_cells, model)
+
+
+def predict_outputs(
+    models: Mapping[str, ViewModel], readers: Mapping[str, AnyReader], family: Family, confounds: np.ndarray | None
+) -> dict[str, np.ndarray]:
+    """Each view's predicted means, NaN for subjects without it."""
+    members = {
+        f"{path}//{member.name}": (path, member)
+        for path, model in models.items()
+        for member in (model.members if isinstance(model, CompositeView) else [Member("", 1.0, model, None)])
+        if member.model is not None
+    }
+    predictions = predict_views(
+        {key: member.model for key, (_, member) in members.items()},
+        {key: readers[path] for key, (path, _) in members.items()},
+        family,
+        confounds,
+    )
+    outputs = {path: np.zeros(len(readers[path].present)) for path in models}
+    for key, (path, member) in members.items():
+        means = predictions[key]
+        if member.confound_effect is not None and confounds is not None:
+            means = member.confound_effect.remove(means, confounds)
+        outputs[path] += member.share * means
+    return outputs
