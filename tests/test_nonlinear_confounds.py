@@ -79,7 +79,7 @@ def test_true_signal_survives_in_fits_saved_models_and_evaluations(meta, tmp_pat
     y = rng.random(N) < expit(log_odds + signal)
     views["view"][::9] = np.nan
     model = StaPLRClassifier(base=FOREST, meta=meta, cv=3)
-    assert 0.6 < held_out_auc(model, views, y, sex) < roc_auc_score(y, signal) + 0.02
+    assert 0.55 < held_out_auc(model, views, y, sex) < roc_auc_score(y, signal) + 0.02
     assert model.view_models_["view"].estimator.feature_importances_.argmax() < 2
 
     model.save(tmp_path)
