@@ -7,7 +7,6 @@ diagonal, so one decomposition of a block serves every shrinkage c and every set
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -65,6 +64,7 @@ class Adjusted:
         self.values = block.values[rows]
         design = design[rows] * self.present[:, None]
         training = np.flatnonzero(self.present[: self.n_train])
+        self._axes: Axes | None = None
         self._n_linear = n_linear
         self._is_curved = np.zeros(self.values.shape[1], bool)
         if design.shape[1] > n_linear and len(training):
@@ -97,9 +97,12 @@ class Adjusted:
             slopes[:, self._is_curved] = _pseudo_inverse(moments) @ products[:, self._is_curved]
         return slopes
 
-    @cached_property
+    @property
     def axes(self) -> "Axes":
-        return Axes.of(self.values, self.n_train)
+        # Before Python 3.12, `cached_property` has one lock for all instances, so the threads would take turns.
+        if self._axes is None:
+            self._axes = Axes.of(self.values, self.n_train)
+        return self._axes
 
 
 def _sums_of_squares(values: np.ndarray) -> np.ndarray:
