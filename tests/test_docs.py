@@ -49,7 +49,9 @@ def test_pages_that_start_from_files_or_arrays(page, names):
     follow(page, names)
 
 
-@pytest.mark.parametrize("page", ["staplr", "camcco", "elastic-net", "evaluation", "scaling", "report", "commands"])
+@pytest.mark.parametrize(
+    "page", ["staplr", "camcco", "elastic-net", "evaluation", "scaling", "report", "commands", "messy-data"]
+)
 def test_pages_that_start_from_a_cohort(page, names):
     cohort = mvdask.write_cohort("cohort.zarr", names["views"], names["table"])
     model = mvdask.StaPLRClassifier(cv=3)
