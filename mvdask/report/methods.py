@@ -1,5 +1,7 @@
 """The methods paragraph, filled in from the run."""
 
+import re
+
 from mvdask.errors import counted
 from mvdask.evaluation import Evaluation, importance
 from mvdask.evaluation.comparisons import MODEL
@@ -13,6 +15,11 @@ _FUSIONS = {
     "smvcca": "Gaussian naive Bayes on modalities fused by supervised multiview canonical correlation analysis",
     "pca": "Gaussian naive Bayes on the principal components of its modalities",
 }
+_FLEXIBLE = (
+    "ridge regression and, as its size allowed, an elastic net, extremely randomised trees and a Gaussian-kernel ridge"
+)
+# The record holds the repr of `base`: a list or "flexible", by itself or as a value of a dict.
+_SEVERAL_LEARNERS = re.compile(r"(^|: )(\[|'?flexible)")
 _REGRESSIONS = {"gaussian": "linear", "poisson": "Poisson"}
 
 
@@ -37,7 +44,7 @@ def _model(result: Evaluation) -> list[str]:
     folds = f"up to {given['cv']} inner folds" if isinstance(given["cv"], int) else f"inner folds made by {given['cv']}"
     if name.startswith("StaPLR"):
         regression = _REGRESSIONS.get(result.kind, "logistic")
-        base = "ridge regression and non-linear learners" if given["base"] == "flexible" else given["base"]
+        base = _FLEXIBLE if given["base"] == "flexible" else given["base"]
         return [
             f"The model was stacked penalised {regression} regression (StaPLR; van Loon et al., 2022).",
             f"Each view was fitted by {base or 'ridge regression'}, and the out-of-fold predictions were combined at "
@@ -70,6 +77,8 @@ def _preparation(result: Evaluation) -> list[str]:
         sentences.append("Features were standardised on the training subjects.")
     if record["confounds"]:
         sentences.append("Confounds were regressed out of the features within each training fold.")
+        if record["parameters"].get("base") is not None:
+            sentences.append("They were also regressed out of any non-linear learner's output (Dinga et al., 2020).")
     if record["covariates"]:
         sentences.append("Covariates entered the model unpenalised.")
     incomplete = (result.tables["views"]["subjects"] < record["subjects"]).sum()
@@ -88,8 +97,8 @@ def _departures(result: Evaluation) -> list[str]:
         departures.append(f"stacked on the link scale, passing up each view's {child_output(result)}")
     if "mrm" in result.details[MODEL] and mrm_range(result) != "from 0 to 1":
         departures.append(f"moved a view's output {mrm_range(result)} for the minority report measure, not from 0 to 1")
-    if given.get("base") == "flexible" or "[" in str(given.get("base")).partition("(")[0]:
-        departures.append("fitted several learners to each view and stacked them within it")
+    if _SEVERAL_LEARNERS.search(str(given.get("base"))):
+        departures.append("fitted several learners to each view and took a weighted mean of them")
     if given["standardize"] == "robust":
         departures += ["scaled the features robustly", "treated failed scans as absent views"]
     if given.get("selection") == "fewest":

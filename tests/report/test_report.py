@@ -198,6 +198,7 @@ def test_the_methods_name_each_departure_from_the_paper(hostile, monkeypatch):
     found = departures(stack_on="link", standardize="robust", base="flexible")
     assert all(words in found for words in ("link scale", "minority report", "several", "robustly", "failed scans"))
     assert "several learners" in departures(base="[Penalty(), RandomForestClassifier()]")
+    assert "several learners" in departures(base="{'a': Penalty(), 'b': 'flexible'}")
     assert not departures(stack_on="response", standardize=True, base="Penalty(lambdas=[1, 2])")
 
 
