@@ -46,6 +46,7 @@ def run(command):
         ("--as-published", StaPLRClassifier(standardize=True, stack_on="response")),
         ("--no-standardize --stack-on response", StaPLRClassifier(standardize=False, stack_on="response")),
         ("--base 'Penalty(l1_ratio=1, rule=\"1se\")'", StaPLRClassifier(base=Penalty(l1_ratio=1, rule="1se"))),
+        ("--base flexible --views blood", StaPLRClassifier(["blood"], base="flexible")),
         ("--set 'imputer=KNNImputer(n_neighbors=2)'", StaPLRClassifier(imputer=KNNImputer(n_neighbors=2))),
         (
             "--model camcco --as-published --set n_repeats=1 labels=one-hot",
