@@ -10,7 +10,6 @@ import time
 
 import numpy as np
 from cca_zoo.linear import MCCA
-from distributed import Client, LocalCluster
 from harness import PeakMemory, cached_store, paper_store, show, timed
 from sklearn.decomposition import PCA
 from sklearn.metrics import roc_auc_score
@@ -24,8 +23,10 @@ import mvdask
 from mvdask.cohort.simulate import simulate_views
 from mvdask.cohort.simulate_stages import STAGES, simulate_stages
 from mvdask.models.camcco.search import MOST_FUSED, MOST_PRINCIPAL, SHRINKAGES
+from mvdask.runtime.connect import local_cluster
 
 FOLDS = 50
+LIKE_PEER = {"selection": "ranked", "standardize": True}
 
 
 class AnyWidthMCCA(MCCA):
@@ -104,17 +105,17 @@ def auc(values, side, train, test):
 def against_peer(name, views, y, n_folds, shrinkages):
     """Both sides get one core; mvdask is also timed on all."""
     cv = StratifiedShuffleSplit(n_folds, test_size=0.2, random_state=0)
-    same = mvdask.CaMCCoClassifier(cv=cv, shrinkage=shrinkages).fit(views, y).summary()["auc"]
+    same = mvdask.CaMCCoClassifier(cv=cv, shrinkage=shrinkages, **LIKE_PEER).fit(views, y).summary()["auc"]
     peer, missed = PeerSearch(views, y.to_numpy(str), cv, shrinkages), len(SHRINKAGES) / len(shrinkages)
     with threadpool_limits(1), mvdask.settings(workers=1):
         sampled, aucs = timed(peer.run)
-        ours = timed(lambda: mvdask.CaMCCoClassifier().fit(views, y), 3)[0]
+        ours = timed(lambda: mvdask.CaMCCoClassifier(**LIKE_PEER).fit(views, y), 3)[0]
     whole = (sampled + (missed - 1) * peer.per_shrinkage) * FOLDS / n_folds
     in_mcca = peer.in_mcca * missed * FOLDS / n_folds
     return {
         "shape": name,
         "mvdask s": ours,
-        "all cores s": timed(lambda: mvdask.CaMCCoClassifier().fit(views, y), 3)[0],
+        "all cores s": timed(lambda: mvdask.CaMCCoClassifier(**LIKE_PEER).fit(views, y), 3)[0],
         "peer fits timed": f"{peer.fits} of {peer.fits * missed * FOLDS / n_folds:.0f}",
         "peer s (extrapolated)": round(whole),
         "of which MCCA.fit": round(in_mcca),
@@ -147,8 +148,7 @@ def large_store():
 
 def on_small_workers(name, cohort, **choices):
     rows = []
-    options = {"threads_per_worker": 1, "memory_limit": "2GiB", "host": "127.0.0.1", "dashboard_address": None}
-    with LocalCluster(n_workers=2, **options) as cluster, Client(cluster):
+    with local_cluster(2, "2GiB"):
         for label, modalities in choices.items():
             model = mvdask.CaMCCoClassifier(modalities=modalities)
             with PeakMemory() as peak:

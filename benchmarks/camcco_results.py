@@ -17,6 +17,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import mvdask
+from mvdask.cli.modelling import PUBLISHED
 from mvdask.cohort.simulate_stages import PLANTED_MODALITIES, PLANTED_ORDER, simulate_stages
 
 OASIS_VIEWS = ["cognition", "demographics", "thickness_ants", "thickness_antsxnet", "volume_global"]
@@ -70,21 +71,26 @@ def compare(name, folder):
     views = {path: pd.read_csv(next(folder.glob(f"{path}.csv*")), index_col=0).reindex(outcome.index) for path in paths}
     model, y = mvdask.CaMCCoClassifier(n_repeats=n_repeats), np.unique(outcome, return_inverse=True)[1]
     variants = {
+        "CaMCCo, ranked selection": mvdask.CaMCCoClassifier(n_repeats=n_repeats, selection="ranked"),
         "CaMCCo, forward selection": mvdask.CaMCCoClassifier(n_repeats=n_repeats, selection="forward"),
         "CaMCCo, one-hot labels": mvdask.CaMCCoClassifier(n_repeats=n_repeats, labels="one-hot"),
-        "CaMCCo, hard routing": mvdask.CaMCCoClassifier(n_repeats=n_repeats, routing="hard"),
+        "CaMCCo, as published": mvdask.CaMCCoClassifier(n_repeats=n_repeats, **PUBLISHED["camcco"]),
         "cascade of StaPLR models": mvdask.CaMCCoClassifier(n_repeats=n_repeats, fusion="staplr"),
     }
-    result = mvdask.evaluate(model, views, outcome, cv=5, repeats=repeats, compare=[*model.comparisons, variants])
+    rivals = [*model.comparisons, variants]
+    if name == "mfeat":  # with ten classes, the other strategies take many times longer
+        rivals = ["one-shot", {"CaMCCo, as published": variants["CaMCCo, as published"]}]
+    result = mvdask.evaluate(model, views, outcome, cv=5, repeats=repeats, compare=rivals)
     found = {"CaMCCo" if name == "model" else name: result.predictions_of(name) for name in result.models}
     found["multinomial ridge"] = multinomial(views, y, result, None)
-    found["multinomial ridge, balanced classes"] = multinomial(views, y, result, "balanced")
+    if outcome.value_counts().nunique() > 1:
+        found["multinomial ridge, balanced classes"] = multinomial(views, y, result, "balanced")
     table = pd.DataFrame({name: scores(y, predictions) for name, predictions in found.items()}).T
     binary = table.index.str.startswith("binary")
     markdown(table[~binary].rename_axis("strategy"))
-    markdown((table[binary] if binary.sum() <= 3 else table[binary].agg(["mean", "min"])).rename_axis("task"))
     print(result.model.describe(), end="\n\n")
     if len(result.labels) <= 3:
+        markdown(table[binary].rename_axis("task"))
         markdown(by_class(result, ["one-shot", "one-vs-all", "model"]))
         markdown(result.confusion().round(1).astype(str))
         split = StratifiedShuffleSplit(1, train_size=0.4, random_state=0)
@@ -94,7 +100,7 @@ def compare(name, folder):
 def planted(n_seeds=20):
     """How often the simulated cohort's cascade is found."""
     rows = []
-    for selection in ("ranked", "forward"):
+    for selection in ("fewest", "ranked", "forward"):
         for seed in range(n_seeds):
             views, subjects = simulate_stages(seed)
             model = mvdask.CaMCCoClassifier(selection=selection).fit(views, subjects["diagnosis"])
