@@ -21,7 +21,7 @@ FORBIDDEN = {
     "runtime": NUMERICS,
     "cohort": NUMERICS,
     "study": {"mvdask.glm", "mvdask.engine"},
-    "engine": {"nibabel", "duckdb"},
+    "engine": {"nibabel"},
 }
 
 

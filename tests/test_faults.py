@@ -19,7 +19,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from s3 import SECRET, s3_server
 
 import mvdask
-from mvdask.engine import dense, grams, tiled
+from mvdask.engine import grams
+from mvdask.engine.forms import direct, gram, tiled
 from mvdask.models.analysis import OuterFold
 from mvdask.models.cross_fitting import run_folds
 from mvdask.runtime import files
@@ -58,7 +59,7 @@ def calls(monkeypatch):
         counted.__name__ = name
         monkeypatch.setattr(owner, name, counted)
 
-    for step in ((grams, "stream_grams"), (dense, "fit_direct"), (dense, "fit_from_gram"), (tiled, "fit_tiled")):
+    for step in ((grams, "stream_grams"), (direct, "fit_direct"), (gram, "fit_from_gram"), (tiled, "fit_tiled")):
         count(*step)
     count(files, "write_checked")
     count(files, "read_checked")
@@ -72,13 +73,13 @@ def heavy(calls):
 
 
 @pytest.mark.parametrize(
-    ("settings", "gram", "solve"), [({}, "stream_grams", "fit_from_gram"), (TILES, "write_checked", "fit_tiled")]
+    ("settings", "build", "solve"), [({}, "stream_grams", "fit_from_gram"), (TILES, "write_checked", "fit_tiled")]
 )
-def test_checkpoints_are_reused_redone_if_torn_and_never_stale(cohort, source, tmp_path, calls, settings, gram, solve):
+def test_checkpoints_are_reused_redone_if_torn_and_never_stale(cohort, source, tmp_path, calls, settings, build, solve):
     settings = {"checkpoint": tmp_path / "k", **settings}
     expected = fit(cohort, **settings)
     everything = heavy(calls)
-    assert everything.keys() == {gram, solve, "fit_direct"}
+    assert everything.keys() == {build, solve, "fit_direct"}
     assert_array_equal(fit(cohort, **settings), expected)
     assert not heavy(calls)
 

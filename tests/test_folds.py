@@ -5,8 +5,7 @@ from hypothesis import strategies as st
 from sklearn.model_selection import GroupKFold, KFold, ShuffleSplit, StratifiedKFold
 
 from mvdask import InputError
-from mvdask.glm.families import HELD_OUT, TRAIN
-from mvdask.glm.folds import Splitter, plan_folds
+from mvdask.glm.folds import HELD_OUT, TRAIN, Splitter, plan_folds
 
 
 @given(seed=st.integers(0, 999), k=st.integers(2, 12), size=st.integers(1, 4), cases=st.integers(4, 30))

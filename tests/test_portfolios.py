@@ -12,11 +12,12 @@ from sklearn.naive_bayes import GaussianNB
 
 import mvdask
 from mvdask import InputError, Penalty, StaPLRClassifier, StaPLRRegressor
-from mvdask.glm.batch import Batch
-from mvdask.glm.families import GAUSSIAN
 from mvdask.glm.folds import Splitter, plan_folds
 from mvdask.glm.forest import Forest
 from mvdask.glm.gaussian_kernel import GaussianKernel
+from mvdask.glm.losses import GAUSSIAN
+from mvdask.glm.objective import Objective
+from mvdask.glm.target import Target
 from mvdask.models.staplr.portfolio import Flexible, fit_shares
 
 VIEWS, Y = make_views(90, {"mri/a": 4, "mri/b": 30, "blood": 5})
@@ -64,17 +65,21 @@ def test_trees_never_see_the_outcomes_of_the_fold_that_they_predict():
     rng = np.random.default_rng(0)
     features = rng.normal(size=(200, 5))
     y = rng.normal(size=200)
-    trees, out_of_fold = Forest(0).cross_fit(features, Batch(GAUSSIAN, y, folds_of(y)))
+    trees, out_of_fold = Forest(0).cross_fit(features, Objective(GAUSSIAN, Target(y), folds_of(y)))
     assert np.corrcoef(trees.predict(features), y)[0, 1] > 0.7
     assert np.corrcoef(out_of_fold, y)[0, 1] < 0.15
-    shifted = Forest(0).cross_fit(features, Batch(GAUSSIAN, y + 100 * (np.arange(200) < 50), folds_of(y)))[1]
+    shifted = Forest(0).cross_fit(features, Objective(GAUSSIAN, Target(y + 100 * (np.arange(200) < 50)), folds_of(y)))[
+        1
+    ]
     assert np.abs(shifted[:50]).max() < 2 < shifted[50:].min()
 
 
 def test_fourier_features_estimate_the_gaussian_kernel():
     features = np.random.default_rng(0).normal(size=(100, 6)) * np.arange(1, 7)
     features -= features.mean(axis=0)
-    model, _ = GaussianKernel(0).cross_fit(features, Batch(GAUSSIAN, features[:, 0], folds_of(features[:, 0])))
+    model, _ = GaussianKernel(0).cross_fit(
+        features, Objective(GAUSSIAN, Target(features[:, 0]), folds_of(features[:, 0]))
+    )
     waves = np.exp(1j * features @ model.axes @ model.frequencies)
     estimate = (waves @ waves.conj().T).real / waves.shape[1]
     assert np.abs(estimate - rbf_kernel(features, gamma=1 / features.var(axis=0).sum())).mean() < 0.03

@@ -1,1 +1,5 @@
-"""The Dask graphs: stream views into Grams, fit them by fold, and stack the fits."""
+"""The Dask graphs that fit views.
+
+The `runner` takes requests, each for one view on one training set. The `planner` picks each view's form from `forms/`,
+and every form reads the view through `scaled_view`.
+"""

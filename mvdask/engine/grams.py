@@ -6,14 +6,17 @@ import numpy as np
 
 from mvdask.cohort.chunks import CHUNK_COLUMNS
 from mvdask.cohort.views import AnyReader, Reader, feature_blocks
-from mvdask.engine.inputs import Workspace
 from mvdask.engine.passes import add_up
-from mvdask.engine.plan import n_spans
 from mvdask.engine.readers import members, narrowed
 from mvdask.engine.scaled_view import ScaledView, finite, learn, strips
+from mvdask.engine.workspace import Workspace
 from mvdask.linalg.scaling import WIDE_SPREAD, LearntScaling, Standardize, has_gross_outlier
 from mvdask.runtime.graph import Ref
 from mvdask.runtime.schemas import checkpointed
+
+BATCH_BYTES = 2**26  # of Grams, that one read builds
+FLOPS_PER_SPAN = 4e9
+MOST_SPANS = 8
 
 
 @checkpointed
@@ -24,7 +27,6 @@ class Grams:
     subjects: np.ndarray  # sorted positions in the cohort
     shared: np.ndarray | None  # the part that is the same for all sets
     own: np.ndarray | None  # (sets, subjects, subjects)
-    empty_cells: np.ndarray  # among each set's training rows
     sizes: np.ndarray  # the lowest typical variance of a block, and the highest variance of any feature
 
     @property
@@ -43,17 +45,31 @@ class Grams:
         return gram[: len(train)], gram[len(train) :]
 
 
-def spans(n: int, p: int) -> list[slice]:
-    """Runs of whole feature blocks, one for each task."""
+def gram_spans(n: int, p: int) -> list[slice]:
+    """Runs of whole feature blocks, one for each task. Only the shape counts, so sums do not depend on the cluster."""
     blocks = -(-p // CHUNK_COLUMNS)
-    return feature_blocks(0, p, -(-blocks // n_spans(n, p)) * CHUNK_COLUMNS)
+    count = max(1, min(int(n * n * p / FLOPS_PER_SPAN), MOST_SPANS, blocks))
+    return feature_blocks(0, p, -(-blocks // count) * CHUNK_COLUMNS)
+
+
+def sets_per_read(n: int) -> int:
+    """How many training sets' Grams to build from one read."""
+    return max(1, BATCH_BYTES // (8 * n * n))
+
+
+def gram_task_bytes(n: int, p: int, itemsize: int, sets: int) -> int:
+    """The most that a task holds while the Grams of so many training sets are built and added up."""
+    grams = 8 * n * n * sets
+    building = grams + 8 * n * n + n * min(p, CHUNK_COLUMNS) * (2 * itemsize + 8)
+    return max(building, grams * (len(gram_spans(n, p)) + 1))
 
 
 def add_grams(
     space: Workspace, reader: AnyReader, subjects: np.ndarray, trains: list[np.ndarray], standardize: Standardize
 ) -> Ref:
     """A ref to the `Grams` of those of `subjects` who have the view. Joined views share their members' tasks."""
-    graph, parts = space.graph, []
+    graph = space.graph
+    parts = []
     subjects = np.unique(subjects[reader.present[subjects]])
     masks = np.array([np.isin(subjects, train) for train in trains])
     key = space.key(reader, subjects, masks, standardize)
@@ -61,10 +77,10 @@ def add_grams(
         if member is not reader and member.present[subjects].all():
             parts.append(add_grams(space, member, subjects, trains, standardize))
             continue
-        for span in spans(len(subjects), member.n_features):  # a member that some lack reads as empty cells
+        for span in gram_spans(len(subjects), member.n_features):  # a member that some lack reads as empty cells
             inputs = (graph.share(member), subjects, masks, span, standardize)
             parts.append(graph.add(stream_grams, *inputs, key=f"{key}{member.path}{span}"))
-    return graph.add(sum_grams, parts, key=key, save=len(members(reader)) == 1)
+    return graph.add(sum_grams, parts, key=key, save=isinstance(reader, Reader))
 
 
 def stream_grams(
@@ -72,7 +88,7 @@ def stream_grams(
 ) -> Grams:
     n = len(subjects)
     trains = [subjects[mask] for mask in masks]
-    grams = Grams(subjects, None, None, np.zeros(len(masks), int), np.array([np.inf, 0.0]))
+    grams = Grams(subjects, None, None, np.array([np.inf, 0.0]))
     for strip in strips(narrowed(reader, span), subjects, most_cells=np.inf):
         # Unscaled and complete, a block serves every set, since each is centred afterwards.
         if not standardize and len(trains) > 1:
@@ -86,7 +102,6 @@ def stream_grams(
         grams.own = np.zeros((len(trains), n, n)) if grams.own is None else grams.own
         for number, train in enumerate(trains):
             scaling = learn(strip, train, standardize)
-            grams.empty_cells[number] += (len(train) - scaling.observed).sum()
             _add_product(grams, grams.own[number], strip, scaling)
     for part in (grams.shared, grams.own):
         if part is not None:
@@ -114,5 +129,6 @@ def sum_grams(parts: list[Grams]) -> Grams:
         return add_up(found) if found else None
 
     sizes = np.array([min(part.sizes[0] for part in parts), max(part.sizes[1] for part in parts)])
-    shared, own = total([part.shared for part in parts]), total([part.own for part in parts])
-    return Grams(parts[0].subjects, shared, own, np.sum([part.empty_cells for part in parts], axis=0), sizes)
+    shared = total([part.shared for part in parts])
+    own = total([part.own for part in parts])
+    return Grams(parts[0].subjects, shared, own, sizes)

@@ -3,19 +3,30 @@
 `source` is always a ref to the view's reader.
 """
 
+from collections.abc import Iterable, Iterator
+from itertools import islice
+from typing import TypeVar
+
 import numpy as np
 
 from mvdask.cohort.chunks import CHUNK_COLUMNS
 from mvdask.cohort.views import AnyReader, feature_blocks
 from mvdask.engine.readers import narrowed
-from mvdask.engine.scaled_view import ScaledView, learn, strips
+from mvdask.engine.scaled_view import BLOCK_CELLS, ScaledView, learn, strips
 from mvdask.linalg.scaling import LearntScaling, Scaling, Standardize
 from mvdask.runtime.graph import Graph, Inline, Ref
+
+T = TypeVar("T")
 
 TASK_CELLS = 2**24
 
 AnyGraph = Graph | Inline
 Coefficients = tuple[LearntScaling, np.ndarray]
+
+
+def batched(items: Iterable[T], size: int) -> Iterator[list[T]]:
+    iterator = iter(items)
+    return iter(lambda: list(islice(iterator, size)), [])
 
 
 def pass_spans(n: int, p: int) -> list[slice]:
@@ -43,26 +54,41 @@ def join_scalings(parts: list[LearntScaling]) -> LearntScaling:
     return LearntScaling.join(parts)
 
 
-def add_rmatmul(graph: AnyGraph, source: Ref, train: np.ndarray, p: int, standardize: Standardize, duals: Ref) -> Ref:
-    """A ref to the view's `LearntScaling` and to Z' duals, for `duals` with a row for each of `train`."""
-    rows = graph.share(train)
-    parts = [graph.add(rmatmul_span, source, rows, span, standardize, duals) for span in pass_spans(len(train), p)]
-    return graph.add(join_coefficients, parts)
+def add_rmatmuls(
+    graph: Graph, source: Ref, p: int, standardize: Standardize, duals: list[tuple[np.ndarray, Ref]]
+) -> list[Ref]:
+    """For each (training subjects, ref to a row for each), a ref to their `LearntScaling` and to Z' times those rows.
+
+    One read serves them all.
+    """
+    trains = graph.share([train for train, _ in duals])
+    values = [dual for _, dual in duals]
+    spans = pass_spans(max(len(train) for train, _ in duals), p)
+    parts = [graph.add(rmatmul_span, source, span, standardize, trains, values) for span in spans]
+    return [graph.add(join_coefficients, parts, number) for number in range(len(duals))]
 
 
 def rmatmul_span(
-    reader: AnyReader, train: np.ndarray, span: slice, standardize: Standardize, duals: np.ndarray
-) -> Coefficients:
-    """Learning the scaling again, from the same read, costs less than keeping it for every training set."""
+    reader: AnyReader, span: slice, standardize: Standardize, trains: list[np.ndarray], duals: list[np.ndarray]
+) -> list[Coefficients]:
+    """Learning the scalings again, from the same read, costs less than keeping them."""
+    everyone = trains[0] if len(trains) == 1 else np.unique(np.concatenate(trains))
     parts = []
-    for strip in strips(narrowed(reader, span), train):
-        scaling = learn(strip, train, standardize)
-        parts.append((scaling, ScaledView(strip, train, scaling).rmatmul(duals, scaling.dtype)))
-    return join_coefficients(parts)
+    for strip in strips(narrowed(reader, span), everyone, most_cells=BLOCK_CELLS if len(trains) == 1 else TASK_CELLS):
+        scalings = [learn(strip, train, standardize) for train in trains]
+        parts.append(
+            [
+                (scaling, ScaledView(strip, train, scaling).rmatmul(dual, scaling.dtype))
+                for scaling, train, dual in zip(scalings, trains, duals)
+            ]
+        )
+    return [join_coefficients(parts, number) for number in range(len(trains))]
 
 
-def join_coefficients(parts: list[Coefficients]) -> Coefficients:
-    return LearntScaling.join([scaling for scaling, _ in parts]), np.concatenate([product for _, product in parts])
+def join_coefficients(parts: list[list[Coefficients]], number: int) -> Coefficients:
+    """One training set's, from runs of the features that each have every set's."""
+    scalings, products = zip(*(part[number] for part in parts))
+    return LearntScaling.join(list(scalings)), np.concatenate(products)
 
 
 def add_matmul(graph: AnyGraph, source: Ref, subjects: np.ndarray, scaling: Scaling, weights: np.ndarray) -> Ref:

@@ -1,157 +1,139 @@
-"""Pick each view's form and block sizes from its shape and the memory at hand. Plain arithmetic; reads no data."""
+"""The records of planning: a view's work, the form and sizes chosen for it, and what that will cost."""
 
 from dataclasses import dataclass, replace
-from typing import Literal
+from typing import NamedTuple
 
 from dask.utils import format_bytes
 
-from mvdask.cohort.chunks import CHUNK_COLUMNS
+from mvdask.cohort.views import AnyReader
+from mvdask.engine.training import TrainingSet
+from mvdask.engine.workspace import Request, by_training_rows, subjects_of
 from mvdask.errors import InputError
-from mvdask.glm.fitting import LARGEST_EIGENPROBLEM
+from mvdask.glm.estimators import Learner
+from mvdask.glm.penalty import Penalty, PenaltyGrid
+from mvdask.glm.tuning.walk import FITS_AT_ONCE
 from mvdask.runtime.cluster import Resources
 
-Form = Literal["direct", "gram", "tiled", "tall"]
+BYTES_PER_HELD_CELL = 32  # the view, its scaled form, a fold of that, and the learner's own
 
-FITS = 121  # in a node, with the default ten folds
-MOST_DIRECT_ROWS = 20_000
-MOST_GRAM_ROWS = 4_000  # past this a solve is worth spreading over workers
-TILE_EDGES = (5120, 4096, 2560, 1280, 640, 320, 160, 80, 40)
-ROWS_PER_READ = 1000
-GRAM_BATCH_BYTES = 2**26
-BAND_CELLS = 2**23
-FLOPS_PER_SPAN = 4e9
-MOST_SPANS = 8
-SMALL_TALL_CELLS = 2**22  # quicker in one task than in rounds, however many workers idle
-MOST_NEWTON_FEATURES = 64
-LEAST_ROWS_PER_FEATURE = 20  # for a sparse penalty to gain from passes over the rows
-BYTES_PER_HELD_CELL = 32  # the view, its scaled form, a fold of that, and the estimator's own
+# Typical counts for a default search, and speeds that vary little between machines.
+ITERATIONS = 65
+READ_BYTES_PER_SECOND = 2.5e9
+SECONDS_PER_SCALED_CELL = 1e-9
+SECONDS_PER_FITTED_ROW = 4e-9  # for one fit in one iteration
+SECONDS_PER_TASK = 1e-3
+SKINNY_PRODUCT = 1.4  # how much slower a product with a hundred columns is than a square one
 
 
 @dataclass(frozen=True)
-class Shape:
+class Workload:
+    """One view under one learner, as far as planning needs to know it."""
+
     path: str
     n: int  # subjects who have the view
     p: int
     itemsize: int
+    learner: Learner | None  # None for a view that is only reduced
+    fits: int  # at each lambda, on one training set
+    sets: int = 1  # training sets
+    grams: int = 1  # how many of those differ in their scaling
+    separable: bool = True  # whether the loss is a sum over subjects
+
+    @staticmethod
+    def of(requests: list[Request]) -> "Workload":
+        """Of requests that share a view and a learner."""
+        first = requests[0]
+        scalings = len(by_training_rows(requests))
+        return Workload(
+            path=first.reader.path,
+            n=len(subjects_of(requests)),
+            p=first.reader.n_features,
+            itemsize=first.reader.dtype.itemsize,
+            learner=first.learner,
+            fits=first.training.n_fits,
+            sets=len(requests),
+            grams=scalings if first.training.standardize else min(scalings, 2),
+            separable=first.training.loss.separable,
+        )
+
+    @staticmethod
+    def expected(reader: AnyReader, learner: Learner, training: TrainingSet, sets: int) -> "Workload":
+        """Of so many training sets that are like this one, and that between them hold everyone."""
+        one = Workload.of([Request(reader, learner, training, key="")])
+        return replace(one, sets=sets, grams=sets if training.standardize else min(sets, 2))
+
+    @property
+    def cells(self) -> int:
+        return self.n * self.p
+
+    @property
+    def is_glm(self) -> bool:
+        return isinstance(self.learner, Penalty)
+
+    @property
+    def is_plain_ridge(self) -> bool:
+        return isinstance(self.learner, Penalty) and self.learner.is_plain_ridge
+
+    @property
+    def columns(self) -> int:
+        """How many fits a solver works on at once."""
+        if isinstance(self.learner, PenaltyGrid):
+            return max(self.fits * len(self.learner.l1_ratios), FITS_AT_ONCE)
+        return self.fits
+
+    def solver_bytes(self, width: int) -> int:
+        """The ridge solver's states, directions and kept solutions, with `width` coefficients in a fit."""
+        return 12 * 8 * self.columns * (self.n + width)
+
+    @property
+    def row_seconds(self) -> float:
+        """The time of one iteration, apart from its products."""
+        return self.columns * self.n * SECONDS_PER_FITTED_ROW
 
 
 @dataclass(frozen=True)
 class ViewPlan:
-    shape: Shape
-    form: Form
+    work: Workload
+    form: str
     task_bytes: int  # the most that one task holds
+    client_bytes: int = 0
     rows: int = 0  # a tile's edge, or a band's height
-    kept_bytes: int = 0  # tiles or bands that outlive a task
-    in_memory: bool = True  # whether workers keep those; else tiles go to scratch, and bands are read again
+    kept_bytes: int = 0  # tiles, bands or columns that outlive a task
+    in_memory: bool = True  # whether workers keep those; else tiles go to scratch, and the view is read again
+    scratch_bytes: int = 0
     sets_per_read: int = 1  # training sets whose Grams come from one read
-
-    @property
-    def n_bands(self) -> int:
-        return -(-self.shape.n // self.rows)
-
-    @property
-    def n_tiles(self) -> int:
-        return self.n_bands * (self.n_bands + 1) // 2
+    is_spread: bool = False  # whether one fit takes rounds of graphs over all workers, and not one task
+    shares_read: bool = False  # whether the view is read once and held for all training sets
 
 
-def solver_bytes(n: int, width: int) -> int:
-    """The ridge solver's states, directions and saved nodes."""
-    return 12 * 8 * FITS * (n + width)
+class Planned(NamedTuple):
+    plan: ViewPlan
+    requests: list[Request]
 
 
-def n_spans(n: int, p: int) -> int:
-    """Into how many tasks a Gram splits. Only the shape counts, so that sums do not depend on the cluster."""
-    return max(1, min(int(n * n * p / FLOPS_PER_SPAN), MOST_SPANS, -(-p // CHUNK_COLUMNS)))
+@dataclass(frozen=True)
+class Cost:
+    """Of all a view's training sets."""
+
+    reads: float  # of the whole view
+    tasks: int
+    compute_seconds: float  # on the workers, apart from reading and scheduling; NaN if it cannot be known
+    client_seconds: float = 0.0
+    most_threads: float = float("inf")  # that it can keep busy
 
 
-def plan_view(shape: Shape, resources: Resources) -> ViewPlan:
-    """The first form that suits the shape and fits in memory."""
-    n, p = shape.n, shape.p
-    narrow = 2 * p <= n or p <= min(n, LARGEST_EIGENPROBLEM)
-    plans = []
-    if narrow and n <= MOST_DIRECT_ROWS:
-        plans.append(_direct(shape))
-    if 2 * p <= n:
-        plans.append(_tall(shape, resources))
-    if not narrow and n <= MOST_GRAM_ROWS:
-        plans.append(plan_gram(shape))
-    if 20 * p > n:
-        plans += [_tiled(shape, edge, resources) for edge in TILE_EDGES]
-    for plan in plans:
-        if plan.task_bytes <= resources.task_bytes:
-            return plan
-    raise too_large(shape, min(plan.task_bytes for plan in plans), resources)
+class Costed(NamedTuple):
+    plan: ViewPlan
+    cost: Cost
 
 
-def _suits_one_task(shape: Shape, resources: Resources) -> bool:
-    return shape.n <= MOST_DIRECT_ROWS and BYTES_PER_HELD_CELL * shape.n * shape.p <= resources.task_bytes
+class Machine(NamedTuple):
+    resources: Resources
+    flops: float  # one worker thread's float32 operations a second
 
 
-def is_for_newton(shape: Shape, resources: Resources) -> bool:
-    """Whether a penalty that is not plain ridge is best solved exactly, in one task."""
-    return shape.p <= MOST_NEWTON_FEATURES and _suits_one_task(shape, resources)
-
-
-def plan_sparse_tall(shape: Shape, resources: Resources, relax: bool = False) -> ViewPlan | None:
-    """The tall form for a penalty that is not plain ridge, if it suits the shape and fits in memory."""
-    # Only Newton's method is sure to finish an unpenalised refit of separable classes.
-    held = _suits_one_task(shape, resources) if relax else is_for_newton(shape, resources)
-    if held or shape.n < LEAST_ROWS_PER_FEATURE * shape.p:
-        return None
-    plan = _tall(shape, resources)
-    return plan if plan.task_bytes <= resources.task_bytes else None
-
-
-def as_one_task(plan: ViewPlan, tall_fits: int, resources: Resources) -> ViewPlan | None:
-    """A tall view's plan for running whole in one task, if it fits and there are enough such fits for all threads."""
-    size = plan.task_bytes + 3 * plan.kept_bytes // 2
-    plenty = tall_fits >= 2 * resources.threads or resources.threads == 1
-    if (
-        plan.form == "tall"
-        and size <= resources.task_bytes
-        and (plenty or plan.shape.n * plan.shape.p <= SMALL_TALL_CELLS)
-    ):
-        return replace(plan, task_bytes=size, kept_bytes=0, in_memory=True)
-    return None
-
-
-def too_large(shape: Shape, needed: int, resources: Resources) -> InputError:
+def too_large(work: Workload, needed: int, resources: Resources) -> InputError:
     return InputError(
-        f"View {shape.path!r} ({shape.n:,} x {shape.p:,}) needs {format_bytes(needed)} for one task, but each worker "
+        f"View {work.path!r} ({work.n:,} x {work.p:,}) needs {format_bytes(needed)} for one task, but each worker "
         f"thread has {format_bytes(resources.task_bytes)} to use. Give workers more memory or fewer threads."
     )
-
-
-def _direct(shape: Shape) -> ViewPlan:
-    n, p = shape.n, shape.p
-    return ViewPlan(shape, "direct", n * p * (shape.itemsize + 48) + 32 * p * p + solver_bytes(n, p))
-
-
-def plan_gram(shape: Shape) -> ViewPlan:
-    n = shape.n
-    sets = max(1, GRAM_BATCH_BYTES // (8 * n * n))
-    grams = 8 * n * n * sets
-    building = grams + 8 * n * n + n * min(shape.p, CHUNK_COLUMNS) * (2 * shape.itemsize + 8)
-    summing = grams * (n_spans(n, shape.p) + 1)
-    solving = grams + 24 * n * n + solver_bytes(n, n)
-    # A small problem has fewer sets than a batch could hold.
-    single = max(building, summing, solving) if sets == 1 else building - grams + 32 * n * n + solver_bytes(n, n)
-    return ViewPlan(shape, "gram", single, sets_per_read=sets)
-
-
-def _tall(shape: Shape, resources: Resources) -> ViewPlan:
-    n, p = shape.n, shape.p
-    rows = max(256, min(BAND_CELLS // p, n // 8, 2**16))
-    while (task := rows * (p * (2 * shape.itemsize + 8) + 16 * FITS) + 32 * p * p) > resources.task_bytes and rows > 64:
-        rows //= 2
-    kept = n * (4 * p + FITS + 8)
-    return ViewPlan(shape, "tall", task, rows, kept, task * resources.threads + kept <= 0.7 * resources.total_bytes)
-
-
-def _tiled(shape: Shape, most: int, resources: Resources) -> ViewPlan:
-    bands = max(4, 2 * -(-shape.n // (2 * most)))
-    edge = -(-shape.n // bands)
-    task = 12 * edge * edge + min(shape.p, CHUNK_COLUMNS) * (8 * edge + shape.itemsize * min(edge, ROWS_PER_READ))
-    task += 32 * shape.p
-    kept = 2 * edge * edge * bands * (bands + 1)
-    return ViewPlan(shape, "tiled", task, edge, kept, task * resources.threads + kept <= 0.8 * resources.total_bytes)

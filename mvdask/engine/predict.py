@@ -1,17 +1,16 @@
 """Apply fitted views to subjects."""
 
 from collections.abc import Mapping
-from typing import Any
 
 import numpy as np
 
 from mvdask.cohort.views import AnyReader
-from mvdask.engine.learners import predict_blockwise
+from mvdask.engine.estimator_view import EstimatorView
 from mvdask.engine.passes import AnyGraph, add_matmul
-from mvdask.engine.problem import LinearView, linear_means
 from mvdask.engine.readers import members
+from mvdask.engine.results import LinearView, linear_predictor
 from mvdask.engine.scaled_view import BLOCK_CELLS
-from mvdask.glm.families import Family
+from mvdask.glm.losses import Loss
 from mvdask.linalg.scaling import Scaling
 from mvdask.runtime.cluster import current_client
 from mvdask.runtime.graph import Graph, Inline
@@ -35,16 +34,21 @@ def project_views(views: list[tuple[AnyReader, Scaling, np.ndarray]]) -> list[np
 
 
 def predict_views(
-    models: dict[str, Any], readers: Mapping[str, AnyReader], family: Family, confounds: np.ndarray | None
+    models: Mapping[str, LinearView | EstimatorView],
+    readers: Mapping[str, AnyReader],
+    loss: Loss,
+    confounds: np.ndarray | None,
 ) -> dict[str, np.ndarray]:
     """Each view's predicted means, NaN for subjects without it."""
     linear = {path: model for path, model in models.items() if isinstance(model, LinearView)}
-    projected = project_views([(readers[path], model.scaling, model.coef) for path, model in linear.items()])
-    outputs = {path: linear_means(family, linear[path], values, confounds) for path, values in zip(linear, projected)}
-    for path in models.keys() - linear.keys():
-        rows = np.flatnonzero(readers[path].present)
-        outputs[path] = np.full(len(readers[path].present), np.nan)
-        outputs[path][rows] = predict_blockwise(
-            models[path], readers[path], rows, None if confounds is None else confounds[rows]
-        )
+    effects = project_views([(readers[path], model.scaling, model.coef) for path, model in linear.items()])
+    outputs = {
+        path: loss.mean(linear_predictor(model.intercept, own, model.confound_slopes, confounds))
+        for (path, model), own in zip(linear.items(), effects)
+    }
+    for path, model in models.items():
+        if isinstance(model, EstimatorView):
+            rows = np.flatnonzero(readers[path].present)
+            outputs[path] = np.full(len(readers[path].present), np.nan)
+            outputs[path][rows] = model.predict(readers[path], rows, None if confounds is None else confounds[rows])
     return outputs

@@ -1,10 +1,39 @@
 """Readers made from others: of a joined view's members, of some features, or of a copy in memory."""
 
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
+from dask.sizeof import sizeof
 
-from mvdask.cohort.views import ABSENT, AnyReader, JoinedReader, Reader
+from mvdask.cohort.views import ABSENT, AnyReader, JoinedReader, Reader, feature_blocks
+
+
+class EveryonesReader(JoinedReader):
+    """Views side by side, that count as present for every subject. One who lacks them all has only empty cells."""
+
+    @property
+    def present(self) -> np.ndarray:
+        return np.ones(len(self.members[0].rows), bool)
+
+
+class ViewOutline(NamedTuple):
+    """What a task that has a view's Gram still needs to know of the view."""
+
+    path: str
+    n_features: int
+    present: np.ndarray
+
+    @staticmethod
+    def of(reader: AnyReader) -> "ViewOutline":
+        return ViewOutline(reader.path, reader.n_features, reader.present)
+
+
+@sizeof.register(Reader)
+@sizeof.register(JoinedReader)
+def _bytes_held(reader: AnyReader) -> int:
+    """What the scheduler weighs when it places a task."""
+    return sum(part.rows.nbytes + getattr(part.matrix, "nbytes", 0) for part in members(reader))
 
 
 def members(reader: AnyReader) -> tuple[Reader, ...]:
@@ -15,6 +44,12 @@ def members(reader: AnyReader) -> tuple[Reader, ...]:
 def offsets(reader: AnyReader) -> np.ndarray:
     """Where each member's features start, and where the last one's end."""
     return np.cumsum([0, *(member.n_features for member in members(reader))])
+
+
+def feature_runs(reader: AnyReader, width: int) -> list[slice]:
+    """Runs of at most `width` features, none of which crosses from one member into the next."""
+    starts = offsets(reader).tolist()
+    return [run for start, stop in zip(starts, starts[1:]) for run in feature_blocks(start, stop, width)]
 
 
 def narrowed(reader: AnyReader, features: slice | np.ndarray) -> AnyReader:

@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from mvdask.cohort.chunks import CHUNK_COLUMNS, infinity_error
-from mvdask.cohort.views import AnyReader, JoinedReader, blocks_ahead, feature_blocks
-from mvdask.engine.readers import loaded, narrowed
+from mvdask.cohort.views import AnyReader, JoinedReader, Reader, blocks_ahead, feature_blocks
+from mvdask.engine.readers import feature_runs, loaded, narrowed
 from mvdask.linalg.learn_scaling import learn_from_bands
 from mvdask.linalg.scaling import LearntScaling, Scaling, Standardize
 
@@ -52,9 +52,6 @@ class ScaledView:
     subjects: np.ndarray
     scaling: Scaling
 
-    def __sizeof__(self) -> int:  # what the scheduler weighs when it places a task
-        return self.scaling.mean.nbytes + self.scaling.factor.nbytes
-
     @property
     def shape(self) -> tuple[int, int]:
         return len(self.subjects), self.reader.n_features
@@ -69,18 +66,19 @@ class ScaledView:
     def read(self, dtype: DTypeLike = np.float32) -> np.ndarray:
         """All of Z."""
         values = np.empty(self.shape, dtype)
-        self._fill(slice(None), values)
+        self._fill(values)
         return values
 
     def blocks(self, dtype: DTypeLike = np.float32, width: int = CHUNK_COLUMNS) -> Iterator[tuple[slice, np.ndarray]]:
         """Runs of features, with Z[:, run]. Each block overwrites the last: fresh memory costs more than a read."""
         n, p = self.shape
         room = np.empty(n * min(p, width), dtype)
-        runs = blocks_ahead(self.reader, self.subjects, slice(0, p))
-        for features in runs if width == CHUNK_COLUMNS else feature_blocks(0, p, width):
+        is_plain = isinstance(self.reader, Reader) and width == CHUNK_COLUMNS
+        runs = blocks_ahead(self.reader, self.subjects, slice(0, p)) if is_plain else feature_runs(self.reader, width)
+        for features in runs:
             size = features.stop - features.start
             block = room[: n * size].reshape(n, size)
-            self._fill(features, block)
+            self.of_features(features)._fill(block)
             yield features, block
 
     def columns(self, features: np.ndarray) -> np.ndarray:
@@ -108,7 +106,11 @@ class ScaledView:
         return product
 
     def gram(
-        self, dtype: DTypeLike = np.float32, others: np.ndarray | None = None, multipliers: np.ndarray | None = None
+        self,
+        dtype: DTypeLike = np.float32,
+        others: np.ndarray | None = None,
+        multipliers: np.ndarray | None = None,
+        width: int = CHUNK_COLUMNS,
     ) -> np.ndarray:
         """Z Z', or Z times the rows of the subjects `others`. Blocks are multiplied in `dtype`, and added in float64.
 
@@ -116,10 +118,10 @@ class ScaledView:
         """
         shape = (len(self.subjects), len(self.subjects if others is None else others))
         product = np.empty(shape, dtype)
-        total = np.zeros(shape) if self.reader.n_features > CHUNK_COLUMNS else None
-        other_blocks = None if others is None else self.of_subjects(others).blocks(dtype)
+        total = np.zeros(shape) if len(feature_runs(self.reader, width)) > 1 else None
+        other_blocks = None if others is None else self.of_subjects(others).blocks(dtype, width)
         with np.errstate(invalid="ignore", over="ignore"):  # the caller reports infinities
-            for features, left in self.blocks(dtype):
+            for features, left in self.blocks(dtype, width):
                 if multipliers is not None:
                     left *= multipliers[features]
                 right = left if other_blocks is None else next(other_blocks)[1]
@@ -137,8 +139,7 @@ class ScaledView:
             for rows in feature_blocks(0, n, BLOCK_CELLS // (features.stop - features.start)):
                 yield rows, features, scaling.apply(self.reader.read(self.subjects[rows], features), dtype)
 
-    def _fill(self, features: slice, block: np.ndarray) -> None:
-        scaling = self.scaling.take(features)
+    def _fill(self, block: np.ndarray) -> None:
         height = max(ROWS_PER_READ, BLOCK_CELLS // max(block.shape[1], 1))
         for rows in feature_blocks(0, len(self.subjects), height):
-            scaling.apply_into(self.reader.read(self.subjects[rows], features), block[rows])
+            self.scaling.apply_into(self.reader.read(self.subjects[rows]), block[rows])

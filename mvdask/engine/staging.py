@@ -81,4 +81,6 @@ def staged(data: Data) -> Iterator[Data]:
 def _loaded(view: View, matrix: np.ndarray) -> View:
     old = view.reader
     rows = as_view(old.path, matrix)[0].reader.rows
-    return replace(view, reader=Reader(old.path, matrix, np.where(old.rows != ABSENT, rows[old.rows], ABSENT), old.columns))
+    return replace(
+        view, reader=Reader(old.path, matrix, np.where(old.rows != ABSENT, rows[old.rows], ABSENT), old.columns)
+    )

@@ -5,8 +5,8 @@ import pandas as pd
 
 from mvdask.cohort.hierarchy import Hierarchy, is_within
 from mvdask.cohort.views import AnyReader
-from mvdask.engine.inputs import Workspace
 from mvdask.engine.scaled_view import ScaledView, learn, strips
+from mvdask.engine.workspace import Workspace
 from mvdask.evaluation.comparisons import predict_from_table
 from mvdask.evaluation.score_test import NullModel, adjusted_p_values, null_vectors, standardised
 from mvdask.linalg.scaling import Standardize

@@ -1,5 +1,6 @@
-"""Numerics: arrays in, arrays out. Knows nothing of Dask, xarray or stores.
+"""Penalised generalised linear models: arrays in, arrays out. Nothing here knows of Dask, xarray or stores.
 
-A *fit* is one penalised GLM on some of the rows. All fits of a node share one design and are solved together,
-one fit to a row of each state matrix. A *Gram* is X X', subjects by subjects.
+An `Objective` holds all the *fits* of one node, which share a design and differ in their training rows. A `Solver`
+minimises them together, and `tuning` asks it for the solutions that it needs to choose lambda. docs/architecture.md has
+the glossary.
 """

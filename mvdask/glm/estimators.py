@@ -1,4 +1,4 @@
-"""BaseEstimator scikit-learn estimator as a node's learner."""
+"""Any scikit-learn estimator as a node's learner."""
 
 from typing import TypeAlias
 
@@ -6,11 +6,12 @@ import numpy as np
 from sklearn.base import BaseEstimator, clone, is_classifier
 from sklearn.dummy import DummyRegressor
 
-from mvdask.glm.batch import Batch
-from mvdask.glm.families import BINOMIAL, HELD_OUT, TRAIN
 from mvdask.glm.fitting import constant_means, out_of_fold
+from mvdask.glm.folds import HELD_OUT, TRAIN
 from mvdask.glm.forest import Forest, Trees
 from mvdask.glm.gaussian_kernel import FourierModel, GaussianKernel
+from mvdask.glm.losses import BINOMIAL
+from mvdask.glm.objective import Objective
 
 Learner: TypeAlias = BaseEstimator | Forest | GaussianKernel  # a Penalty is a BaseEstimator too
 Predictor: TypeAlias = BaseEstimator | Trees | FourierModel
@@ -27,34 +28,34 @@ def predict_mean(estimator: Predictor, features: np.ndarray) -> np.ndarray:
     return estimator.predict_proba(features)[:, 1] if gives_probabilities(estimator) else estimator.predict(features)
 
 
-def targets(batch: Batch) -> np.ndarray:
-    return batch.y.astype(int) if batch.family == BINOMIAL else batch.y
+def targets(objective: Objective) -> np.ndarray:
+    return objective.y.astype(int) if objective.loss == BINOMIAL else objective.y
 
 
-def stand_in(batch: Batch, model: int) -> BaseEstimator | None:
+def stand_in(objective: Objective, model: int) -> BaseEstimator | None:
     """A constant predictor if this model's rows cannot be fitted, as when they hold one class; else None."""
-    if batch.family.has_optimum(batch.y_total, batch.n_train)[model]:
+    if objective.loss.has_optimum(objective.y_total, objective.n_train)[model]:
         return None
-    return DummyRegressor(strategy="constant", constant=constant_means(batch)[model]).fit([[0]], [0])
+    return DummyRegressor(strategy="constant", constant=constant_means(objective)[model]).fit([[0]], [0])
 
 
 def fit_model(
-    learner: BaseEstimator, features: np.ndarray, batch: Batch, model: int
+    learner: BaseEstimator, features: np.ndarray, objective: Objective, model: int
 ) -> tuple[BaseEstimator, np.ndarray]:
     """Fit one model of the folds. Returns it, and its predictions for the rows that it held out."""
-    roles = batch.folds.roles[model]
-    estimator = stand_in(batch, model)
+    roles = objective.folds.roles[model]
+    estimator = stand_in(objective, model)
     if estimator is None:
-        estimator = clone(learner).fit(features[roles == TRAIN], targets(batch)[roles == TRAIN])
+        estimator = clone(learner).fit(features[roles == TRAIN], targets(objective)[roles == TRAIN])
     return estimator, predict_mean(estimator, features[roles == HELD_OUT])
 
 
-def gather_out_of_fold(batch: Batch, predictions: list[np.ndarray]) -> np.ndarray:
-    means = np.zeros((batch.folds.n_models, len(batch.y)))
-    means[batch.folds.roles[: len(means)] == HELD_OUT] = np.concatenate(predictions)
-    return out_of_fold(batch, means)
+def gather_out_of_fold(objective: Objective, predictions: list[np.ndarray]) -> np.ndarray:
+    means = np.zeros((objective.folds.n_models, len(objective.y)))
+    means[objective.folds.roles[: len(means)] == HELD_OUT] = np.concatenate(predictions)
+    return out_of_fold(objective, means)
 
 
-def fit_all(learner: BaseEstimator, features: np.ndarray, batch: Batch) -> tuple[BaseEstimator, np.ndarray]:
-    fits = [fit_model(learner, features, batch, model) for model in range(batch.folds.n_models)]
-    return fits[0][0], gather_out_of_fold(batch, [predictions for _, predictions in fits])
+def fit_all(learner: BaseEstimator, features: np.ndarray, objective: Objective) -> tuple[BaseEstimator, np.ndarray]:
+    fits = [fit_model(learner, features, objective, model) for model in range(objective.folds.n_models)]
+    return fits[0][0], gather_out_of_fold(objective, [predictions for _, predictions in fits])

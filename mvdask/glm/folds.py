@@ -1,31 +1,29 @@
 """The one fold planner: which rows train, and which are held out, in every fit of a node."""
 
 from dataclasses import dataclass, replace
-from numbers import Integral
-from typing import Any
 
 import numpy as np
-from sklearn.model_selection import KFold, StratifiedKFold
+from sklearn.model_selection import BaseCrossValidator, KFold, StratifiedKFold
 
 from mvdask.errors import InputError
-from mvdask.glm.families import HELD_OUT, TRAIN
 
 Split = tuple[np.ndarray, np.ndarray]
 QUANTILES = 10
+UNUSED, TRAIN, HELD_OUT = 0, 1, 2  # a row's role in a fit
 
 
 @dataclass(frozen=True)
 class Splitter:
     """`cv`, a number or a scikit-learn splitter, ready to be applied afresh to any subset of the subjects."""
 
-    cv: Any
+    cv: int | BaseCrossValidator
     seed: int
     stratify: bool
     numeric: bool = False  # the outcome is a number, so its strata are quantiles
 
     def split(self, y: np.ndarray, groups: np.ndarray | None = None) -> list[Split]:
         """(training positions, held-out positions) for each fold. `groups` are integer codes."""
-        if isinstance(self.cv, Integral):
+        if isinstance(self.cv, int | np.integer):
             labels = self._strata(y, groups)
             fold = self._deal(labels) if groups is None else self._deal_groups(labels, groups)
             return [(np.flatnonzero(fold != k), np.flatnonzero(fold == k)) for k in range(fold.max() + 1)]
@@ -38,6 +36,10 @@ class Splitter:
             raise InputError(f"cv={self.cv!r} cannot split {len(y)} subjects: {error} Use fewer folds.") from None
         check_splits(splits, groups, self.cv)
         return splits
+
+    def count(self, y: np.ndarray, groups: np.ndarray | None = None) -> int:
+        """The number of folds; for a number, the most that it can give."""
+        return min(int(self.cv), len(y)) if isinstance(self.cv, int | np.integer) else len(self.split(y, groups))
 
     def _strata(self, y: np.ndarray, groups: np.ndarray | None) -> np.ndarray:
         if self.stratify and not self.numeric:
@@ -78,14 +80,16 @@ class Splitter:
         return fold[group]
 
 
-def check_splits(splits: list[Split], groups: np.ndarray | None, cv: Any) -> None:
+def check_splits(splits: list[Split], groups: np.ndarray | None, cv: int | BaseCrossValidator) -> None:
     for train, held_out in splits:
         if np.isin(held_out, train).any():
             raise InputError(f"cv={cv!r} puts a subject on both sides of a split. Use disjoint folds.")
         if groups is not None and np.isin(groups[held_out], groups[train]).any():
             raise InputError(
                 f"cv={cv!r} cuts a group in two, which would leak between folds. "
-                "Give a number, or a group-aware splitter such as StratifiedGroupKFold."
+                "Give a number, or a group-aware splitter such as StratifiedGroupKFold. Groups also come from the "
+                "cohort, from a person's id among its variables and from near-identical rows; groups=False "
+                "(--no-groups) ignores them."
             )
 
 
@@ -94,12 +98,19 @@ class Folds:
     """The nested folds of a node.
 
     Model 0 trains on every row, and model k on all but stacking fold k. Fit m, for m below `n_models`, is model
-    m itself. Every later fit is a *tuner*: an inner fold that helps its model choose lambda.
+    m itself. Every later fit is a *tuning fit*: an inner fold that helps its model choose lambda.
     """
 
     roles: np.ndarray  # (fits, rows)
     model: np.ndarray  # (fits,) the model that each fit serves
     n_models: int
+
+    @property
+    def tuning_fits(self) -> np.ndarray:
+        return np.arange(self.n_models, len(self.model))
+
+    def tuning_fits_of(self, model: int) -> np.ndarray:
+        return self.n_models + np.flatnonzero(self.model[self.n_models :] == model)
 
     def restrict(self, rows: np.ndarray) -> "Folds":
         """The same folds, on the subjects who have a view."""
@@ -135,5 +146,6 @@ def plan_folds(splitter: Splitter, y: np.ndarray, groups: np.ndarray | None, sta
 
 def _roles(n: int, train: np.ndarray, held_out: np.ndarray) -> np.ndarray:
     roles = np.zeros(n, np.int8)
-    roles[train], roles[held_out] = TRAIN, HELD_OUT
+    roles[train] = TRAIN
+    roles[held_out] = HELD_OUT
     return roles

@@ -10,9 +10,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from mvdask.glm.batch import Batch
-from mvdask.glm.families import HELD_OUT, TRAIN
-from mvdask.glm.folds import Folds
+from mvdask.glm.folds import HELD_OUT, TRAIN, Folds
+from mvdask.glm.objective import Objective
 from mvdask.linalg.kernels import kernel
 
 LEFT_OUT = 0.3  # the share of the folds that a tree does not see
@@ -46,13 +45,13 @@ class Forest:
     n_trees: int = 200
     least_leaf: int = 3
 
-    def cross_fit(self, features: np.ndarray, batch: Batch) -> tuple[Trees, np.ndarray]:
+    def cross_fit(self, features: np.ndarray, objective: Objective) -> tuple[Trees, np.ndarray]:
         """Grow trees on (rows, features). Returns them, and each row's out-of-fold prediction."""
         from sklearn import config_context
         from sklearn.tree import ExtraTreeRegressor
 
         n, p = features.shape
-        y = batch.y
+        y = objective.y
         features = np.array(features, np.float32, order="F")
         random = np.random.RandomState(self.seed)
         grower = ExtraTreeRegressor(
@@ -67,7 +66,7 @@ class Forest:
         totals = np.zeros(n)
         counts = np.zeros(n)
         with config_context(skip_parameter_validation=True):
-            for trains, held_out in _subsamples(batch.folds, self.n_trees, random):
+            for trains, held_out in _subsamples(objective.folds, self.n_trees, random):
                 tree = grower.fit(features, (y - centre) / unit, trains.astype(float), check_input=False).tree_
                 grown.append(tree)
                 totals += held_out * tree.predict(features).ravel()

@@ -9,9 +9,9 @@ from dataclasses import dataclass
 import numpy as np
 from sklearn.utils.extmath import randomized_svd
 
-from mvdask.glm.batch import Batch
-from mvdask.glm.families import FAMILIES
-from mvdask.glm.fitting import fit_features
+from mvdask.glm.backends import fit_features
+from mvdask.glm.losses import FAMILIES
+from mvdask.glm.objective import Objective
 from mvdask.glm.penalty import Penalty
 
 MOST_AXES = 32
@@ -38,7 +38,7 @@ class GaussianKernel:
 
     seed: int
 
-    def cross_fit(self, features: np.ndarray, batch: Batch) -> tuple[FourierModel, np.ndarray]:
+    def cross_fit(self, features: np.ndarray, objective: Objective) -> tuple[FourierModel, np.ndarray]:
         """Fit centred (rows, features). Returns the model, and each row's out-of-fold prediction."""
         _, singular_values, axes = randomized_svd(features, MOST_AXES, n_iter=3, random_state=self.seed)
         variance = singular_values @ singular_values / len(features) or 1.0
@@ -46,8 +46,8 @@ class GaussianKernel:
         waves = _waves(features @ axes.T, frequencies)
         # A constant column must centre to exactly zero, which its mean does not promise.
         centre = np.where(np.ptp(waves, axis=0) > 0, waves.mean(axis=0), waves[0])
-        fit = fit_features(waves - centre, batch, Penalty())
-        model = FourierModel(batch.family.name, axes.T, frequencies, fit.coef, fit.intercept - centre @ fit.coef)
+        fit = fit_features(waves - centre, objective, Penalty())
+        model = FourierModel(objective.loss.name, axes.T, frequencies, fit.coef, fit.intercept - centre @ fit.coef)
         return model, fit.out_of_fold
 
 

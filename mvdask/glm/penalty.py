@@ -2,13 +2,15 @@
 
 from collections.abc import Mapping, Sequence
 from numbers import Real
-from typing import Any
 
 import numpy as np
 from sklearn.base import BaseEstimator
 
 from mvdask.errors import InputError
 
+Lambdas = Sequence[float] | np.ndarray | None
+
+LEAST_MIXING = 1e-3  # no lambda makes a ridge null, so its grid starts where this mixing value's would, as in glmnet
 CHOICES = {"rule": ("min", "1se"), "metric": ("deviance", "auc", "error")}
 
 
@@ -37,13 +39,23 @@ class Penalty(BaseEstimator):
         "min" takes the best lambda, "1se" the largest within one standard error of it.
     metric
         What lambda is tuned on: "deviance", or for classifiers "auc" or "error".
+
+    Attributes
+    ----------
+    is_plain_ridge : bool
+        Whether the fit depends on the features only through their Gram, which is the fastest case.
+
+    Examples
+    --------
+    >>> import mvdask
+    >>> model = mvdask.StaPLRClassifier(base=mvdask.Penalty(l1_ratio=0.5, rule="1se"))
     """
 
     def __init__(
         self,
         l1_ratio: float = 0,
         positive: bool = False,
-        lambdas: Sequence[float] | np.ndarray | None = None,
+        lambdas: Lambdas = None,
         weights: Sequence[float] | np.ndarray | Mapping[str, float] | None = None,
         adaptive: bool = False,
         relax: bool = False,
@@ -88,7 +100,32 @@ class Penalty(BaseEstimator):
             raise InputError("relax=True refits what the penalty selects, and ridge selects all. Set l1_ratio > 0.")
 
 
-def as_numbers(values: Any) -> np.ndarray:
+class PenaltyGrid(Penalty):
+    """An elastic net that picks its mixing value too, and reports the deviance of every setting.
+
+    Parameters
+    ----------
+    l1_ratios
+        The mixing values, falling.
+    n_lambdas, lambda_min_ratio
+        Each mixing value's lambdas fall on a log scale, from the least that selects nothing to this share of it.
+    lambdas
+        Falling values in place of those, the same for every mixing value.
+    """
+
+    def __init__(self, l1_ratios: np.ndarray, n_lambdas: int, lambda_min_ratio: float, lambdas: Lambdas = None) -> None:
+        super().__init__(l1_ratio=float(l1_ratios[0]), lambdas=lambdas)
+        self.l1_ratios = l1_ratios
+        self.n_lambdas = n_lambdas
+        self.lambda_min_ratio = lambda_min_ratio
+
+    def lambdas_below(self, entry: float) -> np.ndarray:
+        """A row for each mixing value. `entry` is the least lambda at which the lasso selects nothing."""
+        tops = (entry or 1.0) * (1 + 1e-12) / np.maximum(self.l1_ratios, LEAST_MIXING)
+        return np.outer(tops, np.geomspace(1, self.lambda_min_ratio, self.n_lambdas))
+
+
+def as_numbers(values: object) -> np.ndarray:
     """Empty if they are not numbers."""
     try:
         return np.asarray(values, float)

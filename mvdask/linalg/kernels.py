@@ -1,10 +1,12 @@
-"""How every compiled loop is built, and the two reductions that most of them need."""
+"""How every compiled loop is built, and the arithmetic that most of them need."""
 
 import numpy as np
-from numba import njit
+from numba import njit, types
+from numba.extending import intrinsic
 
 # Sums may be reordered to vectorise, but NaN must survive to be caught.
-kernel = njit(nogil=True, cache=True, error_model="numpy", fastmath={"reassoc", "contract", "nsz", "arcp"})
+FASTMATH = {"reassoc", "contract", "nsz", "arcp"}
+kernel = njit(nogil=True, cache=True, error_model="numpy", fastmath=FASTMATH)
 
 
 @kernel
@@ -23,6 +25,24 @@ def total(a: np.ndarray) -> float:
     for i in range(len(a)):
         result += a[i]
     return result
+
+
+@intrinsic
+def _from_bits(context, bits):  # type: ignore[no-untyped-def]
+    def emit(context, builder, signature, args):  # type: ignore[no-untyped-def]
+        return builder.bitcast(args[0], context.get_value_type(types.float64))
+
+    return types.float64(types.int64), emit
+
+
+@kernel
+def exp(x: float) -> float:
+    """exp(x) to 1e-14 for |x| < 700, as 2**k times a series. Unlike the C library's, it vectorises."""
+    k = np.floor(x * 1.4426950408889634 + 0.5)
+    r = x - k * 0.6931471805599453
+    tail = 1 / 720 + r * (1 / 5040 + r * (1 / 40320 + r * (1 / 362880 + r * (1 / 3628800 + r * (1 / 39916800)))))
+    series = 1 + r * (1 + r * (1 / 2 + r * (1 / 6 + r * (1 / 24 + r * (1 / 120 + r * tail)))))
+    return series * _from_bits((np.int64(k) + 1023) << 52)  # type: ignore[call-arg]
 
 
 def read_only(array: np.ndarray) -> np.ndarray:

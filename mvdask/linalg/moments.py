@@ -50,7 +50,7 @@ class Moments:
 
     @cached_property
     def has_infinity(self) -> np.ndarray:
-        return np.isinf(self.sums[[_LOWEST, _HIGHEST, _PIVOT]]).any(axis=0)
+        return np.isinf(self.sums[_LOWEST]) | np.isinf(self.sums[_HIGHEST]) | np.isinf(self.sums[_PIVOT])
 
     @cached_property
     def _averages(self) -> np.ndarray:

@@ -1,6 +1,6 @@
 """How a view's features are centred, scaled and filled. `learn_scaling` finds these numbers on the training rows."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Literal
 
 import numpy as np
@@ -71,8 +71,8 @@ class Scaling:
         factor = read_only(self.factor)
         _scale(block, mean, factor, self.limit, scaled)
         if len(self.tails.features):
-            tails = map(read_only, (self.tails.features, self.tails.median, self.tails.spread))
-            _squash(block, mean, factor, *tails, scaled)
+            features = read_only(self.tails.features)
+            _squash(block, mean, factor, features, read_only(self.tails.median), read_only(self.tails.spread), scaled)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -119,9 +119,14 @@ class LearntScaling(Scaling):
             np.concatenate([part.tails.median for part in parts]),
             np.concatenate([part.tails.spread for part in parts]),
         )
-        names = ("mean", "factor", "variance", "observed")
-        joined = {name: np.concatenate([getattr(part, name) for part in parts]) for name in names}
-        return replace(parts[0], tails=tails, **joined)
+        return LearntScaling(
+            np.concatenate([part.mean for part in parts]),
+            np.concatenate([part.factor for part in parts]),
+            parts[0].limit,
+            tails,
+            variance=np.concatenate([part.variance for part in parts]),
+            observed=np.concatenate([part.observed for part in parts]),
+        )
 
 
 def has_gross_outlier(squared_norms: np.ndarray) -> bool:

@@ -18,8 +18,9 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted
 
 from mvdask.cohort.views import Data
-from mvdask.engine.inputs import Workspace
+from mvdask.engine.plan import Costed, Machine
 from mvdask.engine.staging import staged
+from mvdask.engine.workspace import Workspace
 from mvdask.errors import InputError, some
 from mvdask.glm.folds import Splitter
 from mvdask.linalg.learn_scaling import as_standardize
@@ -228,6 +229,10 @@ class CohortEstimator(BaseEstimator):
     ) -> np.ndarray:
         """(subjects, classes) probabilities, or (subjects, 1) means, from data that is staged, matched and screened."""
         return self._predict(data, covariates, confounds)
+
+    def plan_views(self, analysis: Analysis, sets: int, machine: Machine) -> list[Costed]:
+        """How each view would be fitted on so many training sets, and at what cost. It reads no view."""
+        raise NotImplementedError
 
     def cross_fitting(self, analysis: Analysis, space: Workspace, extras: Extras) -> CrossFit[Any, Any]:
         """This model's work on the outer folds of an analysis that is prepared and screened."""

@@ -13,7 +13,7 @@ from typing import Any, Protocol, TypeVar
 
 from sklearn.base import clone
 
-from mvdask.engine.inputs import Workspace
+from mvdask.engine.workspace import Workspace
 from mvdask.models.analysis import Analysis, FoldResult, OuterFold
 from mvdask.models.provenance import table_digest
 from mvdask.models.screening import Screening, ScreeningRule, screen_folds

@@ -8,7 +8,7 @@ import pandas as pd
 from sklearn.base import BaseEstimator
 
 import mvdask
-from mvdask.engine.inputs import fingerprints
+from mvdask.engine.workspace import fingerprints
 from mvdask.models.analysis import Analysis
 from mvdask.runtime.checkpoint import digest
 

@@ -146,30 +146,24 @@ def resumed(label: str, key: str, compute: Callable[[], T]) -> T:
 
     `key` must be a digest of all that the result depends on.
     """
-    folder = current().checkpoint
-    if not folder:
-        return compute()
-    url = checkpoint.url_of(folder, label, key)
-    if on_worker(checkpoint.is_whole, url):
+    url = _checkpoint_url(label, key)
+    if has_checkpoint(label, key):
         return on_worker(checkpoint.load, url)
     result = compute()
-    on_worker(checkpoint.save, url, result)
+    if url:
+        on_worker(checkpoint.save, url, result)
     return result
 
 
-def remember(label: str, key: str, value: Any) -> Any:
-    """Checkpoint the result of work that took many rounds of graphs."""
-    if folder := current().checkpoint:
-        on_worker(checkpoint.save, checkpoint.url_of(folder, label, key), value)
-    return value
+def has_checkpoint(label: str, key: str) -> bool:
+    """Whether `resumed` would find its result."""
+    url = _checkpoint_url(label, key)
+    return bool(url) and on_worker(checkpoint.is_whole, url)
 
 
-def recall(label: str, key: str) -> Any:
-    """What `remember` kept, or None."""
-    if not (folder := current().checkpoint):
-        return None
-    url = checkpoint.url_of(folder, label, key)
-    return on_worker(checkpoint.load, url) if on_worker(checkpoint.is_whole, url) else None
+def _checkpoint_url(label: str, key: str) -> str:
+    folder = current().checkpoint
+    return checkpoint.url_of(folder, label, key) if folder else ""
 
 
 def map_tasks(function: Callable[[Item], T], items: Iterable[Item], title: str | None = None) -> list[T]:

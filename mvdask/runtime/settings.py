@@ -5,11 +5,14 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
 from os import PathLike
+from typing import Literal, get_args
 
 from dask.utils import parse_bytes
 
-from mvdask.errors import InputError
+from mvdask.errors import InputError, some
 from mvdask.runtime.files import locate
+
+FormName = Literal["direct", "gram", "tiled", "tall", "working_set"]
 
 
 @dataclass(frozen=True)
@@ -18,6 +21,7 @@ class Settings:
     workers: int | None = None
     checkpoint: str | None = None
     progress: bool | None = None
+    form: str | None = None
 
 
 _current: ContextVar[Settings] = ContextVar("mvdask_settings")
@@ -44,6 +48,7 @@ def settings(
     workers: int | None = None,
     checkpoint: str | PathLike[str] | None = None,
     progress: bool | None = None,
+    form: FormName | None = None,
 ) -> Iterator[None]:
     """Set how the jobs inside a ``with`` block run. Arguments left out keep their value.
 
@@ -57,6 +62,9 @@ def settings(
         Folder or URL, seen by every worker, that keeps Grams and finished fits so that a job can resume.
     progress
         Whether to show progress bars. Default: in terminals and notebooks.
+    form
+        Fit every view that has a `Penalty` in this form: "direct", "gram", "tiled", "tall" or "working_set". Default:
+        the fastest that fits in memory. It serves tests and timings, and changes results only by rounding.
 
     Examples
     --------
@@ -65,12 +73,15 @@ def settings(
     """
     if workers is not None and workers < 1:
         raise InputError(f"workers must be at least 1, not {workers}.")
+    if form not in (None, *get_args(FormName)):
+        raise InputError(f"form must be one of {some(get_args(FormName))}, not {form!r}.")
     outer = current()
     inner = Settings(
         memory=outer.memory if memory is None else memory_in_bytes(memory),
         workers=workers or outer.workers,
         checkpoint=outer.checkpoint if checkpoint is None else locate(checkpoint),
         progress=outer.progress if progress is None else progress,
+        form=form or outer.form,
     )
     token = _current.set(inner)
     try:

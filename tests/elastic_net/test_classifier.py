@@ -105,7 +105,7 @@ def test_a_cluster_gives_the_same_and_a_checkpoint_resumes(on_cluster, tmp_path,
             assert_allclose(model.predict_proba(cohort), expected.predict_proba(cohort), atol=1e-5)
         assert_allclose(model.cv_results_, expected.cv_results_, atol=1e-5)
         assert net(l1_ratios=[0, 0.5]).fit(cohort, "dx", covariates="age").covariate_weights_["age"] != 0
-        monkeypatch.setattr("mvdask.models.elastic_net.search.Streamed", None)
+        monkeypatch.setattr("mvdask.glm.fitting.tune", None)
         assert net(l1_ratios=[0, 0.5]).fit(cohort, "dx", confounds="age").cv_results_.equals(model.cv_results_)
 
 

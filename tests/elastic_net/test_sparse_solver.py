@@ -8,15 +8,24 @@ from numpy.testing import assert_allclose
 
 import mvdask
 from mvdask import ConvergenceError, InputError, Penalty, StaPLRClassifier, StaPLRRegressor
-from mvdask.engine import sparse
-from mvdask.glm import fitting as glm
-from mvdask.glm.batch import LOOSE, Batch
-from mvdask.glm.families import FAMILIES, TRAIN
-from mvdask.glm.folds import Splitter, plan_folds
-from mvdask.glm.solvers.working_set import screening as sparse_screening
-from mvdask.glm.solvers.working_set.paths import InMemory, Paths
-from mvdask.glm.solvers.working_set.segments import Setup
-from mvdask.glm.solvers.working_set.solver import fit_sparse, spread
+from mvdask.engine.forms import working_set
+from mvdask.glm.backends import WorkingSets, fit_features
+from mvdask.glm.fitting import fit_glm
+from mvdask.glm.folds import TRAIN, Splitter, plan_folds
+from mvdask.glm.losses import FAMILIES
+from mvdask.glm.objective import Objective
+from mvdask.glm.shrinkage import Shrinkage
+from mvdask.glm.solvers.protocol import LOOSE
+from mvdask.glm.solvers.working_set import screening
+from mvdask.glm.solvers.working_set.paths import Paths
+from mvdask.glm.solvers.working_set.segments import PenalisedObjective
+from mvdask.glm.solvers.working_set.solver import dense_rows
+from mvdask.glm.solvers.working_set.wide_view import InMemory
+from mvdask.glm.target import Target
+
+
+def fit_sparse(view, objective, penalty):
+    return fit_glm(WorkingSets(view), objective, penalty)
 
 
 def problem(family, n, p, confounded=False, stacking=False):
@@ -24,57 +33,61 @@ def problem(family, n, p, confounded=False, stacking=False):
     X, y = views["x"], y.astype(float)
     confounds = np.column_stack([np.ones(n), views["confounds"] - 50]) if confounded else None
     folds = plan_folds(Splitter(3, 0, family == "binomial"), y, None, stacking)
-    return (X - X.mean(axis=0)) / X.std(axis=0), Batch(FAMILIES[family], y, folds, confounds)
+    return (X - X.mean(axis=0)) / X.std(axis=0), Objective(FAMILIES[family], Target(y), folds, confounds)
 
 
-def worst_violation(X, setup, paths, ratio, lambdas):
+def worst_violation(X, penalised, paths, ratio, lambdas):
     """How far any solution is from the optimality conditions of any feature, as a share of its L1 penalty."""
-    batch, worst = setup.batch, 0
-    weights = np.ones(X.shape[1]) if setup.weights is None else setup.weights[0]
-    for fit, roles in enumerate(batch.folds.roles):
-        Z, y = X[roles == TRAIN], batch.y[roles == TRAIN]
-        if batch.confounds is not None:
-            Z = Z - (C := batch.confounds[roles == TRAIN]) @ np.linalg.lstsq(C, Z)[0]
+    objective, worst = penalised.objective, 0
+    weights = np.ones(X.shape[1]) if penalised.shrinkage.weights is None else penalised.shrinkage.weights[0]
+    for fit, roles in enumerate(objective.folds.roles):
+        Z, y = X[roles == TRAIN], objective.y[roles == TRAIN]
+        if objective.confounds is not None:
+            Z = Z - (C := objective.confounds[roles == TRAIN]) @ np.linalg.lstsq(C, Z)[0]
         points, lam = [paths.at((ratio, fit), lam) for lam in lambdas], np.array(lambdas)[:, None]
-        b = spread(points, np.arange(X.shape[1]))
+        b = dense_rows(points, np.arange(X.shape[1]))
         eta = np.array([point.values[:1] for point in points]) + b @ Z.T
-        pull = (y - oracle.MEANS[batch.family.name](eta)) @ Z / len(y) - lam * (1 - ratio) * weights * b
+        pull = (y - oracle.MEANS[objective.loss.name](eta)) @ Z / len(y) - lam * (1 - ratio) * weights * b
         l1 = lam * ratio * weights
-        excess = np.where(b == 0, (pull if setup.positive else np.abs(pull)) - l1, np.abs(pull - l1 * np.sign(b)))
+        excess = np.where(
+            b == 0, (pull if penalised.shrinkage.positive else np.abs(pull)) - l1, np.abs(pull - l1 * np.sign(b))
+        )
         worst = max(worst, (excess / (lam * ratio)).max())
-        assert not setup.positive or b.min() >= 0
+        assert not penalised.shrinkage.positive or b.min() >= 0
     return worst
 
 
 @pytest.mark.parametrize("family", FAMILIES)
 @pytest.mark.parametrize("variant", ["plain", "positive", "weights", "confounds", "no room", "copies"])
 def test_every_solution_is_optimal_on_every_feature(family, variant, monkeypatch):
-    X, batch = problem(family, 60, 3000, variant == "confounds")
-    if variant == "no room":  # shortlists so short that stretches fail, and have to be repaired
-        monkeypatch.setattr(sparse_screening, "ROOM_FACTOR", 1)
-        monkeypatch.setattr(sparse_screening, "SPARE_ROOM", 2)
+    X, objective = problem(family, 60, 3000, variant == "confounds")
+    if variant == "no room":  # shortlists so short that segments fail, and have to be repaired
+        monkeypatch.setattr(screening, "ROOM_FACTOR", 1)
+        monkeypatch.setattr(screening, "SPARE_ROOM", 2)
     if variant == "copies":
         X[:, 1500:] = X[:, :1500]
     weights = np.r_[0, np.resize([0.3, 1, 3], 2999)][None] if variant == "weights" else None
-    paths = Paths(InMemory(X), setup := Setup(batch, weights, variant == "positive"))
+    paths = Paths(
+        InMemory(X), penalised := PenalisedObjective(objective, Shrinkage(False, variant == "positive", weights))
+    )
     for ratio in (0.1, 1.0):
         lambdas = (paths.nulls[0].lam / ratio * np.geomspace(1, 0.01, 50)).tolist()
         paths.settle({(ratio, fit): lambdas for fit in range(4)}, LOOSE / 100)
-        assert worst_violation(X, setup, paths, ratio, lambdas) < 5e-3
+        assert worst_violation(X, penalised, paths, ratio, lambdas) < 5e-3
 
 
 def test_most_solutions_need_no_pass_of_their_own():
-    X, batch = problem("binomial", 60, 3000)
+    X, objective = problem("binomial", 60, 3000)
     matrix, passes, probed = InMemory(X), [], []
 
-    def counting(setup, jobs, run=matrix.run):
-        stretches, surveys = run(setup, jobs)
+    def counting(penalised, wanted, run=matrix.run):
+        segments, checks = run(penalised, wanted)
         passes.append(1)
-        probed.extend(len(stretch.probed) for stretch in stretches)
-        return stretches, surveys
+        probed.extend(len(segment.queried) for segment in segments)
+        return segments, checks
 
     matrix.run = counting
-    paths = Paths(matrix, Setup(batch))
+    paths = Paths(matrix, PenalisedObjective(objective, Shrinkage(False)))
     paths.settle({(0.5, fit): np.geomspace(0.5, 0.005, 100).tolist() for fit in range(4)}, LOOSE)
     assert len(passes) < 20 and sum(probed) < 100
 
@@ -92,19 +105,19 @@ PENALTIES = [
 
 @pytest.mark.parametrize("penalty", PENALTIES, ids=range(len(PENALTIES)))
 def test_confounds_and_options_agree_with_exact_newton(penalty):
-    X, batch = problem("binomial", 90, 80, confounded=True, stacking=True)
-    ours, exact = fit_sparse(InMemory(X), batch, penalty), glm.fit_features(X, batch, penalty, penalty.weights)
+    X, objective = problem("binomial", 90, 80, confounded=True, stacking=True)
+    ours, exact = fit_sparse(InMemory(X), objective, penalty), fit_features(X, objective, penalty)
     assert ours.lam == pytest.approx(exact.lam)
     for name in ("coef", "intercept", "out_of_fold", "confound_slopes"):
         assert_allclose(getattr(ours, name), getattr(exact, name), atol=1e-3, err_msg=name)
 
 
 def test_adaptive_ridge_on_axes_agrees_with_the_features():
-    X, batch = problem("gaussian", 30, 300, confounded=True, stacking=True)
+    X, objective = problem("gaussian", 30, 300, confounded=True, stacking=True)
     penalty = Penalty(adaptive=True, weights=np.r_[0, np.ones(299)], lambdas=np.geomspace(100, 1, 5))
     cramped = InMemory(X)
     cramped.capacity = 0
-    rotated, direct = fit_sparse(InMemory(X), batch, penalty), fit_sparse(cramped, batch, penalty)
+    rotated, direct = fit_sparse(InMemory(X), objective, penalty), fit_sparse(cramped, objective, penalty)
     assert_allclose(rotated.coef, direct.coef, atol=1e-3)
     assert_allclose(rotated.out_of_fold, direct.out_of_fold, atol=1e-2)
 
@@ -133,10 +146,10 @@ def test_streamed_view_gives_what_one_task_gives(penalty, monkeypatch, tmp_path)
         return StaPLRClassifier(base=penalty, cv=3).fit(views, y, confounds=age)
 
     whole = fit()
-    monkeypatch.setattr(sparse, "MOST_CELLS_IN_A_TASK", 0)
-    with mvdask.settings(memory="1MB", checkpoint=tmp_path):
+    monkeypatch.setattr(working_set, "SMALL_CELLS", 0)
+    with mvdask.settings(memory="1MB", workers=2, checkpoint=tmp_path):
         streamed = fit()
-        monkeypatch.setattr(sparse, "Streamed", None)
+        monkeypatch.setattr(working_set, "StreamedView", None)
         resumed = fit()
     assert whole.coefficients("x").any() and whole.coefficients("x")[7] == 0
     assert np.isnan(streamed.cv_predictions_["x"][:5]).all()
@@ -147,7 +160,7 @@ def test_streamed_view_gives_what_one_task_gives(penalty, monkeypatch, tmp_path)
 
 @pytest.mark.parametrize("streamed", [False, True])
 def test_evaluate_gives_what_a_loop_gives(streamed, monkeypatch):
-    monkeypatch.setattr(sparse, "MOST_CELLS_IN_A_TASK", 0 if streamed else 2**24)
+    monkeypatch.setattr(working_set, "SMALL_CELLS", 0 if streamed else 2**24)
     views, y = gappy(family="poisson")
     model = StaPLRRegressor(family="poisson", base=Penalty(0.5, lambdas=[1, 0.3]), cv=3)
     result = mvdask.evaluate(model, views, y, cv=2)
@@ -157,12 +170,12 @@ def test_evaluate_gives_what_a_loop_gives(streamed, monkeypatch):
 
 
 def test_unscaled_features_and_outcome_of_any_size():
-    X, batch = problem("gaussian", 60, 80, stacking=True)
-    X, batch = X * np.logspace(-3, 4, 80), Batch(batch.family, 1e6 + batch.y, batch.folds)
+    X, objective = problem("gaussian", 60, 80, stacking=True)
+    X, objective = X * np.logspace(-3, 4, 80), Objective(objective.loss, Target(1e6 + objective.y), objective.folds)
     penalty = Penalty(1, lambdas=np.geomspace(1e4, 1, 9))
     assert_allclose(
-        fit_sparse(InMemory(X), batch, penalty).out_of_fold,
-        glm.fit_features(X, batch, penalty).out_of_fold,
+        fit_sparse(InMemory(X), objective, penalty).out_of_fold,
+        fit_features(X, objective, penalty).out_of_fold,
         atol=1e-2,
         rtol=0,
     )
@@ -175,7 +188,7 @@ def test_a_working_set_that_cannot_fit_is_refused():
 
 
 def test_overflow_is_an_error_and_not_a_result():
-    X, batch = problem("binomial", 40, 80)
+    X, objective = problem("binomial", 40, 80)
     X[:, 0] *= 1e40
     with pytest.raises(ConvergenceError), np.errstate(all="ignore"):
-        fit_sparse(InMemory(X), batch, Penalty(positive=True, lambdas=[1]))
+        fit_sparse(InMemory(X), objective, Penalty(positive=True, lambdas=[1]))

@@ -4,107 +4,158 @@ All blocks are float32, with one fit to a row.
 """
 
 from collections.abc import Callable
-from typing import Protocol
+from dataclasses import dataclass
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
 from mvdask.errors import ConvergenceError
-from mvdask.glm.batch import Batch
+from mvdask.linalg.confounds import ConfoundRegression
 
 SKETCH_RANK = 100
 MOST_CONDITION = 5e5  # past this, rounding in the strongest direction drowns the weakest
 
 
+@dataclass(frozen=True)
+class GramOperator:
+    """The Gram K = X X' of centred features, wherever it is kept."""
+
+    multiply: Callable[[np.ndarray], np.ndarray]  # block @ K, for a block of shape (k, rows), in the block's dtype
+    diagonal: np.ndarray
+    frobenius: float
+    n_features: int
+
+    @property
+    def trace(self) -> float:
+        return float(self.diagonal.sum())
+
+
+class Preconditioned(NamedTuple):
+    """For each fit's gradient g, the step z = P^-1 g. The features' squared norm is c' M c, for coefficients c."""
+
+    steps: np.ndarray  # z, (k, width)
+    metrics: np.ndarray  # M z, (k, width)
+    effects: np.ndarray  # z's effect on the linear predictor, (k, rows)
+
+
 class Design(Protocol):
     width: int  # coefficients in a fit
+    is_dual: bool  # whether a gradient g stands for the features' gradient X' g
     mean_variance: float  # of a subject along one direction of the view
     can_interpolate: bool  # whether some directions may be held by the penalty alone
 
-    def image(self, coefficients: np.ndarray) -> np.ndarray:
-        """The coefficients' effect on each row."""
+    def matmul(self, coefficients: np.ndarray) -> np.ndarray:
+        """The coefficients' effect on each row: (k, width) to (k, rows)."""
 
-    def pull_back(self, slopes: np.ndarray) -> np.ndarray:
-        """The loss's gradient in the coefficients, from its slope on each row."""
+    def rmatmul(self, slopes: np.ndarray) -> np.ndarray:
+        """The loss's gradient in the coefficients, from its slope on each row: (k, rows) to (k, width)."""
 
-    def scales(self, curvatures: np.ndarray, lambdas: np.ndarray) -> np.ndarray:
-        """Each fit's preconditioner."""
+    def preconditioners(self, curvatures: np.ndarray, lambdas: np.ndarray) -> np.ndarray:
+        """A row for each fit, from its curvature on each row."""
 
-    def descend(self, gradients: np.ndarray, scales: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """The preconditioned gradient z; M z, where c' M c is the squared norm of b; and z's effect on each row."""
+    def precondition(self, gradients: np.ndarray, preconditioners: np.ndarray) -> Preconditioned: ...
+
+    def expand(self, coefficients: np.ndarray) -> np.ndarray:
+        """The coefficients as the caller wants them: of the features, or of the rows if it gave a Gram."""
 
 
 class Basis:
-    """The view on its principal axes: `scores` (rows, rank) has orthogonal columns, so a diagonal preconditions."""
+    """The view on its principal axes: `scores` (rows, rank) has orthogonal columns, so a diagonal preconditions.
 
-    def __init__(self, scores: np.ndarray) -> None:
+    `axes`, of shape (the caller's coefficients, rank), carries coefficients back.
+    """
+
+    is_dual = False
+
+    def __init__(self, scores: np.ndarray, axes: np.ndarray) -> None:
         self.scores = scores
-        self._scores = np.ascontiguousarray(scores, np.float32)
-        self._squares = self._scores**2
         self.width = scores.shape[1]
         self.mean_variance = float(np.mean(scores**2))
         self.can_interpolate = 2 * self.width > len(scores)
+        self._axes = axes
+        self._scores = np.ascontiguousarray(scores, np.float32)
+        self._squares = self._scores**2
 
-    def image(self, coefficients: np.ndarray) -> np.ndarray:
+    def matmul(self, coefficients: np.ndarray) -> np.ndarray:
         return coefficients @ self._scores.T
 
-    def pull_back(self, slopes: np.ndarray) -> np.ndarray:
+    def rmatmul(self, slopes: np.ndarray) -> np.ndarray:
         return slopes @ self._scores
 
-    def scales(self, curvatures: np.ndarray, lambdas: np.ndarray) -> np.ndarray:
-        # Each fit's own diagonal: a shared one would be fooled by an outlier that only some fits train on.
+    def preconditioners(self, curvatures: np.ndarray, lambdas: np.ndarray) -> np.ndarray:
+        # Each fit has its own diagonal: a shared one would be fooled by an outlier that only some fits train on.
         return 1 / (curvatures @ self._squares + lambdas[:, None].astype(np.float32))
 
-    def descend(self, gradients: np.ndarray, scales: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        steps = gradients * scales
-        return steps, steps, self.image(steps)
+    def precondition(self, gradients: np.ndarray, preconditioners: np.ndarray) -> Preconditioned:
+        steps = gradients * preconditioners
+        return Preconditioned(steps, steps, self.matmul(steps))
+
+    def expand(self, coefficients: np.ndarray) -> np.ndarray:
+        return coefficients @ self._axes.T
 
 
 class Kernel:
-    """The view through products with its centred Gram K, wherever that is kept. Coefficients c mean b = X' c.
+    """The view through products with its Gram. Coefficients c, one for each row, stand for b = X' c.
 
     The preconditioner treats K's leading directions one by one, and the rest as if they had one eigenvalue.
     """
 
-    def __init__(self, multiply: Callable[[np.ndarray], np.ndarray], trace: float, n_features: int, batch: Batch):
-        self.multiply = multiply
-        self.width = n = len(batch.y)
-        self.mean_variance = trace / n / min(n, n_features)
-        self.can_interpolate = 2 * n_features > n
-        probes = np.random.default_rng(0).standard_normal((min(SKETCH_RANK, n // 2), n), np.float32)
-        probes = batch.residualise(np.linalg.qr(batch.residualise(multiply(probes).T.astype(float)))[0])
-        images = multiply(np.ascontiguousarray(probes.T, np.float32)).T.astype(float)
-        # Make the directions X' a orthonormal, which keeps the preconditioner positive however rough they are.
-        eigenvalues, vectors = np.linalg.eigh(probes.T @ images)
-        kept = eigenvalues > max(1e-6 * eigenvalues[-1], 0)
-        whitening = vectors[:, kept] / np.sqrt(eigenvalues[kept])
-        scores = batch.residualise(images @ whitening)
-        energies, rotation = np.linalg.eigh(scores.T @ scores)
-        self._directions = np.ascontiguousarray((probes @ whitening @ rotation).T, np.float32)
-        self._scores = np.ascontiguousarray(images @ whitening @ rotation, np.float32)
-        self._squares = np.square(scores @ rotation, dtype=np.float32)
-        rest = max(trace - float(np.sum(self._scores**2, dtype=float)), 0)
-        self._rest = rest / max(min(n, n_features) - len(energies), 1) / n
+    is_dual = True
+
+    def __init__(self, gram: GramOperator, confounds: ConfoundRegression) -> None:
+        n = len(gram.diagonal)
+        rank = min(n, gram.n_features)
+        self.matmul = gram.multiply
+        self.width = n
+        self.mean_variance = gram.trace / n / rank
+        self.can_interpolate = 2 * gram.n_features > n
+
+        directions, scores = _leading_directions(gram, confounds)
+        self._directions = np.ascontiguousarray(directions.T, np.float32)
+        self._scores = np.ascontiguousarray(scores, np.float32)
+        self._squares = np.square(confounds.remove_shared(scores), dtype=np.float32)
+        captured = np.sum(self._scores**2, axis=1, dtype=float)
+        rest = max(gram.trace - captured.sum(), 0)
+        self._rest = rest / max(rank - scores.shape[1], 1) / n
+
         # K's rounding errors scale with sqrt(K_ii K_jj), so an outlier must not set the lift for everyone.
-        diagonal = np.sum(self._scores**2, axis=1, dtype=float) + rest / n + 1e-300
+        diagonal = captured + rest / n + 1e-300
         unit_rows = self._scores / np.sqrt(diagonal)[:, None]
-        self._lift = np.float32(3e-7 * np.linalg.eigvalsh(unit_rows.T @ unit_rows).max(initial=0) * np.median(diagonal))
+        largest = np.linalg.eigvalsh(unit_rows.T @ unit_rows).max(initial=0)
+        self._lift = np.float32(3e-7 * largest * np.median(diagonal))
 
-    def image(self, coefficients: np.ndarray) -> np.ndarray:
-        return self.multiply(coefficients)
-
-    def pull_back(self, slopes: np.ndarray) -> np.ndarray:
+    def rmatmul(self, slopes: np.ndarray) -> np.ndarray:
         return slopes
 
-    def scales(self, curvatures: np.ndarray, lambdas: np.ndarray) -> np.ndarray:
+    def preconditioners(self, curvatures: np.ndarray, lambdas: np.ndarray) -> np.ndarray:
         rest = (curvatures.sum(axis=1) * self._rest + lambdas)[:, None]
         leading = curvatures @ self._squares + lambdas[:, None]
         if (leading > MOST_CONDITION * rest).any():
             raise ConvergenceError(f"lambda {lambdas.min():.3g} is too small for float32 products with the Gram")
         return np.hstack([1 / rest, 1 / leading - 1 / rest], dtype=np.float32)
 
-    def descend(self, gradients: np.ndarray, scales: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        steps = ((gradients @ self._scores) * scales[:, 1:]) @ self._directions
-        steps += gradients * scales[:, :1]
-        images = self.multiply(steps)
+    def precondition(self, gradients: np.ndarray, preconditioners: np.ndarray) -> Preconditioned:
+        steps = ((gradients @ self._scores) * preconditioners[:, 1:]) @ self._directions
+        steps += gradients * preconditioners[:, :1]
+        effects = self.matmul(steps)
         # Rounding leaves K slightly indefinite. Lifting it in the metric alone does not move the optimum.
-        return steps, images + self._lift * steps, images
+        return Preconditioned(steps, effects + self._lift * steps, effects)
+
+    def expand(self, coefficients: np.ndarray) -> np.ndarray:
+        return coefficients
+
+
+def _leading_directions(gram: GramOperator, confounds: ConfoundRegression) -> tuple[np.ndarray, np.ndarray]:
+    """A sketch of the view's principal axes X' A: the duals A and the scores K A, each of shape (rows, rank)."""
+    n = len(gram.diagonal)
+    noise = np.random.default_rng(0).standard_normal((min(SKETCH_RANK, n // 2), n), np.float32)
+    sketch = confounds.remove_shared(gram.multiply(noise).T.astype(float))
+    duals = confounds.remove_shared(np.linalg.qr(sketch)[0])
+    scores = gram.multiply(np.ascontiguousarray(duals.T, np.float32)).T.astype(float)
+    # Make the directions X' a orthonormal, which keeps the preconditioner positive however rough they are.
+    eigenvalues, vectors = np.linalg.eigh(duals.T @ scores)
+    kept = eigenvalues > max(1e-6 * eigenvalues[-1], 0)
+    whitening = vectors[:, kept] / np.sqrt(eigenvalues[kept])
+    adjusted = confounds.remove_shared(scores @ whitening)
+    rotation = whitening @ np.linalg.eigh(adjusted.T @ adjusted)[1]
+    return duals @ rotation, scores @ rotation

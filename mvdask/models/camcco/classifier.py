@@ -10,7 +10,7 @@ from sklearn.base import clone
 from sklearn.utils.validation import check_is_fitted
 
 from mvdask.cohort.views import Data
-from mvdask.engine.inputs import Workspace
+from mvdask.engine.workspace import Workspace
 from mvdask.errors import InputError, some
 from mvdask.linalg.scaling import Standardize
 from mvdask.models.analysis import Analysis

@@ -6,27 +6,32 @@ too many for that, from passes over its features. Only the shape decides, so res
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Literal, NamedTuple
 
 import numpy as np
 from dask.utils import format_bytes
 
 from mvdask.cohort.views import AnyReader
-from mvdask.engine.grams import Grams, add_grams, spans
-from mvdask.engine.inputs import Workspace, shape_of
-from mvdask.engine.passes import add_rmatmul, add_scaling, add_up
-from mvdask.engine.plan import plan_gram
+from mvdask.engine.grams import Grams, add_grams, gram_spans, gram_task_bytes, sets_per_read
+from mvdask.engine.passes import Coefficients, add_rmatmuls, add_scaling, add_up, batched
+from mvdask.engine.plan import Cost, Costed, Machine, ViewPlan, Workload
 from mvdask.engine.readers import loaded, narrowed
 from mvdask.engine.scaled_view import ScaledView, finite, learn, strips
-from mvdask.engine.view_fits import batched
+from mvdask.engine.workspace import Workspace
 from mvdask.errors import InputError
-from mvdask.glm.fitting import FLOAT32_RESOLUTION, FLOAT64_RESOLUTION, above_rounding
+from mvdask.linalg.eigen import FLOAT32_RESOLUTION, FLOAT64_RESOLUTION, gram_axes
 from mvdask.linalg.scaling import LearntScaling, Scaling, Standardize
 from mvdask.models.camcco.mcca import Block
+from mvdask.runtime.cluster import Resources
 from mvdask.runtime.graph import Ref
 
-MOST_EXACT, LEADING = 500, 128  # by default a modality of higher rank than the first keeps so many components
-MOST_GRAM_TRAIN, MOST_GRAM_ROWS = 1000, 2500  # past these, a sketch costs less than a Gram and its eigenvectors
-OVERSAMPLING, POWER_STEPS = 16, 2
+MOST_EXACT = 500  # the highest rank at which a modality keeps all its components by default
+LEADING = 128  # how many it keeps above that
+# Past these, a sketch costs less than a Gram and its eigenvectors.
+MOST_GRAM_TRAIN = 1000
+MOST_GRAM_ROWS = 2500
+OVERSAMPLING = 16
+POWER_STEPS = 2
 COPIES = 6  # of the blocks, that a fold holds at once
 
 
@@ -41,47 +46,85 @@ class Source:
     def width(self, n: int) -> int:
         """The block's most columns, for `n` training subjects."""
         rank = min(n, self.reader.n_features)
-        return min(rank, self.max_rank) if self.max_rank else rank if rank <= MOST_EXACT else LEADING
+        if self.max_rank:
+            return min(rank, self.max_rank)
+        return rank if rank <= MOST_EXACT else LEADING
 
-    def is_narrow(self, n: int) -> bool:
-        return self.width(n) == self.reader.n_features
+    def reduction(self, n_train: int, n_rows: int) -> Literal["direct", "gram", "sketch"]:
+        """How the block is made, for so many training subjects among so many rows."""
+        if self.width(n_train) == self.reader.n_features:
+            return "direct"
+        return "gram" if n_train <= MOST_GRAM_TRAIN and n_rows <= MOST_GRAM_ROWS else "sketch"
 
     def having(self, rows: np.ndarray) -> np.ndarray:
         return rows[self.reader.present[rows]]
 
 
-def blocks_bytes(space: Workspace, sources: Sequence[Source], train: np.ndarray, n_rows: int) -> int:
+class _Split(NamedTuple):
+    """A training set's subjects who have the modality, and which of all its subjects those are."""
+
+    train: np.ndarray
+    test: np.ndarray
+    present: np.ndarray
+
+
+def blocks_bytes(resources: Resources, sources: Sequence[Source], train: np.ndarray, n_rows: int) -> int:
     """The size of one training set's blocks, if a task can hold the copies that a fold needs."""
     size = 8 * n_rows * sum(source.width(len(source.having(train))) for source in sources)
-    if COPIES * size > space.resources.task_bytes:
+    if COPIES * size > resources.task_bytes:
         raise InputError(
             f"Fusing {len(sources)} modalities of {n_rows:,} subjects needs {format_bytes(COPIES * size)} for one "
-            f"task, but each worker thread has {format_bytes(space.resources.task_bytes)} to use. Lower max_rank, "
+            f"task, but each worker thread has {format_bytes(resources.task_bytes)} to use. Lower max_rank, "
             "join views into fewer modalities, or give workers more memory."
         )
     return size
 
 
+def plan_modalities(sources: Sequence[Source], n_subjects: int, sets: int, machine: Machine) -> list[Costed]:
+    """The plan for reducing each modality. How long the search among them takes depends on what it finds."""
+    everyone = np.arange(n_subjects)
+    fusing = COPIES * blocks_bytes(machine.resources, sources, everyone, n_subjects)
+    planned = []
+    for source in sources:
+        reader = source.reader
+        n = len(source.having(everyone))
+        if not n:
+            continue
+        work = Workload(reader.path, n, reader.n_features, reader.dtype.itemsize, None, fits=0, sets=sets)
+        form = source.reduction(n, n)
+        together = min(sets, sets_per_read(n))
+        reads = {"direct": 2, "gram": 1 + -(-sets // together), "sketch": 1 + sets * (POWER_STEPS + 1)}[form]
+        reducing = gram_task_bytes(n, work.p, work.itemsize, together) if form == "gram" else 0
+        cost = Cost(reads, tasks=sets + reads * len(gram_spans(n, work.p)), compute_seconds=np.nan)
+        planned.append(Costed(ViewPlan(work, form, max(fusing, reducing)), cost))
+    return planned
+
+
 def add_blocks(space: Workspace, source: Source, splits: Sequence[tuple[np.ndarray, np.ndarray]]) -> list[Ref]:
     """For each (train, test), a ref to the `Block` of those subjects in that order, learnt from `train` alone."""
-    graph, reader, blocks = space.graph, source.reader, {}
+    graph = space.graph
+    reader = source.reader
     keys = [space.key(reader, *split, source.standardize, source.max_rank) for split in splits]
-    everyone, from_grams = source.having(np.unique(np.concatenate([np.r_[split] for split in splits]))), []
-    for key, split in dict(zip(keys, splits)).items():
-        (train, test), present = map(source.having, split), reader.present[np.r_[split]]
-        if not len(train):
-            blocks[key] = graph.share(Block(np.zeros((len(present), 0)), np.zeros_like(present), np.zeros((0, 0))))
-        elif source.is_narrow(len(train)):
-            table = graph.add(loaded, graph.share(reader), everyone, key=space.key(reader, everyone))
-            blocks[key] = graph.add(feature_block, table, source.standardize, train, test, present)
-        elif len(train) <= MOST_GRAM_TRAIN and len(everyone) <= MOST_GRAM_ROWS:
-            from_grams.append((key, train, test, present))
+    everyone = source.having(np.unique(np.concatenate([np.r_[split] for split in splits])))
+    blocks = {}
+    from_grams = {}
+    for key, (train, test) in dict(zip(keys, splits)).items():
+        split = _Split(source.having(train), source.having(test), reader.present[np.r_[train, test]])
+        reduction = source.reduction(len(split.train), len(everyone))
+        if not len(split.train):
+            nobody = np.zeros_like(split.present)
+            blocks[key] = graph.share(Block(np.zeros((len(nobody), 0)), nobody, np.zeros((0, 0))))
+        elif reduction == "direct":
+            held = graph.add(loaded, graph.share(reader), everyone, key=space.key(reader, everyone))
+            blocks[key] = graph.add(feature_block, held, source.standardize, *split)
+        elif reduction == "gram":
+            from_grams[key] = split
         else:
-            blocks[key] = _add_sketch(space, source, train, test, present, key)
-    for sets in batched(from_grams, plan_gram(shape_of(reader, max(len(everyone), 1))).sets_per_read):
-        grams = add_grams(space, reader, everyone, [train for _, train, *_ in sets], source.standardize)
-        for number, (key, train, test, present) in enumerate(sets):
-            blocks[key] = graph.add(gram_block, grams, number, train, test, present, source.width(len(train)))
+            blocks[key] = _add_sketch(space, source, split, key)
+    for batch in batched(from_grams.items(), sets_per_read(max(len(everyone), 1))):
+        grams = add_grams(space, reader, everyone, [split.train for _, split in batch], source.standardize)
+        for number, (key, split) in enumerate(batch):
+            blocks[key] = graph.add(gram_block, grams, number, *split, source.width(len(split.train)))
     return [blocks[key] for key in keys]
 
 
@@ -100,9 +143,7 @@ def feature_block(
 
 def _leading(gram: np.ndarray, rank: int, resolution: float) -> np.ndarray:
     """The leading eigenvectors, scaled so that V' gram V = I."""
-    values, vectors = np.linalg.eigh(gram)
-    kept = np.flatnonzero(above_rounding(values, resolution * values[-1]))[::-1][:rank]
-    return vectors[:, kept] / np.sqrt(values[kept])
+    return gram_axes(gram, resolution).duals[:, ::-1][:, :rank]
 
 
 def gram_block(grams: Grams, number: int, train: np.ndarray, test: np.ndarray, present: np.ndarray, rank: int) -> Block:
@@ -111,15 +152,16 @@ def gram_block(grams: Grams, number: int, train: np.ndarray, test: np.ndarray, p
     return _spread(np.vstack([gram @ dual, cross @ dual]), present, dual)
 
 
-def _add_sketch(
-    space: Workspace, source: Source, train: np.ndarray, test: np.ndarray, present: np.ndarray, key: str
-) -> Ref:
+def _add_sketch(space: Workspace, source: Source, split: _Split, key: str) -> Ref:
     """Subspace iteration on the Gram, which is never formed: a few thin products cost less than its n^2 p."""
-    graph, rank = space.graph, source.width(len(train))
-    shared, rows = graph.share(source), graph.share(train)
+    graph = space.graph
+    train, test, present = split
+    rank = source.width(len(train))
+    shared = graph.share(source)
+    rows = graph.share(train)
 
     def times_gram(dual: Ref, subjects: Ref) -> Ref:
-        parts = spans(len(train), source.reader.n_features)
+        parts = gram_spans(len(train), source.reader.n_features)
         return graph.add(add_up, [graph.add(gram_product, shared, rows, subjects, span, dual) for span in parts])
 
     probes = graph.add(random_probes, len(train), rank + OVERSAMPLING)
@@ -155,14 +197,19 @@ def sketched_block(probes: np.ndarray, images: np.ndarray, present: np.ndarray, 
 
 def add_feature_weights(space: Workspace, source: Source, block: Ref, train: np.ndarray, weights: np.ndarray) -> Ref:
     """A ref to the modality's scaling, and to the features' weights per unit that match `weights` on the block."""
-    graph, reader, train = space.graph, source.reader, source.having(train)
-    inputs = (graph.share(reader), train, reader.n_features, source.standardize)
+    graph = space.graph
+    reader = source.reader
+    train = source.having(train)
     if not len(train):
         zeros = np.zeros(reader.n_features)
-        return graph.share((Scaling(zeros, zeros), np.outer(zeros, np.zeros(weights.shape[1]))))
-    if source.is_narrow(len(train)):
-        return graph.add(unscaled, add_scaling(graph, *inputs, space.key(reader, train, source.standardize)), weights)
-    return graph.add(unscaled_coefficients, add_rmatmul(graph, *inputs, graph.add(dual_weights, block, weights)))
+        return graph.share((Scaling(zeros, zeros), np.zeros((reader.n_features, weights.shape[1]))))
+    if source.reduction(len(train), len(train)) == "direct":
+        key = space.key(reader, train, source.standardize)
+        scaling = add_scaling(graph, graph.share(reader), train, reader.n_features, source.standardize, key)
+        return graph.add(unscaled, scaling, weights)
+    duals = [(train, graph.add(dual_weights, block, weights))]
+    [coefficients] = add_rmatmuls(graph, graph.share(reader), reader.n_features, source.standardize, duals)
+    return graph.add(unscaled_coefficients, coefficients)
 
 
 def dual_weights(block: Block, weights: np.ndarray) -> np.ndarray:
@@ -173,5 +220,5 @@ def unscaled(scaling: LearntScaling, weights: np.ndarray) -> tuple[Scaling, np.n
     return scaling.to_save(), scaling.factor[:, None] * weights
 
 
-def unscaled_coefficients(coefficients: tuple[LearntScaling, np.ndarray]) -> tuple[Scaling, np.ndarray]:
+def unscaled_coefficients(coefficients: Coefficients) -> tuple[Scaling, np.ndarray]:
     return unscaled(*coefficients)

@@ -12,15 +12,16 @@ import pandas as pd
 
 from mvdask.cohort.hierarchy import ROOT, Hierarchy, is_within
 from mvdask.cohort.views import Data
-from mvdask.engine.inputs import Workspace
+from mvdask.engine.plan import Costed, Machine
 from mvdask.engine.predict import project_views
+from mvdask.engine.workspace import Workspace
 from mvdask.errors import InputError, some
 from mvdask.glm.folds import Splitter
 from mvdask.linalg.learn_scaling import as_standardize
 from mvdask.linalg.scaling import Scaling
 from mvdask.models.analysis import Analysis, OuterFold
 from mvdask.models.base import CohortEstimator
-from mvdask.models.camcco.components import Source, add_blocks, add_feature_weights, blocks_bytes
+from mvdask.models.camcco.components import Source, add_blocks, add_feature_weights, blocks_bytes, plan_modalities
 from mvdask.models.camcco.decisions import Decision
 from mvdask.models.camcco.search import SHRINKAGES, Search, Training
 from mvdask.models.encoding import Encoding, adjustments, with_ones
@@ -59,6 +60,9 @@ class FusionEstimator(CohortEstimator):
             check_count("max_rank", self.max_rank)
         self._shrinkages()
         self._modalities(analysis.data)
+
+    def plan_views(self, analysis: Analysis, sets: int, machine: Machine) -> list[Costed]:
+        return plan_modalities(list(self._sources(analysis.data).values()), len(analysis.y), sets, machine)
 
     def _shrinkages(self) -> tuple[float, ...]:
         values = SHRINKAGES if self.shrinkage is None else as_list(self.shrinkage)
@@ -99,7 +103,7 @@ class FusionEstimator(CohortEstimator):
         sources = self._sources(analysis.data)
         training, self.confounds_ = self._training(analysis, OuterFold(everyone, no_one), splitter)
         self.modalities_ = list(sources)
-        blocks_bytes(space, list(sources.values()), everyone, len(everyone))  # refuses what would not fit
+        blocks_bytes(space.resources, list(sources.values()), everyone, len(everyone))  # refuses what would not fit
         blocks = [add_blocks(space, source, [(everyone, no_one)])[0] for source in sources.values()]
         held = space.graph.persist(blocks, "Reading the views")
         return Search(dict(zip(sources, held)), training, Graph)

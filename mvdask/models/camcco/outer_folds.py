@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from mvdask.cohort.hierarchy import Hierarchy, is_within
-from mvdask.engine.inputs import Workspace
+from mvdask.engine.workspace import Workspace
 from mvdask.models.analysis import FoldResult, OuterFold
 from mvdask.models.camcco.components import Source, add_blocks, blocks_bytes
 from mvdask.models.camcco.decisions import Answer, Decision, Method, Sides
@@ -78,7 +78,7 @@ class CascadeFolds:
     def batch_size(self, folds: Sequence[OuterFold]) -> int:
         largest = max(folds, key=lambda fold: len(fold.train))
         n_rows = len(largest.train) + len(largest.test)
-        size = blocks_bytes(self.space, list(self.sources.values()), largest.train, n_rows)
+        size = blocks_bytes(self.space.resources, list(self.sources.values()), largest.train, n_rows)
         resources = self.space.resources
         return int(np.clip(resources.total_bytes // (8 * size + 1), resources.threads, MOST_FOLDS))
 

@@ -8,8 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mvdask.engine.passes import AnyGraph
-from mvdask.engine.view_fits import batched
+from mvdask.engine.passes import AnyGraph, batched
 from mvdask.errors import InputError
 from mvdask.glm.folds import Split, Splitter
 from mvdask.models.camcco.bayes import Bayes

@@ -9,7 +9,7 @@ from sklearn.utils.multiclass import type_of_target
 from sklearn.utils.validation import check_is_fitted
 
 from mvdask.cohort.views import Data
-from mvdask.engine.inputs import Workspace
+from mvdask.engine.workspace import Workspace
 from mvdask.errors import InputError, some
 from mvdask.linalg.scaling import Standardize
 from mvdask.models.analysis import SMALLEST_CLASS, Analysis, Groups, PerSubject, check_class_sizes

@@ -1,7 +1,7 @@
 """The logistic elastic net on all views together: the benchmark of van Loon et al. (2022), section 2.3."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from numbers import Integral, Real
 
 import numpy as np
@@ -12,20 +12,23 @@ from sklearn.utils.validation import check_is_fitted
 
 from mvdask.cohort.hierarchy import ROOT, is_within
 from mvdask.cohort.views import Data
-from mvdask.engine.inputs import Workspace
+from mvdask.engine.plan import Costed, Machine, Workload
+from mvdask.engine.planner import plan_with_costs
 from mvdask.engine.predict import project_views
-from mvdask.engine.problem import Problem, linear_means
 from mvdask.engine.readers import narrowed
+from mvdask.engine.results import linear_predictor
+from mvdask.engine.training import TrainingSet
+from mvdask.engine.workspace import Workspace
 from mvdask.errors import InputError
-from mvdask.glm.families import BINOMIAL
-from mvdask.glm.penalty import as_numbers
+from mvdask.glm.losses import BINOMIAL
+from mvdask.glm.penalty import PenaltyGrid, as_numbers
 from mvdask.linalg.learn_scaling import as_standardize
 from mvdask.linalg.scaling import Standardize
 from mvdask.models import display
 from mvdask.models.analysis import Analysis, FoldResult, OuterFold
 from mvdask.models.base import FITTED_CLASSIFIER, CohortClassifier, Folding, Label, Seed
 from mvdask.models.cross_fitting import Extras
-from mvdask.models.elastic_net.search import Grid, NetFit, fit_net
+from mvdask.models.elastic_net.search import NetFit, all_views, fit_nets, ridge_row, sparse_rows
 from mvdask.models.encoding import Encoding, adjustments, with_ones
 from mvdask.models.linear import LinearViewsEstimator
 from mvdask.models.reading import ViewChoice
@@ -36,10 +39,11 @@ FOLDS_AT_ONCE = 10
 
 
 @dataclass(frozen=True)
-class _TrainingSet:
+class _Encoded:
     """The engine's form of a training set, with the encodings of its covariates and confounds."""
 
-    problem: Problem
+    fold: OuterFold
+    training: TrainingSet
     covariates: Encoding | None
     confounds: Encoding | None
 
@@ -119,6 +123,12 @@ class ElasticNetClassifier(LinearViewsEstimator, CohortClassifier):
         self.random_state = random_state
         self.pos_label = pos_label
 
+    def plan_views(self, analysis: Analysis, sets: int, machine: Machine) -> list[Costed]:
+        training = self._encode(analysis, OuterFold.whole(analysis)).training
+        grids = filter(None, [sparse_rows(self._grid()), ridge_row(self._grid())])
+        workloads = [Workload.expected(all_views(analysis.data), grid, training, sets) for grid in grids]
+        return [costed for work in workloads for costed in plan_with_costs([work], machine)]
+
     def cross_fitting(self, analysis: Analysis, space: Workspace, extras: Extras) -> "_NetFolds":
         return _NetFolds(self, analysis, space)
 
@@ -126,7 +136,7 @@ class ElasticNetClassifier(LinearViewsEstimator, CohortClassifier):
         super()._check(analysis)
         self._grid()
 
-    def _grid(self) -> Grid:
+    def _grid(self) -> PenaltyGrid:
         ratios = _falling(self.l1_ratios)
         if not len(ratios) or not ((ratios >= 0) & (ratios <= 1)).all():
             raise InputError(f"l1_ratios must be numbers from 0 to 1, such as [0.5, 1]; not {self.l1_ratios!r}.")
@@ -140,45 +150,37 @@ class ElasticNetClassifier(LinearViewsEstimator, CohortClassifier):
         count = len(ratios) * (self.n_lambdas if given is None else len(given))
         if count > MOST_SETTINGS:
             raise InputError(f"The grid has {count:,} settings, and the limit is {MOST_SETTINGS:,}. Make it coarser.")
-        return Grid(ratios, int(self.n_lambdas), float(self.lambda_min_ratio), given)
+        return PenaltyGrid(ratios, int(self.n_lambdas), float(self.lambda_min_ratio), given)
 
     def _fit(self, analysis: Analysis) -> None:
-        training = self._training_set(analysis, OuterFold.whole(analysis))
-        [net] = self._fit_nets(Workspace(analysis.data), [training])
-        self._keep(net, training, analysis.data)
+        encoded = self._encode(analysis, OuterFold.whole(analysis))
+        [(net, _)] = fit_nets(Workspace(analysis.data), [encoded.training], self._grid())
+        self._keep(net, encoded, analysis.data)
 
-    def _training_set(self, analysis: Analysis, fold: OuterFold) -> _TrainingSet:
+    def _encode(self, analysis: Analysis, fold: OuterFold) -> _Encoded:
         labels = fold.of(analysis).y[fold.train]
         classes = np.unique(labels)
         y = (labels == classes[self.positive_place(classes)]).astype(float)
-        untested = OuterFold(fold.train, fold.train[:0])
-        encodings, (covariates, confounds) = adjustments(analysis, untested, y)
-        problem = Problem(
-            train=untested.train,
-            test=untested.test,
-            family=BINOMIAL,
+        encodings, (covariates, confounds) = adjustments(analysis, fold, y)
+        training = TrainingSet(
+            train=fold.train,
+            test=fold.test,
+            loss=BINOMIAL,
             y=y,
             groups=None if analysis.groups is None else analysis.groups[fold.train],
             splitter=self._splitter(),
             standardize=as_standardize(self.standardize),
             confounds=with_ones(confounds),
             covariates=covariates,
+            is_stacked=False,
         )
-        return _TrainingSet(problem, *encodings)
+        return _Encoded(fold, training, *encodings)
 
-    def _fit_nets(self, space: Workspace, trainings: Sequence[_TrainingSet]) -> list[NetFit]:
-        nets = []
-        for problem in (training.problem for training in trainings):
-            data = space.data.take(problem.train)
-            alone = replace(problem, train=np.arange(len(problem.train)))
-            nets.append(fit_net(Workspace(data), data.joined(ROOT), alone, self._grid()))
-        return nets
-
-    def _keep(self, net: NetFit, training: _TrainingSet, data: Data) -> None:
+    def _keep(self, net: NetFit, encoded: _Encoded, data: Data) -> None:
         """Set the fitted attributes. `data` holds the training subjects."""
         self.net_ = net
-        self.covariates_ = training.covariates
-        self.confounds_ = training.confounds
+        self.covariates_ = encoded.covariates
+        self.confounds_ = encoded.confounds
         l1_ratios = self._grid().l1_ratios
         row, column = net.best
         self.l1_ratio_ = float(l1_ratios[row])
@@ -187,7 +189,7 @@ class ElasticNetClassifier(LinearViewsEstimator, CohortClassifier):
         self.cv_results_ = pd.DataFrame(
             {"l1_ratio": ratios, "lambda": net.lambdas.ravel(), "deviance": net.deviances.ravel()}
         )
-        self.base_rate_ = float(training.problem.y.mean())
+        self.base_rate_ = float(encoded.training.y.mean())
         self.nodes_ = self._node_table(data)
 
     def _shares(self) -> dict[str, tuple[np.ndarray, slice]]:
@@ -220,7 +222,10 @@ class ElasticNetClassifier(LinearViewsEstimator, CohortClassifier):
         if self.covariates_ is not None:
             linear += self.covariates_.apply(covariates) @ net.covariate_weights
         removed = None if self.confounds_ is None else with_ones(self.confounds_.apply(confounds))
-        case = linear_means(BINOMIAL, net, linear, removed)  # type: ignore[arg-type]
+        return self._by_class(BINOMIAL.mean(linear_predictor(net.intercept, linear, net.confound_slopes, removed)))
+
+    def _by_class(self, case: np.ndarray) -> np.ndarray:
+        """Each class's probability, from that of the case class."""
         return np.where(self.classes_ == self.pos_label_, case[:, None], 1 - case[:, None])
 
     def _details(self) -> dict[str, pd.Series]:
@@ -290,26 +295,22 @@ class _NetFolds:
     def batch_size(self, folds: Sequence[OuterFold]) -> int:
         return FOLDS_AT_ONCE
 
-    def units(self, folds: Sequence[OuterFold]) -> list[_TrainingSet]:
-        return [self.model._training_set(self.analysis, fold) for fold in folds]
+    def units(self, folds: Sequence[OuterFold]) -> list[_Encoded]:
+        return [self.model._encode(self.analysis, fold) for fold in folds]
 
-    def compute(self, units: Sequence[_TrainingSet], title: str) -> list[tuple[NetFit, _TrainingSet]]:
-        return list(zip(self.model._fit_nets(self.space.afresh(), units), units))
+    def compute(self, units: Sequence[_Encoded], title: str) -> list[FoldResult]:
+        nets = fit_nets(self.space.afresh(), [unit.training for unit in units], self.model._grid())
+        return [self._result(unit, net, case) for unit, (net, case) in zip(units, nets)]
 
-    def assemble(
-        self, folds: Sequence[OuterFold], computed: list[tuple[NetFit, _TrainingSet]], title: str
-    ) -> list[FoldResult]:
-        return [self._result(fold, net, training) for fold, (net, training) in zip(folds, computed)]
+    def assemble(self, folds: Sequence[OuterFold], computed: list[FoldResult], title: str) -> list[FoldResult]:
+        return computed
 
-    def _result(self, fold: OuterFold, net: NetFit, training: _TrainingSet) -> FoldResult:
-        train = fold.of(self.analysis).take(fold.train)
-        test = self.analysis.take(fold.test)
+    def _result(self, encoded: _Encoded, net: NetFit, case: np.ndarray) -> FoldResult:
+        train = encoded.fold.of(self.analysis).take(encoded.fold.train)
         fitted = clone(self.model)
         fitted._note_inputs(train)
-        fitted._keep(net, training, train.data)
-        return FoldResult(
-            fitted.predict_screened(test.data, test.covariates, test.confounds), details=fitted._details()
-        )
+        fitted._keep(net, encoded, train.data)
+        return FoldResult(fitted._by_class(case), details=fitted._details())
 
 
 def _falling(values: ArrayLike) -> np.ndarray:

@@ -6,9 +6,9 @@ import numpy as np
 from sklearn.base import BaseEstimator, clone
 
 from mvdask.glm import estimators
-from mvdask.glm.batch import Batch
-from mvdask.glm.families import FAMILIES, GAUSSIAN, POISSON
-from mvdask.glm.fitting import fit_features
+from mvdask.glm.backends import fit_features
+from mvdask.glm.losses import FAMILIES, GAUSSIAN, POISSON
+from mvdask.glm.objective import Objective
 from mvdask.glm.penalty import Penalty
 from mvdask.models.staplr.confound_effect import ConfoundEffect, learn_confound_effect
 from mvdask.models.staplr.limits import link_limits
@@ -28,7 +28,8 @@ def _from_format_1(fields: Fields) -> Fields:
 
 @saved(
     "Branch",
-    "family fills link_scale n_covariates limits ceiling lam intercept weights estimator imputer confound_effect calibration",
+    "family fills link_scale n_covariates limits ceiling lam intercept weights estimator imputer "
+    "confound_effect calibration",
     from_format_1=_from_format_1,
 )
 @dataclass(frozen=True)
@@ -95,42 +96,45 @@ class Stacking:
 
 
 def fit_branch(
-    outputs: np.ndarray, covariates: np.ndarray | None, batch: Batch, stacking: Stacking
+    outputs: np.ndarray, covariates: np.ndarray | None, objective: Objective, stacking: Stacking
 ) -> tuple[Branch, np.ndarray]:
     """Fit on the children's (subjects, children) out-of-fold outputs. Returns the branch, and its own such outputs.
 
-    The children are free of confounds already, so the batch has them only for a learner that could find them again.
+    The children are free of confounds already, so the objective has them only for a learner that could find them again.
     """
-    branch = _prepare(outputs, 0 if covariates is None else covariates.shape[1], batch, stacking)
+    branch = _prepare(outputs, 0 if covariates is None else covariates.shape[1], objective, stacking)
     inputs = branch.inputs(outputs, covariates)
     learner = stacking.learner
     if isinstance(learner, Penalty):
-        return _fit_weights(branch, inputs, batch, learner)
-    estimator, out_of_fold = estimators.fit_all(learner, inputs, batch)
+        return _fit_weights(branch, inputs, objective, learner)
+    estimator, out_of_fold = estimators.fit_all(learner, inputs, objective)
     branch = replace(branch, estimator=estimator)
-    if batch.confounds is None:
+    if objective.confounds is None:
         return branch, out_of_fold
     # If the estimator learnt nothing but the confounds, the traces that their removal leaves would still rank the
     # subjects. A non-negative lasso keeps what is left only if it predicts, and restores the covariates.
-    effect, out_of_fold = learn_confound_effect(out_of_fold, batch)
+    effect, out_of_fold = learn_confound_effect(out_of_fold, objective)
     lasso = Stacking(Penalty(l1_ratio=1, positive=True), link_scale=True)
-    calibration, out_of_fold = fit_branch(out_of_fold[:, None], covariates, replace(batch, confounds=None), lasso)
+    calibration, out_of_fold = fit_branch(out_of_fold[:, None], covariates, replace(objective, confounds=None), lasso)
     return replace(branch, confound_effect=effect, calibration=calibration), out_of_fold
 
 
-def _fit_weights(branch: Branch, inputs: np.ndarray, batch: Batch, learner: Penalty) -> tuple[Branch, np.ndarray]:
+def _fit_weights(
+    branch: Branch, inputs: np.ndarray, objective: Objective, learner: Penalty
+) -> tuple[Branch, np.ndarray]:
     # A constant column must centre to exactly zero, which its mean does not promise.
     centre = np.where(np.ptp(inputs, axis=0) > 0, inputs.mean(axis=0), inputs[0])
-    penalty_weights = None if learner.weights is None else np.asarray(learner.weights, float)
-    fit = fit_features(inputs - centre, batch, learner, penalty_weights, branch.n_covariates)
-    return replace(branch, lam=fit.lam, intercept=fit.intercept - centre @ fit.coef, weights=fit.coef), fit.out_of_fold
+    children, covariates = np.split(inputs - centre, [len(branch.fills)], axis=1)
+    fit = fit_features(children, replace(objective, covariates=covariates if covariates.size else None), learner)
+    weights = np.concatenate([fit.coef, fit.covariate_weights])
+    return replace(branch, lam=fit.lam, intercept=fit.intercept - centre @ weights, weights=weights), fit.out_of_fold
 
 
-def _prepare(outputs: np.ndarray, n_covariates: int, batch: Batch, stacking: Stacking) -> Branch:
+def _prepare(outputs: np.ndarray, n_covariates: int, objective: Objective, stacking: Stacking) -> Branch:
     """A branch that has learnt how to fill and bound its inputs, but has no weights yet."""
-    family = batch.family
+    family = objective.loss
     counts = np.count_nonzero(~np.isnan(outputs), axis=0)
-    fills = np.where(counts > 0, np.nansum(outputs, axis=0) / np.maximum(counts, 1), batch.y.mean())
+    fills = np.where(counts > 0, np.nansum(outputs, axis=0) / np.maximum(counts, 1), objective.y.mean())
     branch = Branch(family.name, fills, stacking.link_scale, n_covariates)
     if stacking.imputer is not None:
         # Imputers drop a column that is empty throughout.
@@ -140,5 +144,5 @@ def _prepare(outputs: np.ndarray, n_covariates: int, batch: Batch, stacking: Sta
         branch = replace(branch, limits=link_limits(np.vstack([outputs, fills]), family))
     if stacking.link_scale and family == POISSON:
         # Two to four times the largest count. Rounding keeps that subject's own count out of saved models.
-        branch = replace(branch, ceiling=float(2 ** np.ceil(np.log2(2 * max(batch.y.max(), 1)))))
+        branch = replace(branch, ceiling=float(2 ** np.ceil(np.log2(2 * max(objective.y.max(), 1)))))
     return branch

@@ -8,11 +8,12 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from mvdask.glm.batch import Batch
 from mvdask.glm.estimators import Learner
-from mvdask.glm.families import FAMILIES, GAUSSIAN
 from mvdask.glm.forest import Forest, Trees
+from mvdask.glm.losses import FAMILIES, GAUSSIAN
+from mvdask.glm.objective import Objective
 from mvdask.glm.penalty import Penalty
+from mvdask.glm.target import Target
 from mvdask.models.staplr.limits import link_limits
 from mvdask.runtime.schemas import saved
 
@@ -47,13 +48,13 @@ class ConfoundEffect:
         return links if self.limits is None else np.clip(links, *self.limits)
 
 
-def learn_confound_effect(out_of_fold: np.ndarray, batch: Batch) -> tuple[ConfoundEffect, np.ndarray]:
-    """Learn the effect of the batch's confounds. Returns it, and the out-of-fold outputs without it.
+def learn_confound_effect(out_of_fold: np.ndarray, objective: Objective) -> tuple[ConfoundEffect, np.ndarray]:
+    """Learn the effect of the objective's confounds. Returns it, and the out-of-fold outputs without it.
 
     A learner's outputs for the rows that it was trained on would not do: they follow those rows' outcomes.
     """
-    family = batch.family
-    confounds = batch.confounds
+    family = objective.loss
+    confounds = objective.confounds
     assert confounds is not None
     limits = None if family == GAUSSIAN else link_limits(out_of_fold[:, None], family)
     effect = ConfoundEffect(family.name, limits, np.zeros(0), None)
@@ -62,7 +63,7 @@ def learn_confound_effect(out_of_fold: np.ndarray, batch: Batch) -> tuple[Confou
     deviations = links - links.mean()
     slopes = np.linalg.lstsq(confounds, deviations, rcond=1e-8)[0]
     residuals = deviations - confounds @ slopes
-    trees, curve = SMOOTHER.cross_fit(confounds[:, 1:], Batch(GAUSSIAN, residuals, batch.folds))
+    trees, curve = SMOOTHER.cross_fit(confounds[:, 1:], Objective(GAUSSIAN, Target(residuals), objective.folds))
     # Trees flatten a true curve and invent a false one. Their out-of-fold slope says which this is.
     gain = float(np.clip(curve @ residuals / (curve @ curve), 0, MOST_GAIN)) if curve.any() else 0.0
     effect = replace(effect, slopes=slopes, trees=replace(trees, value=gain * trees.value) if gain else None)

@@ -10,11 +10,14 @@ from sklearn.utils.validation import check_is_fitted
 
 from mvdask.cohort.hierarchy import ROOT, Hierarchy
 from mvdask.cohort.views import Data
-from mvdask.engine.inputs import Workspace
-from mvdask.engine.problem import LinearView, Problem, ViewFit
+from mvdask.engine.plan import Costed, Machine, Workload
+from mvdask.engine.planner import plan_with_costs
+from mvdask.engine.results import LinearView, ViewFit
+from mvdask.engine.training import TrainingSet
+from mvdask.engine.workspace import Workspace
 from mvdask.errors import InputError, some
-from mvdask.glm.families import BINOMIAL, FAMILIES, Family
 from mvdask.glm.folds import Splitter, plan_folds
+from mvdask.glm.losses import BINOMIAL, FAMILIES, Loss
 from mvdask.linalg.learn_scaling import as_standardize
 from mvdask.linalg.scaling import Standardize
 from mvdask.models import display
@@ -62,7 +65,7 @@ class _StaPLR(LinearViewsEstimator):
     imputer: Any
     comparisons: ClassVar[tuple[str, ...]] = ("flat", "views")
 
-    def _family(self) -> Family:
+    def _family(self) -> Loss:
         raise NotImplementedError
 
     def _response(self, y: np.ndarray) -> np.ndarray:
@@ -91,30 +94,41 @@ class _StaPLR(LinearViewsEstimator):
             imputer=None if self.imputer is None else seeded(self.imputer, seed),
         )
 
-    def _problem(
+    def _training(
         self, analysis: Analysis, fold: OuterFold, splitter: Splitter
-    ) -> tuple[Problem, Encoding | None, Encoding | None]:
+    ) -> tuple[TrainingSet, Encoding | None, Encoding | None]:
         """The engine's form of an outer fold, with the encodings of its covariates and confounds."""
         y = self._response(fold.of(analysis).y)[fold.train]
         groups = None if analysis.groups is None else analysis.groups[fold.train]
         encodings, (covariates, confounds) = adjustments(analysis, fold, y)
         settings = (splitter, as_standardize(self.standardize), with_ones(confounds), covariates, not len(fold.test))
-        return Problem(fold.train, fold.test, self._family(), y, groups, *settings), encodings[0], encodings[1]
+        return TrainingSet(fold.train, fold.test, self._family(), y, groups, *settings), encodings[0], encodings[1]
 
     def _fit(self, analysis: Analysis) -> None:
         everyone, splitter = np.arange(len(analysis.y)), self._splitter()
-        problem, self.covariates_, self.confounds_ = self._problem(
+        training, self.covariates_, self.confounds_ = self._training(
             analysis, OuterFold(everyone, everyone[:0]), splitter
         )
         recipe = self._recipe(analysis.data, splitter.seed)
         if analysis.groups is not None or not isinstance(self.cv, int):  # these can fail, and should before any read
-            plan_folds(splitter, problem.y, problem.groups)
-        [nodes] = Stacker(Workspace(analysis.data)).fit([(recipe, problem)], "Fitting")
+            plan_folds(splitter, training.y, training.groups)
+        [nodes] = Stacker(Workspace(analysis.data)).fit([(recipe, training)], "Fitting")
         views = list(recipe.readers)
-        self.stack_ = Stack.of(views, nodes, problem.y)
+        self.stack_ = Stack.of(views, nodes, training.y)
         self.view_models_ = {path: nodes[path].model for path in views}
         self.nodes_ = _node_table(nodes, analysis.data, self.stack_)
         self.cv_predictions_ = pd.DataFrame({path: nodes[path].out_of_fold for path in views}, analysis.data.subjects)
+
+    def plan_views(self, analysis: Analysis, sets: int, machine: Machine) -> list[Costed]:
+        splitter = self._splitter()
+        training = self._training(analysis, OuterFold.whole(analysis), splitter)[0]
+        recipe = self._recipe(analysis.data, splitter.seed)
+        workloads = [
+            Workload.expected(reader, learner, training, sets)
+            for path, reader in recipe.readers.items()
+            for learner in recipe.base[path].for_shape(int(reader.present.sum()), reader.n_features).values()
+        ]
+        return plan_with_costs(workloads, machine)
 
     def cross_fitting(self, analysis: Analysis, space: Workspace, extras: Extras) -> experiment.Experiment:
         splitter = self._splitter()
@@ -123,7 +137,7 @@ class _StaPLR(LinearViewsEstimator):
             self._recipe(analysis.data, splitter.seed),
             self._flat_recipes(analysis.data, splitter.seed) if "flat" in extras.compare else {},
             extras,
-            problem_of=lambda fold: self._problem(analysis, fold, splitter)[0],
+            training_of=lambda fold: self._training(analysis, fold, splitter)[0],
             shape=lambda means: self._columns_of(means, analysis.y),
         )
 
@@ -261,7 +275,7 @@ class _StaPLR(LinearViewsEstimator):
 
 
 def _node_table(nodes: dict[str, ViewFit], data: Data, stack: Stack) -> pd.DataFrame:
-    table = display.count_table(data, {path: nodes[path].empty_cells for path in data.views})
+    table = display.count_table(data, {path: int(nodes[path].empty_cells.sum()) for path in data.views})
     weights, rows = stack.weights(), []
     for path in table.index:
         fit, model = nodes[path], nodes[path].model
@@ -299,7 +313,7 @@ class StaPLRClassifier(_StaPLR, CohortClassifier):
         self.views, self.base, self.meta, self.cv, self.standardize = views, base, meta, cv, standardize
         self.stack_on, self.imputer, self.random_state, self.pos_label = stack_on, imputer, random_state, pos_label
 
-    def _family(self) -> Family:
+    def _family(self) -> Loss:
         return BINOMIAL
 
     def _response(self, y: np.ndarray) -> np.ndarray:
@@ -350,7 +364,7 @@ class StaPLRRegressor(RegressorMixin, _StaPLR):
         """R squared. `y` is matched to the subjects as in `fit`."""
         return super().score(X, make_analysis(self._prediction_data(X), y).y, sample_weight)
 
-    def _family(self) -> Family:
+    def _family(self) -> Loss:
         if self.family not in ("gaussian", "poisson"):
             raise InputError(f"family must be 'gaussian' or 'poisson', not {self.family!r}.")
         return FAMILIES[self.family]

@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 
 from mvdask.cohort.hierarchy import is_within
-from mvdask.engine.inputs import Request, Workspace
-from mvdask.engine.problem import Problem
+from mvdask.engine.training import TrainingSet
+from mvdask.engine.workspace import Request, Workspace
 from mvdask.models.analysis import FoldResult, OuterFold
 from mvdask.models.cross_fitting import Extras
 from mvdask.models.staplr.recipe import FittedRecipe, Recipe
@@ -29,7 +29,7 @@ class Experiment:
     recipe: Recipe
     flat: dict[str, Recipe]  # The two-level rivals, by name.
     extras: Extras
-    problem_of: Callable[[OuterFold], Problem]
+    training_of: Callable[[OuterFold], TrainingSet]
     shape: Callable[[np.ndarray], np.ndarray]  # From predicted means to a column for each class.
 
     def batch_size(self, folds: Sequence[OuterFold]) -> int:
@@ -39,9 +39,9 @@ class Experiment:
     def units(self, folds: Sequence[OuterFold]) -> list[list[Request]]:
         """The widest views come first, so that dealing the units out in turn gives the parts like shares."""
         units = defaultdict(list)
-        for number, problem in enumerate(map(self.problem_of, folds)):
+        for number, training in enumerate(map(self.training_of, folds)):
             for recipe in (self.recipe, *self.flat.values()):
-                for request in requests_of(self.space, (recipe, problem)).values():
+                for request in requests_of(self.space, (recipe, training)).values():
                     units[-request.reader.n_features, request.reader.path, number // FOLDS_PER_UNIT].append(request)
         return [units[key] for key in sorted(units)]
 
@@ -51,19 +51,19 @@ class Experiment:
         return stacker
 
     def assemble(self, folds: Sequence[OuterFold], computed: Stacker, title: str) -> list[FoldResult]:
-        problems = [self.problem_of(fold) for fold in folds]
-        fits = _fit(computed, problems, [[self.recipe, *self.flat.values()]] * len(folds), title)
+        trainings = [self.training_of(fold) for fold in folds]
+        fits = _fit(computed, trainings, [[self.recipe, *self.flat.values()]] * len(folds), title)
         results = [self._result(main, dict(zip(self.flat, flat))) for main, *flat in fits]
         if self.extras.ablate:
-            self._ablate(computed, problems, results)
+            self._ablate(computed, trainings, results)
         return results
 
-    def _ablate(self, stacker: Stacker, problems: list[Problem], results: list[FoldResult]) -> None:
+    def _ablate(self, stacker: Stacker, trainings: list[TrainingSet], results: list[FoldResult]) -> None:
         """Add to each result the predictions without each node, and from only the leading views."""
         nodes = list(self.recipe.hierarchy.walk())
         lacking = [self.recipe.only([v for v in self.recipe.readers if not is_within(v, node)]) for node in nodes]
         recipes = [lacking + self._leading(result) for result in results]
-        for result, refits in zip(results, _fit(stacker, problems, recipes, "Refitting without each view")):
+        for result, refits in zip(results, _fit(stacker, trainings, recipes, "Refitting without each view")):
             predictions = [self.shape(refit.predict()) for refit in refits]
             result.without = dict(zip(nodes, predictions))
             result.leading = predictions[len(nodes) :]
@@ -98,9 +98,11 @@ class Experiment:
 
 
 def _fit(
-    stacker: Stacker, problems: list[Problem], recipes: list[list[Recipe]], title: str
+    stacker: Stacker, trainings: list[TrainingSet], recipes: list[list[Recipe]], title: str
 ) -> list[list[FittedRecipe]]:
-    """Fit each problem's own list of recipes, all in one graph."""
-    jobs = [(recipe, problem) for problem, own in zip(problems, recipes) for recipe in own]
+    """Fit each training's own list of recipes, all in one graph."""
+    jobs = [(recipe, training) for training, own in zip(trainings, recipes) for recipe in own]
     nodes = iter(stacker.fit(jobs, title))
-    return [[FittedRecipe(problem, recipe, next(nodes)) for recipe in own] for problem, own in zip(problems, recipes)]
+    return [
+        [FittedRecipe(training, recipe, next(nodes)) for recipe in own] for training, own in zip(trainings, recipes)
+    ]

@@ -11,7 +11,7 @@ from sklearn.base import BaseEstimator, clone, is_classifier
 from mvdask.cohort.hierarchy import ROOT, Hierarchy, depth_of, parent_of
 from mvdask.cohort.views import Data
 from mvdask.errors import InputError, some
-from mvdask.glm.families import BINOMIAL, Family
+from mvdask.glm.losses import BINOMIAL, Loss
 from mvdask.glm.penalty import Penalty
 from mvdask.models.staplr.portfolio import Flexible, Listed, Portfolio
 
@@ -38,12 +38,12 @@ def is_tied_to_nodes(choice: BaseChoice) -> bool:
     return isinstance(choice, Mapping) or _has_weights(choice)
 
 
-def assign_base(paths: Iterable[str], data: Data, base: BaseChoice, family: Family, seed: int) -> dict[str, Portfolio]:
+def assign_base(paths: Iterable[str], data: Data, base: BaseChoice, family: Loss, seed: int) -> dict[str, Portfolio]:
     """The checked learners of each leaf. Penalty weights come out by position."""
     return {path: _portfolio(_choose(base, path, inherit=True), path, data, family, seed) for path in paths}
 
 
-def assign_meta(hierarchy: Hierarchy, meta: MetaChoice, family: Family, seed: int) -> dict[str, BaseEstimator]:
+def assign_meta(hierarchy: Hierarchy, meta: MetaChoice, family: Loss, seed: int) -> dict[str, BaseEstimator]:
     """The checked learner of each branch. Penalty weights come out by path."""
     learners = {}
     for path, children in hierarchy.children.items():
@@ -57,7 +57,7 @@ def assign_meta(hierarchy: Hierarchy, meta: MetaChoice, family: Family, seed: in
     return learners
 
 
-def _portfolio(choice: ViewLearners, path: str, data: Data, family: Family, seed: int) -> Portfolio:
+def _portfolio(choice: ViewLearners, path: str, data: Data, family: Loss, seed: int) -> Portfolio:
     if isinstance(choice, str):
         if choice != "flexible":
             raise InputError(f"base must be a learner, a list of learners or 'flexible', not {choice!r}.")
@@ -87,7 +87,7 @@ def _choose(choice: BaseChoice, path: str, inherit: bool) -> ViewLearners:
     return choice.get(node, choice.get(depth_of(path), choice.get(ROOT) if inherit else None))
 
 
-def _checked(learner: BaseEstimator, family: Family, seed: int) -> BaseEstimator:
+def _checked(learner: BaseEstimator, family: Loss, seed: int) -> BaseEstimator:
     """A copy of the learner, if it suits the family."""
     if isinstance(learner, Penalty):
         learner.check(family.name)

@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from mvdask.glm.families import BINOMIAL, Family
+from mvdask.glm.losses import BINOMIAL, Loss
 
 LINK_MARGIN = 1.0  # how far log-odds or a log rate may go beyond what was seen in training
 
 
-def link_limits(outputs: np.ndarray, family: Family) -> np.ndarray:
+def link_limits(outputs: np.ndarray, family: Loss) -> np.ndarray:
     """The range of each column of probabilities or rates on the link scale, and a margin, as (2, columns).
 
     A tree can predict exactly 0 or 1, whose link is infinite. Such outputs do not count, so they land on the limits.

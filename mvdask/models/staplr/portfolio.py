@@ -8,8 +8,7 @@ from scipy.optimize import nnls
 from sklearn.base import BaseEstimator
 
 from mvdask.glm.estimators import Learner
-from mvdask.glm.families import HELD_OUT, TRAIN
-from mvdask.glm.folds import Folds
+from mvdask.glm.folds import HELD_OUT, TRAIN, Folds
 from mvdask.glm.forest import Forest
 from mvdask.glm.gaussian_kernel import GaussianKernel
 from mvdask.glm.penalty import Penalty

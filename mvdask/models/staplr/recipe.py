@@ -9,7 +9,8 @@ from sklearn.base import BaseEstimator
 
 from mvdask.cohort.hierarchy import Hierarchy
 from mvdask.cohort.views import AnyReader
-from mvdask.engine.problem import Problem, ViewFit
+from mvdask.engine.results import ViewFit
+from mvdask.engine.training import TrainingSet
 from mvdask.models.staplr.portfolio import Portfolio
 from mvdask.models.staplr.stack import Stack
 
@@ -37,26 +38,26 @@ class Recipe:
 class FittedRecipe:
     """A recipe, fitted on one training set. Predictions are means, for that set's test subjects."""
 
-    problem: Problem
+    training: TrainingSet
     recipe: Recipe
     nodes: dict[str, ViewFit]  # by path; a branch's `model` is its `Branch`
 
     @cached_property
     def stack(self) -> Stack:
-        return Stack.of(list(self.recipe.readers), self.nodes, self.problem.y)
+        return Stack.of(list(self.recipe.readers), self.nodes, self.training.y)
 
     def predict(self) -> np.ndarray:
-        problem = self.problem
+        training = self.training
         outputs = {path: self.nodes[path].test for path in self.recipe.readers}
-        covariates = None if problem.covariates is None else problem.covariates[len(problem.train) :]
-        confounds = None if problem.confounds is None else problem.confounds[len(problem.train) :]
-        return self.stack.predict(outputs, len(problem.test), covariates, confounds)
+        covariates = None if training.covariates is None else training.covariates[len(training.train) :]
+        confounds = None if training.confounds is None else training.confounds[len(training.train) :]
+        return self.stack.predict(outputs, len(training.test), covariates, confounds)
 
     def view_alone(self, path: str) -> np.ndarray:
         """One view's own predictions. Those who lack the view get its mean output."""
         fit = self.nodes[path]
         seen = fit.out_of_fold[~np.isnan(fit.out_of_fold)]
-        return np.where(np.isnan(fit.test), seen.mean() if len(seen) else self.problem.y.mean(), fit.test)
+        return np.where(np.isnan(fit.test), seen.mean() if len(seen) else self.training.y.mean(), fit.test)
 
     def mrm(self, depth: int | None = None) -> pd.Series:
         """The default minority report measure of each view, or of each node at `depth`."""

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from mvdask.cohort.hierarchy import ROOT, Hierarchy
-from mvdask.engine.problem import ViewFit
+from mvdask.engine.results import ViewFit
 from mvdask.models.staplr.branch import Branch
 from mvdask.runtime.schemas import Fields, saved
 

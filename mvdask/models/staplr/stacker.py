@@ -6,12 +6,14 @@ import numpy as np
 from sklearn.base import clone
 
 from mvdask.cohort.hierarchy import ROOT
-from mvdask.engine.inputs import Request, Workspace
-from mvdask.engine.problem import Problem, ViewFit, absent_view, naming
-from mvdask.engine.view_fits import fit_views
-from mvdask.glm.batch import Batch
+from mvdask.engine.results import ViewFit, absent_view, naming
+from mvdask.engine.runner import fit_views
+from mvdask.engine.training import TrainingSet
+from mvdask.engine.workspace import Request, Workspace
 from mvdask.glm.folds import Folds
+from mvdask.glm.objective import Objective
 from mvdask.glm.penalty import Penalty
+from mvdask.glm.target import Target
 from mvdask.models.staplr.branch import Stacking, fit_branch
 from mvdask.models.staplr.confound_effect import is_linear
 from mvdask.models.staplr.recipe import Recipe
@@ -22,14 +24,14 @@ from mvdask.runtime.graph import Ref
 Requests = dict[tuple[str, str], Request]  # by the view's path and the learner's name
 
 
-def requests_of(space: Workspace, pair: tuple[Recipe, Problem]) -> Requests:
+def requests_of(space: Workspace, pair: tuple[Recipe, TrainingSet]) -> Requests:
     """What the engine must fit for a recipe on a training set: each learner of each view."""
-    recipe, problem = pair
+    recipe, training = pair
     requests = {}
     for path, reader in recipe.readers.items():
-        n = np.count_nonzero(reader.present[problem.train])
+        n = np.count_nonzero(reader.present[training.train])
         for name, learner in recipe.base[path].for_shape(n, reader.n_features).items():
-            requests[path, name] = Request.of(space, reader, learner, problem)
+            requests[path, name] = Request.of(space, reader, learner, training)
     return requests
 
 
@@ -40,7 +42,7 @@ class Stacker:
         self.space = space
         self._nodes: dict[str, Ref] = {}  # each a ViewFit, by a digest of all that it depends on
 
-    def fit(self, pairs: list[tuple[Recipe, Problem]], title: str) -> list[dict[str, ViewFit]]:
+    def fit(self, pairs: list[tuple[Recipe, TrainingSet]], title: str) -> list[dict[str, ViewFit]]:
         """Fit each recipe on its training set, and return its nodes by path. A branch's `model` is its `Branch`."""
         graph = self.space.graph
         requests = [requests_of(self.space, pair) for pair in pairs]
@@ -51,7 +53,7 @@ class Stacker:
             # A branch needs one training set of all views, but a read serves all training sets of one view.
             self.fit_views(pending, f"{title}: views")
             title = f"{title}: branches"
-        trees = [self._add_nodes(recipe, problem, own) for (recipe, problem), own in zip(pairs, requests)]
+        trees = [self._add_nodes(recipe, training, own) for (recipe, training), own in zip(pairs, requests)]
         wanted = list(dict.fromkeys(key for tree in trees for key in tree.values()))
         self._nodes |= zip(wanted, graph.persist([self._nodes[key] for key in wanted], title))
         results = dict(zip(wanted, graph.compute([self._nodes[key] for key in wanted])))
@@ -62,21 +64,21 @@ class Stacker:
         fits = fit_views(self.space, requests)
         self._nodes |= zip(fits, self.space.graph.persist(list(fits.values()), title))
 
-    def _add_nodes(self, recipe: Recipe, problem: Problem, requests: Requests) -> dict[str, str]:
+    def _add_nodes(self, recipe: Recipe, training: TrainingSet, requests: Requests) -> dict[str, str]:
         """Add a task for every view and branch that has none yet. Returns each one's key, by path."""
         by_view: dict[str, dict[str, Request]] = {path: {} for path in recipe.readers}
         for (path, name), request in requests.items():
             by_view[path][name] = request
-        keys = {path: self._add_view(own, problem) for path, own in by_view.items()}
+        keys = {path: self._add_view(own, training) for path, own in by_view.items()}
         for path in recipe.hierarchy.branches_upward():
             # Sorting keeps the order of the views from mattering.
             children = {child: keys[child] for child in sorted(recipe.hierarchy.children[path])}
-            keys[path] = self._add_branch(path, children, _stacking(recipe, path, list(children)), problem)
+            keys[path] = self._add_branch(path, children, _stacking(recipe, path, list(children)), training)
         return keys
 
-    def _add_view(self, requests: dict[str, Request], problem: Problem) -> str:
+    def _add_view(self, requests: dict[str, Request], training: TrainingSet) -> str:
         keys = [request.key for request in requests.values()]
-        has_confounds = problem.confounds is not None
+        has_confounds = training.confounds is not None
         to_deconfound = {name: has_confounds and not is_linear(request.learner) for name, request in requests.items()}
         if len(keys) == 1 and not any(to_deconfound.values()):
             return keys[0]
@@ -84,16 +86,16 @@ class Stacker:
         if key not in self._nodes:
             graph = self.space.graph
             fits = [self._nodes[own] for own in keys]
-            inputs = (graph.share(to_deconfound), graph.share(problem), self.space.folds(problem))
+            inputs = (graph.share(to_deconfound), graph.share(training), self.space.folds(training))
             self._nodes[key] = graph.add(join_learners, fits, *inputs)
         return key
 
-    def _add_branch(self, path: str, children: dict[str, str], stacking: Stacking, problem: Problem) -> str:
-        key = digest(path, children, problem.key, problem.covariates if path == ROOT else None, stacking)
+    def _add_branch(self, path: str, children: dict[str, str], stacking: Stacking, training: TrainingSet) -> str:
+        key = digest(path, children, training.key, training.covariates if path == ROOT else None, stacking)
         if key not in self._nodes:
             graph = self.space.graph
             fits = [self._nodes[child] for child in children.values()]
-            inputs = (graph.share(stacking), graph.share(problem), self.space.folds(problem))
+            inputs = (graph.share(stacking), graph.share(training), self.space.folds(training))
             self._nodes[key] = graph.add(stack_children, path, fits, *inputs)
         return key
 
@@ -107,22 +109,24 @@ def _stacking(recipe: Recipe, path: str, children: list[str]) -> Stacking:
     return Stacking(learner, recipe.link_scale, recipe.imputer)
 
 
-def stack_children(path: str, children: list[ViewFit], stacking: Stacking, problem: Problem, folds: Folds) -> ViewFit:
+def stack_children(
+    path: str, children: list[ViewFit], stacking: Stacking, training: TrainingSet, folds: Folds
+) -> ViewFit:
     """A branch trains on the subjects who have any of its children, and the root on everyone."""
-    n = len(problem.train)
+    n = len(training.train)
     outputs = np.column_stack([child.out_of_fold for child in children]) if children else np.zeros((n, 0))
     rows = np.arange(n) if path == ROOT else np.flatnonzero(~np.isnan(outputs).all(axis=1))
-    result = absent_view(problem)
+    result = absent_view(training)
     if not len(rows):
         return result
-    covariates = problem.covariates[:n] if path == ROOT and problem.covariates is not None else None
-    confounds = None if problem.confounds is None or is_linear(stacking.learner) else problem.confounds[rows]
+    covariates = training.covariates[:n] if path == ROOT and training.covariates is not None else None
+    confounds = None if training.confounds is None or is_linear(stacking.learner) else training.confounds[rows]
     if len(rows) < n:
         folds = folds.restrict(rows)
     if path == ROOT and confounds is None:  # nothing then needs the root's out-of-fold outputs
         folds = folds.without_stacking()
-    batch = Batch(problem.family, problem.y[rows], folds, confounds)
+    objective = Objective(training.loss, Target(training.y[rows]), folds, confounds)
     with naming(path):
-        branch, out_of_fold = fit_branch(outputs[rows], covariates, batch, stacking)
+        branch, out_of_fold = fit_branch(outputs[rows], covariates, objective, stacking)
     result.out_of_fold[rows] = out_of_fold
     return replace(result, lam=branch.lam, model=branch)

@@ -7,12 +7,13 @@ from typing import TypeAlias
 import numpy as np
 
 from mvdask.cohort.views import AnyReader
-from mvdask.engine.learners import EstimatorView
+from mvdask.engine.estimator_view import EstimatorView
 from mvdask.engine.predict import predict_views
-from mvdask.engine.problem import LinearView, Problem, ViewFit
+from mvdask.engine.results import LinearView, ViewFit, predicted
+from mvdask.engine.training import TrainingSet
 from mvdask.glm.estimators import Predictor
-from mvdask.glm.families import Family
 from mvdask.glm.folds import Folds
+from mvdask.glm.losses import Loss
 from mvdask.models.staplr.confound_effect import ConfoundEffect, learn_confound_effect
 from mvdask.models.staplr.portfolio import fit_shares
 from mvdask.runtime.schemas import saved
@@ -48,33 +49,34 @@ class CompositeView:
 ViewModel: TypeAlias = LinearView | EstimatorView | CompositeView
 
 
-def join_learners(fits: list[ViewFit], to_deconfound: dict[str, bool], problem: Problem, folds: Folds) -> ViewFit:
+def join_learners(fits: list[ViewFit], to_deconfound: dict[str, bool], training: TrainingSet, folds: Folds) -> ViewFit:
     """The view's fit, from its learners' fits. `to_deconfound` has their names, in the same order."""
-    present = np.zeros(1 + max(problem.train.max(), problem.test.max(initial=0)), bool)
-    present[problem.test] = ~np.isnan(fits[0].test)
-    present[problem.train] = ~np.isnan(fits[0].out_of_fold)
-    sample = problem.on(present)
-    if not len(sample.in_train):
+    present = np.zeros(1 + max(training.train.max(), training.test.max(initial=0)), bool)
+    present[training.test] = ~np.isnan(fits[0].test)
+    present[training.train] = ~np.isnan(fits[0].out_of_fold)
+    rows = training.on(present)
+    if not len(rows.in_train):
         return fits[0]
-    batch = sample.batch(folds)
-    out_of_fold = np.column_stack([fit.out_of_fold[sample.in_train] for fit in fits])
-    test = np.column_stack([fit.test[sample.in_test] for fit in fits])
+    objective = rows.objective(folds)
+    out_of_fold = np.column_stack([fit.out_of_fold[rows.in_train] for fit in fits])
+    test = np.column_stack([fit.test[rows.in_test] for fit in fits])
 
     effects: list[ConfoundEffect | None] = [None] * len(fits)
     for place, wanted in enumerate(to_deconfound.values()):
-        if wanted and sample.test_confounds is not None:
-            effect, out_of_fold[:, place] = learn_confound_effect(out_of_fold[:, place], batch)
-            test[:, place] = effect.remove(test[:, place], sample.test_confounds)
+        if wanted and rows.test_confounds is not None:
+            effect, out_of_fold[:, place] = learn_confound_effect(out_of_fold[:, place], objective)
+            test[:, place] = effect.remove(test[:, place], rows.test_confounds)
             effects[place] = effect
 
-    shares, joined = fit_shares(out_of_fold, batch.y, batch.folds)
+    shares, joined = fit_shares(out_of_fold, objective.y, objective.folds)
     members = map(Member, to_deconfound, shares.tolist(), [fit.model for fit in fits], effects)
     model = CompositeView([m if m.share else replace(m, model=None, confound_effect=None) for m in members])
-    return sample.result(joined, test @ shares, np.nan, fits[0].empty_cells, model)
+    result = predicted(rows, joined, test @ shares)
+    return replace(result, model=model if training.keep_models else None, empty_cells=fits[0].empty_cells)
 
 
 def predict_outputs(
-    models: Mapping[str, ViewModel], readers: Mapping[str, AnyReader], family: Family, confounds: np.ndarray | None
+    models: Mapping[str, ViewModel], readers: Mapping[str, AnyReader], family: Loss, confounds: np.ndarray | None
 ) -> dict[str, np.ndarray]:
     """Each view's predicted means, NaN for subjects without it."""
     members = {

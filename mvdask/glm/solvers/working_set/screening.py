@@ -1,4 +1,4 @@
-"""Which features a solution on a working set has missed, and which to try next.
+"""KKT checks: which features a solution on a working set has missed, and which to try next.
 
 A feature's *score* is its gradient over its L1 penalty. A solution on some candidates is the solution on all features
 if no other feature scores above 1; and the features that score highest are the best candidates for nearby lambdas.
@@ -9,10 +9,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from mvdask.glm.solvers.working_set.descent import strongest_pulls
+from mvdask.glm.shrinkage import Shrinkage
+from mvdask.linalg.kernels import kernel
 
 LOWEST_SCORE = 0.5  # that makes a candidate
-ROOM_FACTOR, SPARE_ROOM = 2, 500
+ROOM_FACTOR = 2
+SPARE_ROOM = 500
 PRODUCTS_AT_ONCE = 2**19
 NO_FEATURES = np.zeros(0, np.int32)
 
@@ -20,29 +22,29 @@ Shortlist = tuple[np.ndarray, np.ndarray]  # features and their scores
 
 
 @dataclass(frozen=True)
-class Probe:
-    """Solutions to screen: X' slopes, over each feature's weight, is its score."""
+class KktQuery:
+    """Solutions to check in the next pass: X' slopes, over each feature's weight, is its score."""
 
-    slopes: np.ndarray
+    slopes: np.ndarray  # (solutions, rows)
     weight_row: int
     room: int  # in the shortlist
     lowest_score: float
 
 
 @dataclass(frozen=True)
-class Survey:
+class KktCheck:
     """What a pass found: against `slopes`, only these features score above `cutoff`."""
 
     features: np.ndarray
     scores: np.ndarray
-    slopes: np.ndarray
+    slopes: np.ndarray  # (rows,)
     cutoff: float
 
     @staticmethod
-    def of(probe: Probe, lists: Iterable[Shortlist]) -> "Survey":
-        features, scores = best_of(lists, probe.room)
-        cutoff = float(scores.min()) if len(scores) == probe.room else probe.lowest_score
-        return Survey(features, scores, probe.slopes[-1].copy(), cutoff)
+    def of(query: KktQuery, lists: Iterable[Shortlist]) -> "KktCheck":
+        features, scores = best_of(lists, query.room)
+        cutoff = float(scores.min()) if len(scores) == query.room else query.lowest_score
+        return KktCheck(features, scores, query.slopes[-1].copy(), cutoff)
 
 
 def room_for(n_selected: int) -> int:
@@ -50,55 +52,87 @@ def room_for(n_selected: int) -> int:
     return ROOM_FACTOR * n_selected + SPARE_ROOM
 
 
-def uncertain(slopes: np.ndarray, surveys: tuple[Survey, ...], reach: float) -> np.ndarray:
-    """The rows of `slopes` against which a feature that no survey lists might score above 1.
+def uncertain(slopes: np.ndarray, checks: tuple[KktCheck, ...], largest_norm: float) -> np.ndarray:
+    """The rows of `slopes` against which a feature that no check lists might score above 1.
 
-    Write a row as sum(c_k s_k) + e, with the surveys' slopes s_k and c >= 0. Such a feature x then scores at most
-    sum(c_k cutoff_k) + |x| |e|. Between two surveys of a path e is small, so most solutions need no pass of their own.
+    Write a row as sum(c_k s_k) + e, with the checks' slopes s_k and c >= 0. Such a feature x then scores at most
+    sum(c_k cutoff_k) + |x| |e|. Between two checks of a path e is small, so most solutions need no pass of their own.
     """
-    if not surveys:
+    if not checks:
         return np.arange(len(slopes))
-    known = np.array([survey.slopes for survey in surveys], float)
+    known = np.array([check.slopes for check in checks], float)
     shares = np.maximum(np.linalg.lstsq(known.T, slopes.T)[0].T, 0)
-    bounds = shares @ [survey.cutoff for survey in surveys] + reach * np.linalg.norm(slopes - shares @ known, axis=1)
+    errors = np.linalg.norm(slopes - shares @ known, axis=1)
+    bounds = shares @ [check.cutoff for check in checks] + largest_norm * errors
     return np.flatnonzero(~(bounds <= 1))
 
 
-def screen(
-    blocks: Iterable[tuple[int, np.ndarray]], probes: list[Probe], weights: np.ndarray | None, positive: bool
-) -> list[Shortlist]:
-    """Each probe's highest scores. `blocks` are runs of features: the first one's number, and (rows, features)."""
-    if not probes:
+def screen(blocks: Iterable[tuple[int, np.ndarray]], queries: list[KktQuery], shrinkage: Shrinkage) -> list[Shortlist]:
+    """Each query's highest scores. `blocks` are runs of features: the first one's number, and (rows, features)."""
+    if not queries:
         return []
-    slopes = np.vstack([probe.slopes for probe in probes])
-    first = np.cumsum([0, *(len(probe.slopes) for probe in probes)])
-    rooms, rows = np.array([probe.room for probe in probes]), [probe.weight_row for probe in probes]
-    cutoffs = np.array([probe.lowest_score for probe in probes], np.float32)
-    kept, found, count = [(NO_FEATURES, np.zeros(0, np.float32))] * len(probes), [], 0
+    slopes = np.vstack([query.slopes for query in queries])
+    first_rows = np.cumsum([0, *(len(query.slopes) for query in queries)])
+    weight_rows = [query.weight_row for query in queries]
+    shortlists = _Shortlists(queries)
     width = max(256, PRODUCTS_AT_ONCE // len(slopes))
     for start, block in blocks:
         for left in range(0, block.shape[1], width):
             part = block[:, left : left + width]
-            scores = np.empty((len(probes), part.shape[1]), np.float32)
-            strongest_pulls(slopes @ part, first, positive, scores)
-            if weights is not None:
-                own = weights[:, start + left : start + left + part.shape[1]]
-                scores *= np.divide(1, own, out=np.zeros_like(own), where=own > 0).astype(np.float32)[rows]
-            places = np.flatnonzero(scores > cutoffs[:, None])
-            owners, columns = np.divmod(places.astype(np.int32), np.int32(part.shape[1]))
-            found.append((owners, columns + np.int32(start + left), scores.ravel()[places]))
-            if (count := count + len(places)) > 2 * rooms.sum():
-                kept, found, count = _keep_best(kept, found, rooms), [], 0
-                full = [scores.min() if len(scores) == room else 0 for (_, scores), room in zip(kept, rooms)]
-                cutoffs = np.maximum(cutoffs, np.array(full, np.float32))
-    return _keep_best(kept, found, rooms) if found else kept
+            scores = _largest_gradients(slopes @ part, first_rows, shrinkage.positive)
+            if shrinkage.weights is not None:
+                own = shrinkage.weights[:, start + left : start + left + part.shape[1]]
+                scores *= np.divide(1, own, out=np.zeros_like(own), where=own > 0).astype(np.float32)[weight_rows]
+            shortlists.offer(start + left, scores)
+    return shortlists.best()
 
 
-def _keep_best(kept: list[Shortlist], found: Sequence[tuple[np.ndarray, ...]], rooms: np.ndarray) -> list[Shortlist]:
-    owners, features, scores = map(np.concatenate, zip(*found))
-    order = np.argsort(owners.astype(np.min_scalar_type(len(rooms))), kind="stable")
-    shares = np.split(order, np.cumsum(np.bincount(owners, minlength=len(rooms)))[:-1])
-    return [best_of([old, (features[new], scores[new])], room) for old, new, room in zip(kept, shares, rooms)]
+class _Shortlists:
+    """The highest scores so far of several queries. Offers pile up, and are sorted only now and then."""
+
+    def __init__(self, queries: list[KktQuery]) -> None:
+        self._rooms = np.array([query.room for query in queries])
+        self._cutoffs = np.array([query.lowest_score for query in queries], np.float32)
+        self._kept: list[Shortlist] = [(NO_FEATURES, np.zeros(0, np.float32))] * len(queries)
+        self._offers: list[tuple[np.ndarray, np.ndarray, np.ndarray]] = []
+        self._n_offered = 0
+
+    def offer(self, first_feature: int, scores: np.ndarray) -> None:
+        """`scores` has shape (queries, a run of features)."""
+        places = np.flatnonzero(scores > self._cutoffs[:, None])
+        queries, columns = np.divmod(places.astype(np.int32), np.int32(scores.shape[1]))
+        self._offers.append((queries, columns + np.int32(first_feature), scores.ravel()[places]))
+        self._n_offered += len(places)
+        if self._n_offered > 2 * self._rooms.sum():
+            lowest = [kept.min() if len(kept) == room else 0 for (_, kept), room in zip(self.best(), self._rooms)]
+            self._cutoffs = np.maximum(self._cutoffs, np.array(lowest, np.float32))
+
+    def best(self) -> list[Shortlist]:
+        if self._offers:
+            queries, features, scores = map(np.concatenate, zip(*self._offers))
+            order = np.argsort(queries.astype(np.min_scalar_type(len(self._rooms))), kind="stable")
+            shares = np.split(order, np.cumsum(np.bincount(queries, minlength=len(self._rooms)))[:-1])
+            self._kept = [
+                best_of([old, (features[new], scores[new])], room)
+                for old, new, room in zip(self._kept, shares, self._rooms)
+            ]
+            self._offers = []
+            self._n_offered = 0
+        return self._kept
+
+
+@kernel
+def _largest_gradients(gradients: np.ndarray, first_rows: np.ndarray, positive: bool) -> np.ndarray:
+    """Row j is each feature's steepest descent over rows first_rows[j] to first_rows[j + 1] of `gradients`."""
+    largest = np.zeros((len(first_rows) - 1, gradients.shape[1]), np.float32)
+    for j in range(len(largest)):
+        best = largest[j]
+        for row in range(first_rows[j], first_rows[j + 1]):
+            gradient = gradients[row]
+            for i in range(len(best)):
+                descent = -gradient[i] if positive else abs(gradient[i])
+                best[i] = descent if descent > best[i] else best[i]
+    return largest
 
 
 def best_of(lists: Iterable[Shortlist], room: int) -> Shortlist:
@@ -113,6 +147,8 @@ def best_of(lists: Iterable[Shortlist], room: int) -> Shortlist:
 
 
 def union(sets: Iterable[np.ndarray]) -> np.ndarray:
-    joined = np.concatenate([NO_FEATURES, *{id(features): features for features in sets}.values()], dtype=np.int32)
+    """The sorted features that are in any of the sets."""
+    distinct: Sequence[np.ndarray] = list({id(features): features for features in sets}.values())
+    joined = np.concatenate([NO_FEATURES, *distinct], dtype=np.int32)
     joined.sort()
     return joined[np.r_[True, joined[1:] != joined[:-1]][: len(joined)]]

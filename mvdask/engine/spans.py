@@ -1,0 +1,199 @@
+"""A wide view as runs of features on the workers, with one graph for each round of the working-set solver."""
+
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from typing import TypeVar
+
+import numpy as np
+
+from mvdask.cohort.chunks import CHUNK_COLUMNS
+from mvdask.cohort.views import AnyReader
+from mvdask.engine.passes import add_up, join_scalings
+from mvdask.engine.plan import ViewPlan, too_large
+from mvdask.engine.readers import feature_runs, loaded, narrowed
+from mvdask.engine.scaled_view import ScaledView, learn
+from mvdask.glm.solvers.working_set.screening import KktCheck, KktQuery, Shortlist, screen, union
+from mvdask.glm.solvers.working_set.segments import PenalisedObjective, Segment, SolvedSegment, solve_segments
+from mvdask.glm.solvers.working_set.wide_view import queries_of, without_queries
+from mvdask.linalg.scaling import LearntScaling, Scaling, Standardize
+from mvdask.runtime.cluster import Resources
+from mvdask.runtime.graph import Graph, Ref
+
+T = TypeVar("T")
+
+BYTES_PER_WORKING_CELL = 16  # the working set's pieces, their join, a segment's design, and a block being read
+TASKS_PER_THREAD = 3
+
+
+def capacity(n: int, resources: Resources) -> int:
+    """How many features of n subjects a working set can have."""
+    return resources.task_bytes // (BYTES_PER_WORKING_CELL * n)
+
+
+class Spans:
+    """The view's runs of features, which all its training sets share."""
+
+    def __init__(self, reader: AnyReader, subjects: np.ndarray, plan: ViewPlan, resources: Resources) -> None:
+        self.plan = plan
+        self.resources = resources
+        self.block_width = int(np.clip(capacity(len(subjects), resources) // 4, 1, CHUNK_COLUMNS))
+        blocks = feature_runs(reader, self.block_width)
+        count = max(TASKS_PER_THREAD * resources.threads, 4 * plan.kept_bytes // resources.task_bytes)
+        shares = _equal_shares(blocks, count, [block.stop - block.start for block in blocks])
+        self.runs = [slice(share[0].start, share[-1].stop) for share in shares]
+        self._reader = reader
+        self._subjects = subjects
+
+    @cached_property
+    def readers(self) -> list[Ref]:
+        """Of each run. They are made on first use, since every fit may have its checkpoint."""
+        graph = Graph()
+        readers = [graph.share(narrowed(self._reader, run)) for run in self.runs]
+        if self.plan.shares_read:
+            readers = [graph.add(loaded, reader, self._subjects) for reader in readers]
+        return graph.persist(readers)
+
+
+class StreamedView:
+    """The `WideView` of one training set. Each method is one graph, whose tasks read a block at a time."""
+
+    def __init__(
+        self, spans: Spans, subjects: np.ndarray, standardize: Standardize, count_round: Callable[[], object]
+    ) -> None:
+        self._spans = spans
+        self._subjects = subjects
+        self._count_round = count_round
+        graph = Graph()
+        rows = graph.share(subjects)
+        self._scalings = graph.persist([graph.add(learn, reader, rows, standardize) for reader in spans.readers])
+        self.scaling: LearntScaling = graph.compute([graph.add(join_scalings, self._scalings)])[0]
+        self.variances = self.scaling.variance
+        self.n_features = len(self.variances)
+        self.capacity = capacity(len(subjects), spans.resources)
+
+    def run(self, penalised: PenalisedObjective, segments: list[Segment]) -> tuple[list[SolvedSegment], list[KktCheck]]:
+        features = union(segment.candidates for segment in segments)
+        # A solution's slopes take as much room as a feature, and are all kept only if they are to be checked.
+        checked = sum(len(segment.lambdas) for segment in segments if segment.screened)
+        columns = len(features) + max(checked, *(len(segment.lambdas) for segment in segments))
+        if columns <= self.capacity:
+            return self._round(penalised, segments, features)
+        if len(segments) == 1:
+            needed = columns * BYTES_PER_WORKING_CELL * len(self._subjects)
+            raise too_large(self._spans.plan.work, needed, self._spans.resources)
+        half = len(segments) // 2
+        solved, checks = self.run(penalised, segments[:half])
+        more_solved, more_checks = self.run(penalised, segments[half:])
+        return solved + more_solved, checks + more_checks
+
+    def matmul(self, features: np.ndarray, coefficients: np.ndarray, subjects: np.ndarray | None = None) -> np.ndarray:
+        subjects = self._subjects if subjects is None else subjects
+        if not len(features) or not len(subjects):
+            return np.zeros((len(coefficients), len(subjects)))
+        graph = Graph()
+        parts = [
+            graph.add(matmul_span, *view, features[own] - run.start, coefficients[:, own])
+            for view, run, own in zip(self._views(graph, subjects), self._spans.runs, self._by_run(features))
+            if own.stop > own.start
+        ]
+        return graph.compute([graph.add(add_up, parts)])[0].T
+
+    def rmatmul(self, duals: np.ndarray) -> np.ndarray:
+        graph = Graph()
+        return np.vstack(graph.compute([graph.add(rmatmul_span, *view, duals) for view in self._views(graph)])).T
+
+    def gram(self, multipliers: np.ndarray) -> np.ndarray:
+        graph = Graph()
+        total = None
+        for view, run in zip(self._views(graph), self._spans.runs):
+            part = graph.add(weighted_gram, *view, multipliers[run], self._spans.block_width)
+            total = part if total is None else graph.add(np.add, total, part)
+        return graph.compute([total])[0]
+
+    def _round(
+        self, penalised: PenalisedObjective, segments: list[Segment], features: np.ndarray
+    ) -> tuple[list[SolvedSegment], list[KktCheck]]:
+        """Fetch the working set, solve the segments on it, and check them in one pass."""
+        self._count_round()
+        graph = Graph()
+        views = self._views(graph)
+        runs = self._spans.runs
+        pieces = [
+            graph.add(fetch, *view, features[own] - run.start)
+            for view, run, own in zip(views, runs, self._by_run(features))
+        ]
+        shared = graph.share(penalised)
+        inputs = (graph.share(features), graph.add(np.concatenate, pieces), shared)
+        costs = [len(segment.lambdas) * (1 + len(segment.candidates)) for segment in segments]
+        shares = _equal_shares(segments, 2 * TASKS_PER_THREAD * self._spans.resources.threads, costs)
+        parts = [graph.add(solve_segments, *inputs, graph.share(share)) for share in shares]
+        solved = graph.add(join_solutions, parts)
+        if not any(segment.screened for segment in segments):
+            return graph.compute([solved])[0], []
+        queries = graph.add(join_queries, parts)
+        width = self._spans.block_width
+        lists = [graph.add(screen_span, *view, run.start, width, shared, queries) for view, run in zip(views, runs)]
+        found, checks = graph.compute([solved, graph.add(join_shortlists, lists, queries)])
+        return found, checks
+
+    def _views(self, graph: Graph, subjects: np.ndarray | None = None) -> list[tuple[Ref, Ref, Ref]]:
+        """For each run, the parts of its `ScaledView`."""
+        rows = graph.share(self._subjects if subjects is None else subjects)
+        return [(reader, rows, scaling) for reader, scaling in zip(self._spans.readers, self._scalings)]
+
+    def _by_run(self, features: np.ndarray) -> list[slice]:
+        """For each run, its places among the sorted features."""
+        return [slice(*np.searchsorted(features, [run.start, run.stop])) for run in self._spans.runs]
+
+
+def _equal_shares(items: Sequence[T], count: int, costs: list[int]) -> list[Sequence[T]]:
+    """At most `count` runs of the items, of about equal cost."""
+    ends = np.cumsum(costs)
+    cuts = np.unique([0, *np.searchsorted(ends, ends[-1] * np.arange(1, count) / count, side="right"), len(items)])
+    return [items[start:stop] for start, stop in zip(cuts, cuts[1:])]
+
+
+def fetch(reader: AnyReader, subjects: np.ndarray, scaling: Scaling, features: np.ndarray) -> np.ndarray:
+    return ScaledView(reader, subjects, scaling).columns(features)
+
+
+def screen_span(
+    reader: AnyReader,
+    subjects: np.ndarray,
+    scaling: Scaling,
+    start: int,
+    width: int,
+    penalised: PenalisedObjective,
+    queries: list[KktQuery],
+) -> list[Shortlist]:
+    """`start` is the number of the span's first feature, and `width` that of the features in a block."""
+    blocks = ScaledView(reader, subjects, scaling).blocks(width=width)
+    return screen(((start + run.start, block) for run, block in blocks), queries, penalised.shrinkage)
+
+
+def matmul_span(
+    reader: AnyReader, subjects: np.ndarray, scaling: Scaling, features: np.ndarray, coefficients: np.ndarray
+) -> np.ndarray:
+    return ScaledView(reader, subjects, scaling).of_features(features).matmul(coefficients.T)
+
+
+def rmatmul_span(reader: AnyReader, subjects: np.ndarray, scaling: Scaling, duals: np.ndarray) -> np.ndarray:
+    return ScaledView(reader, subjects, scaling).rmatmul(duals.T)
+
+
+def weighted_gram(
+    reader: AnyReader, subjects: np.ndarray, scaling: Scaling, multipliers: np.ndarray, width: int
+) -> np.ndarray:
+    return ScaledView(reader, subjects, scaling).gram(np.float64, multipliers=multipliers, width=width)
+
+
+def join_solutions(parts: list[list[SolvedSegment]]) -> list[SolvedSegment]:
+    return [segment for part in parts for segment in without_queries(part)]
+
+
+def join_queries(parts: list[list[SolvedSegment]]) -> list[KktQuery]:
+    return [query for part in parts for query in queries_of(part)]
+
+
+def join_shortlists(parts: list[list[Shortlist]], queries: list[KktQuery]) -> list[KktCheck]:
+    return [KktCheck.of(query, lists) for query, *lists in zip(queries, *parts)]

@@ -1,0 +1,121 @@
+"""An objective as compiled solvers see it.
+
+A kernel reaches the loss through the addresses of its two functions. So each solver is compiled and cached once, and
+serves a loss that it has never heard of. Addresses hold only within a process, so these records are never sent.
+"""
+
+import functools
+from collections.abc import Callable
+from typing import NamedTuple, cast
+
+import numpy as np
+from llvmlite import ir
+from numba import cfunc, types
+from numba.core.base import BaseContext
+from numba.core.typing import Signature
+from numba.extending import intrinsic
+
+from mvdask.glm.folds import HELD_OUT, TRAIN
+from mvdask.glm.losses import Loss
+from mvdask.glm.target import Target
+from mvdask.linalg.kernels import FASTMATH, kernel, read_only
+
+_VECTOR = types.float64[::1]
+_OUTCOME = _VECTOR.copy(readonly=True)
+_VALUE = types.float64(_VECTOR, _OUTCOME, _VECTOR)
+_DERIVATIVES = types.void(_VECTOR, _OUTCOME, _VECTOR, _VECTOR, _VECTOR)
+
+
+class CompiledObjective(NamedTuple):
+    value: int
+    derivatives: int
+    separable: bool
+    y: np.ndarray  # (rows,)
+    weight: np.ndarray  # (rows,)
+    offset: np.ndarray  # (rows,), or empty
+    roles: np.ndarray  # (fits, rows)
+    n_train: np.ndarray  # (fits,), what each fit's training loss is divided by
+
+
+def compile_objective(loss: Loss, target: Target, roles: np.ndarray, n_train: np.ndarray) -> CompiledObjective:
+    offset = np.zeros(0) if target.offset is None else target.offset
+    return CompiledObjective(
+        value=_address(loss.value, _VALUE),
+        derivatives=_address(loss.derivatives, _DERIVATIVES),
+        separable=loss.separable,
+        y=read_only(np.ascontiguousarray(target.y, float)),
+        weight=read_only(np.ascontiguousarray(target.weight_or_ones, float)),
+        offset=read_only(np.ascontiguousarray(offset, float)),
+        roles=read_only(np.ascontiguousarray(roles)),
+        n_train=read_only(n_train),
+    )
+
+
+@functools.cache
+def _address(function: Callable[..., object], signature: Signature) -> int:
+    is_ours = function.__module__.startswith("mvdask.")  # another's may have no file to cache it beside
+    return cast(int, cfunc(signature, cache=is_ours, error_model="numpy", fastmath=FASTMATH)(function).address)
+
+
+def _call_at_address(
+    context: BaseContext, builder: ir.IRBuilder, signature: Signature, args: list[ir.Value]
+) -> ir.Value:
+    returned = context.get_value_type(signature.return_type)
+    function_type = ir.FunctionType(returned, [arg.type for arg in args[1:]])
+    return builder.call(builder.inttoptr(args[0], function_type.as_pointer()), args[1:])
+
+
+@intrinsic
+def _call_value(context, address, eta, y, weights):  # type: ignore[no-untyped-def]
+    return _VALUE.return_type(types.int64, *_VALUE.args), _call_at_address
+
+
+@intrinsic
+def _call_derivatives(context, address, eta, y, weights, gradient, curvature):  # type: ignore[no-untyped-def]
+    return _DERIVATIVES.return_type(types.int64, *_DERIVATIVES.args), _call_at_address
+
+
+@kernel
+def training_weights(objective: CompiledObjective, fit: int, weights: np.ndarray) -> None:
+    """Fill in `weights`, of shape (rows,), such that a fit's weighted loss is its mean over the training rows."""
+    scale = 1 / objective.n_train[fit]
+    for i in range(len(objective.y)):
+        weights[i] = scale * objective.weight[i] * (objective.roles[fit, i] == TRAIN)
+
+
+@kernel
+def loss_value(objective: CompiledObjective, eta: np.ndarray, weights: np.ndarray) -> float:
+    """`Loss.value`. Vectors may be padded past the objective's rows."""
+    return _call_value(objective.value, _with_offset(objective, eta), objective.y, weights)  # type: ignore[call-arg]
+
+
+@kernel
+def derivatives(
+    objective: CompiledObjective, eta: np.ndarray, weights: np.ndarray, slope: np.ndarray, curvature: np.ndarray
+) -> None:
+    """`Loss.derivatives`. Vectors may be padded past the objective's rows, and their padding is left alone."""
+    _call_derivatives(objective.derivatives, _with_offset(objective, eta), objective.y, weights, slope, curvature)  # type: ignore[call-arg]
+
+
+@kernel
+def held_out_loss(objective: CompiledObjective, fit: int, eta: np.ndarray) -> float:
+    """The loss that a fit's held-out rows add to that of its training rows (Verweij and van Houwelingen, 1993)."""
+    weights = np.empty(len(objective.y))
+    for i in range(len(weights)):
+        weights[i] = objective.weight[i] * (objective.roles[fit, i] == HELD_OUT)
+    if objective.separable:
+        return loss_value(objective, eta, weights)
+    training = objective.weight * (objective.roles[fit] == TRAIN)
+    return loss_value(objective, eta, weights + training) - loss_value(objective, eta, training)
+
+
+@kernel
+def _with_offset(objective: CompiledObjective, eta: np.ndarray) -> np.ndarray:
+    rows = eta[: len(objective.y)]
+    return rows + objective.offset if len(objective.offset) else rows
+
+
+@kernel
+def row_vectors(n: int) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+    """Room for one fit's weights, linear predictor, slope and curvature. Any padding that stays unwritten is zero."""
+    return np.zeros(n), np.zeros(n), np.zeros(n), np.zeros(n)
