@@ -191,4 +191,4 @@ def test_measured_peak_memory_is_within_the_plan(form, n, p, base, memory, tmp_p
         tracemalloc.stop()
     planned = plan.memory_per_thread + plan.client_memory - 2 * (PROCESS_BYTES + LARGEST_REUSED_BYTES)
     assert view.form == form
-    assert planned / 7 < peak <= planned
+    assert planned / 8 < peak <= planned

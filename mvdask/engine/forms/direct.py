@@ -4,7 +4,7 @@ import numpy as np
 
 from mvdask.cohort.views import AnyReader
 from mvdask.engine.forms.base import Form, source_of
-from mvdask.engine.plan import BYTES_PER_HELD_CELL, ITERATIONS, Cost, Planned, ViewPlan, Workload
+from mvdask.engine.plan import ITERATIONS, Cost, Planned, ViewPlan, Workload
 from mvdask.engine.results import ViewFit, glm_result, naming
 from mvdask.engine.scaled_view import ScaledView, learn
 from mvdask.engine.training import TrainingSet
@@ -44,10 +44,9 @@ class Direct(Form):
 
     def plans(self, work: Workload, resources: Resources) -> list[ViewPlan]:
         rank = min(work.n, work.p)
-        if work.is_plain_ridge:
-            size = work.cells * (work.itemsize + 48) + 32 * rank**2 + work.solver_bytes(rank)
-        else:
-            size = BYTES_PER_HELD_CELL * work.cells + 16 * work.p**2 + work.columns * (4 * work.n + 96 * work.p)
+        ridge = 32 * rank**2 + work.solver_bytes(rank)
+        newton = 16 * work.p**2 + work.columns * (4 * work.n + 96 * work.p)
+        size = work.cells * (work.itemsize + 48) + (ridge if work.is_plain_ridge else newton)
         return [ViewPlan(work, self.name, size, shares_read=True)]
 
     def cost(self, plan: ViewPlan, flops: float) -> Cost:
