@@ -1,8 +1,11 @@
 """What each view and branch is worth, from an evaluation's outer fits, ablations and tests."""
 
+from collections import Counter
+
 import numpy as np
 import pandas as pd
 
+from mvdask.cohort.hierarchy import depth_of
 from mvdask.errors import InputError, some
 from mvdask.evaluation.comparisons import MODEL
 from mvdask.evaluation.intervals import Estimate, jackknife
@@ -69,7 +72,9 @@ def losses(result: Performance) -> pd.DataFrame:
         return (0 - stored).set_axis(columns, axis=1)
     without = _refits(result, "estimates_without")
     whole = result.estimate()
-    rows = [whole.minus(estimate, len(without)) for estimate in without.values()]
+    # Each depth gets an equal share of the error rate, so a few scan types are not drowned by their many measures.
+    at_depth = Counter(depth_of(str(node)) for node in without)
+    rows = [whole.minus(estimate, len(at_depth) * at_depth[depth_of(str(node))]) for node, estimate in without.items()]
     return pd.DataFrame(np.array(rows), pd.Index(without, name="node"), columns)
 
 
