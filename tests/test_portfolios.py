@@ -1,5 +1,7 @@
 """Several learners for one view."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from cohorts import make_views, rows_of
@@ -72,6 +74,14 @@ def test_trees_never_see_the_outcomes_of_the_fold_that_they_predict():
         1
     ]
     assert np.abs(shifted[:50]).max() < 2 < shifted[50:].min()
+
+
+def test_damaged_trees_are_refused():
+    features = VIEWS["mri/a"]
+    trees, _ = Forest(0, n_trees=2).cross_fit(features, Objective(GAUSSIAN, Target(Y * 1.0), folds_of(Y)))
+    for damage in ({"children": 0 * trees.children}, {"feature": 9 * trees.feature}, {"roots": trees.roots - 1}):
+        with pytest.raises(InputError, match="damaged"):
+            replace(trees, **damage).predict(features)
 
 
 def test_fourier_features_estimate_the_gaussian_kernel():

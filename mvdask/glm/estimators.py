@@ -1,6 +1,6 @@
 """Any scikit-learn estimator as a node's learner."""
 
-from typing import TypeAlias
+from typing import TypeAlias, TypeGuard
 
 import numpy as np
 from sklearn.base import BaseEstimator, clone, is_classifier
@@ -17,7 +17,7 @@ Learner: TypeAlias = BaseEstimator | Forest | GaussianKernel  # a Penalty is a B
 Predictor: TypeAlias = BaseEstimator | Trees | FourierModel
 
 
-def gives_probabilities(estimator: Predictor) -> bool:
+def gives_probabilities(estimator: Predictor) -> TypeGuard[BaseEstimator]:
     return hasattr(estimator, "predict_proba") and is_classifier(estimator)
 
 
@@ -29,6 +29,7 @@ def predict_mean(estimator: Predictor, features: np.ndarray) -> np.ndarray:
 
 
 def targets(objective: Objective) -> np.ndarray:
+    """The outcome as scikit-learn wants it."""
     return objective.y.astype(int) if objective.loss == BINOMIAL else objective.y
 
 
@@ -51,11 +52,13 @@ def fit_model(
 
 
 def gather_out_of_fold(objective: Objective, predictions: list[np.ndarray]) -> np.ndarray:
+    """Each row's out-of-fold prediction, from each model's predictions for the rows that it held out."""
     means = np.zeros((objective.folds.n_models, len(objective.y)))
     means[objective.folds.roles[: len(means)] == HELD_OUT] = np.concatenate(predictions)
     return out_of_fold(objective, means)
 
 
 def fit_all(learner: BaseEstimator, features: np.ndarray, objective: Objective) -> tuple[BaseEstimator, np.ndarray]:
+    """Fit every model of the folds. Returns the one that trained on all rows, and the out-of-fold predictions."""
     fits = [fit_model(learner, features, objective, model) for model in range(objective.folds.n_models)]
     return fits[0][0], gather_out_of_fold(objective, [predictions for _, predictions in fits])

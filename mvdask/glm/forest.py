@@ -10,6 +10,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from mvdask.errors import InputError
 from mvdask.glm.folds import HELD_OUT, TRAIN, Folds
 from mvdask.glm.objective import Objective
 from mvdask.linalg.kernels import kernel
@@ -28,13 +29,26 @@ class Trees:
     roots: np.ndarray  # (trees,) the first node of each
     feature: np.ndarray  # (nodes,) LEAF for a leaf
     threshold: np.ndarray  # (nodes,) a row at or below it goes left
-    children: np.ndarray  # (nodes, 2) left and right, counted from the tree's root
+    children: np.ndarray  # (nodes, 2) left and right
     value: np.ndarray  # (nodes,) the mean target
 
     def predict(self, features: np.ndarray) -> np.ndarray:
         """The trees' mean prediction for each of the (rows, features)."""
+        if not self._is_sound(features.shape[1]):
+            raise InputError("The model's trees are damaged. Copy its file again, or refit it.")
         single = np.array(features, np.float32, order="C")  # the precision that the trees were grown in
         return _mean_of_leaves(single, self.roots, self.feature, self.threshold, self.children, self.value)
+
+    def _is_sound(self, n_features: int) -> bool:
+        """Whether every descent ends in a leaf. The compiled loop checks no bounds, and trees may come from a file."""
+        n_nodes = len(self.feature)
+        shapes_agree = self.children.shape == (n_nodes, 2) and self.threshold.shape == self.value.shape == (n_nodes,)
+        if not shapes_agree:
+            return False
+        splits = np.flatnonzero(self.feature != LEAF)
+        leads_on = (self.children[splits] > splits[:, None]) & (self.children[splits] < n_nodes)
+        has_feature = (self.feature >= LEAF) & (self.feature < n_features)
+        return bool(leads_on.all() and has_feature.all() and ((self.roots >= 0) & (self.roots < n_nodes)).all())
 
 
 @dataclass(frozen=True)
@@ -71,11 +85,13 @@ class Forest:
                 grown.append(tree)
                 totals += held_out * tree.predict(features).ravel()
                 counts += held_out
+        roots = np.cumsum([0, *(tree.node_count for tree in grown[:-1])])
+        children = [root + np.c_[tree.children_left, tree.children_right] for root, tree in zip(roots, grown)]
         trees = Trees(
-            roots=np.cumsum([0, *(tree.node_count for tree in grown[:-1])]),
+            roots=roots,
             feature=np.concatenate([np.maximum(tree.feature, LEAF) for tree in grown]).astype(np.int32),
             threshold=np.concatenate([tree.threshold for tree in grown]),
-            children=np.vstack([np.c_[tree.children_left, tree.children_right] for tree in grown]).astype(np.int32),
+            children=np.vstack(children).astype(np.int32),
             value=centre + unit * np.concatenate([tree.value.ravel() for tree in grown]),
         )
         return trees, centre + unit * totals / np.maximum(counts, 1)
@@ -116,6 +132,6 @@ def _mean_of_leaves(
             node = root
             while feature[node] != LEAF:
                 goes_right = features[row, feature[node]] > threshold[node]
-                node = root + children[node, int(goes_right)]
+                node = children[node, int(goes_right)]
             totals[row] += value[node]
     return totals / len(roots)

@@ -60,4 +60,4 @@ def _orthogonal_normals(size: int, random: np.random.Generator) -> np.ndarray:
     """(size, N_FREQUENCIES) standard normal columns. Orthogonal blocks of them estimate the kernel with less noise."""
     normals = random.normal(size=(-(-N_FREQUENCIES // size), size, size))
     directions = np.linalg.qr(normals).Q
-    return np.hstack(directions)[:, :N_FREQUENCIES] * np.sqrt(random.chisquare(size, N_FREQUENCIES))
+    return np.hstack(list(directions))[:, :N_FREQUENCIES] * np.sqrt(random.chisquare(size, N_FREQUENCIES))

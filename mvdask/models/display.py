@@ -12,6 +12,7 @@ from mvdask.cohort.views import Data
 
 _HEADINGS = {"empty_cells": "empty cells", "mrm": "MRM"}
 _FORMATS = {"lambda": "{:.3g}", "weight": "{:.3f}", "mrm": "{:.3f}"}
+MOST_LISTED_VALUES = 8  # of a subject variable
 
 
 def count_table(data: Data, empty_cells: dict[str, int]) -> pd.DataFrame:
@@ -28,32 +29,34 @@ def count_table(data: Data, empty_cells: dict[str, int]) -> pd.DataFrame:
 
 
 def describe_cohort(cohort: xr.DataTree) -> str:
+    """A cohort's subject variables and its tree of views, as text."""
     data = from_cohort(cohort)
     lines = [f"{len(data.subjects):,} subjects, {len(data.views):,} views."]
     for name, column in data.variables.items():
-        if column.nunique() <= 8:
+        if column.nunique() <= MOST_LISTED_VALUES:
             summary = ", ".join(f"{label} {count:,}" for label, count in column.value_counts().sort_index().items())
         elif pd.api.types.is_numeric_dtype(column):
             summary = f"mean {column.mean():.4g}, SD {column.std():.4g}"
         else:
             summary = f"{column.nunique():,} values"
         lines.append(f"  {name}: {summary}" + (f"; missing {column.isna().sum():,}" if column.hasnans else ""))
-    return tree_text(
-        lines, count_table(data, {path: cohort["views"][path].attrs["empty_cells"] for path in data.views})
-    )
+    empty_cells = {path: cohort["views"][path].attrs["empty_cells"] for path in data.views}
+    return tree_text(lines, count_table(data, empty_cells))
 
 
 def _tree_labels(paths: list[str]) -> list[str]:
-    """`paths` lists each branch before its children."""
+    """Each node's name behind the lines that join it to the tree. `paths` lists each branch before its children."""
     last = {parent_of(path): path for path in paths if path != ROOT}
-    stems, labels = {ROOT: ""}, []
+    stems = {ROOT: ""}
+    labels = []
     for path in paths:
         if path == ROOT:
             labels.append("(all)")
             continue
-        stem, ends = stems[parent_of(path)], last[parent_of(path)] == path
-        stems[path] = stem + ("   " if ends else "|  ")
-        labels.append(f"{stem}{'`-' if ends else '|-'} {path.rpartition('/')[2]}")
+        stem = stems[parent_of(path)]
+        is_last = last[parent_of(path)] == path
+        stems[path] = stem + ("   " if is_last else "|  ")
+        labels.append(f"{stem}{'`-' if is_last else '|-'} {path.rpartition('/')[2]}")
     return labels
 
 
@@ -63,12 +66,18 @@ def _cells(table: pd.DataFrame) -> list[list[str]]:
     columns = [["", *_tree_labels(list(table.index))]]
     for name, values in table.items():
         pattern = _FORMATS.get(str(name), "{:,}")
-        texts = ["" if pd.isna(value) else "0" if value == 0 else pattern.format(value) for value in values]
-        columns.append([_HEADINGS.get(str(name), str(name)), *texts])
+        columns.append([_HEADINGS.get(str(name), str(name)), *(_cell(value, pattern) for value in values)])
     return [list(row) for row in zip(*columns)]
 
 
+def _cell(value: float, pattern: str) -> str:
+    if pd.isna(value):
+        return ""
+    return "0" if value == 0 else pattern.format(value)
+
+
 def tree_text(headline: list[str], table: pd.DataFrame) -> str:
+    """A table with a row for each node, under some lines of text."""
     rows = _cells(table)
     widths = [max(map(len, column)) for column in zip(*rows)]
     lines = ["  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]).rstrip() for row in rows]
@@ -76,6 +85,7 @@ def tree_text(headline: list[str], table: pd.DataFrame) -> str:
 
 
 def tree_html(headline: list[str], table: pd.DataFrame) -> str:
+    """The same as `tree_text`, for a notebook. Nodes without weight are dimmed."""
     heading, *rows = _cells(table)
     body = []
     for row, weight in zip(rows, table["weight"]):

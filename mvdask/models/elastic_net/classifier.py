@@ -253,16 +253,21 @@ class ElasticNetClassifier(LinearViewsEstimator, CohortClassifier):
         values[features] = self.net_.coef[at] * (1 if standardized else self.net_.scaling.factor[at])
         return values
 
+    def _squashed(self, view: str) -> np.ndarray:
+        features, at = self._shares()[view]
+        return features[self.net_.scaling.take(at).tails.features]
+
     def summary(self) -> pd.DataFrame:
         """Tabulate the fit.
 
         Returns
         -------
         pandas.DataFrame
-            For each view and branch: its size, what was missing, and its coefficients' count and L2 norm.
+            For each view and branch: its size, what was missing, and its coefficients' count and L2 norm. Its
+            `attrs["notes"]` states each variable's coding, the groups, the failed scans and the coefficients' scale.
         """
         check_is_fitted(self)
-        return self.nodes_.copy()
+        return self._with_notes(self.nodes_)
 
     def describe(self) -> str:
         """Describe the fit.
@@ -278,7 +283,7 @@ class ElasticNetClassifier(LinearViewsEstimator, CohortClassifier):
             f"Positive class: {self.pos_label_!r} ({self.base_rate_:.1%}).",
             f"Mixing value {self.l1_ratio_:g} and lambda {self.lambda_:.3g}: {len(self.net_.coef):,} features "
             f"selected, in {len(self.selected_views_)} of {len(self.features_)} views.",
-            *self._about_adjustments(),
+            *self._notes(),
         ]
         norms = [float(f"{norm:.3g}") for norm in table.pop("l2_norm")]
         return display.tree_text(lines, table.assign(**{"L2 norm": norms}).rename(columns={"nonzero": "non-zero"}))

@@ -19,11 +19,8 @@ def _from_format_1(fields: Fields) -> Fields:
     """Format 1 bounded neither a branch's inputs nor its output, and left the confounds in that output."""
     weights = fields["weights"]
     n_inputs = getattr(fields["estimator"], "n_features_in_", 0) if weights is None else len(weights)
-    return (
-        fields
-        | {"n_covariates": max(n_inputs - len(fields["fills"]), 0)}
-        | dict.fromkeys(["limits", "ceiling", "confound_effect", "calibration"])
-    )
+    unset = dict.fromkeys(["limits", "ceiling", "confound_effect", "calibration"])
+    return fields | unset | {"n_covariates": max(n_inputs - len(fields["fills"]), 0)}
 
 
 @saved(

@@ -101,8 +101,8 @@ def _fit(
     stacker: Stacker, trainings: list[TrainingSet], recipes: list[list[Recipe]], title: str
 ) -> list[list[FittedRecipe]]:
     """Fit each training's own list of recipes, all in one graph."""
-    jobs = [(recipe, training) for training, own in zip(trainings, recipes) for recipe in own]
-    nodes = iter(stacker.fit(jobs, title))
+    pairs = [(recipe, training) for training, own in zip(trainings, recipes) for recipe in own]
+    nodes = iter(stacker.fit(pairs, title))
     return [
         [FittedRecipe(training, recipe, next(nodes)) for recipe in own] for training, own in zip(trainings, recipes)
     ]

@@ -29,7 +29,7 @@ def requests_of(space: Workspace, pair: tuple[Recipe, TrainingSet]) -> Requests:
     recipe, training = pair
     requests = {}
     for path, reader in recipe.readers.items():
-        n = np.count_nonzero(reader.present[training.train])
+        n = int(reader.present[training.train].sum())
         for name, learner in recipe.base[path].for_shape(n, reader.n_features).items():
             requests[path, name] = Request.of(space, reader, learner, training)
     return requests

@@ -86,7 +86,7 @@ def predict_outputs(
         if member.model is not None
     }
     predictions = predict_views(
-        {key: member.model for key, (_, member) in members.items()},
+        {key: member.model for key, (_, member) in members.items() if member.model is not None},
         {key: readers[path] for key, (path, _) in members.items()},
         family,
         confounds,
