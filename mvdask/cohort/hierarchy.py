@@ -1,5 +1,6 @@
 """The tree that view paths spell out. The root's path is "/"."""
 
+import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
 
@@ -26,6 +27,11 @@ def is_within(path: str, node: str) -> bool:
 def branches_of(paths: Iterable[str]) -> set[str]:
     """Return every node above these paths, but the root."""
     return {path[:i] for path in paths for i, letter in enumerate(path) if letter == "/"}
+
+
+def as_path_part(name: str) -> str:
+    """Return a name, such as a region's, without the characters that a folder's name may not hold everywhere."""
+    return re.sub(r'[/\\<>:"|?*]', "_", name)
 
 
 def check_paths(paths: list[str]) -> None:

@@ -134,7 +134,7 @@ def _one_each(values: ArrayLike, n_features: int) -> np.ndarray:
 
 def _length(space: Space) -> int:
     if space["format"] == "cifti":
-        return sum(len(_from_runs(model["indices"])) for model in space["models"])
+        return sum(len(from_runs(model["indices"])) for model in space["models"])
     return int(np.prod(space["shape"]))
 
 
@@ -195,7 +195,7 @@ def _brain_models(space: Space) -> "BrainModelAxis":
 
     parts = []
     for model in space["models"]:
-        indices = _from_runs(model["indices"])
+        indices = from_runs(model["indices"])
         name = model["structure"]
         if model["vertices"]:
             parts.append(BrainModelAxis.from_surface(indices, model["vertices"], name))
@@ -213,6 +213,7 @@ def _as_runs(indices: np.ndarray) -> str:
     return " ".join(f"{first}-{last}" for first, last in zip(firsts, lasts))
 
 
-def _from_runs(runs: str) -> np.ndarray:
+def from_runs(runs: str) -> np.ndarray:
+    """Read ranges, such as "0-6 8-20", as numbers."""
     bounds = (map(int, run.split("-")) for run in runs.split())
     return np.concatenate([np.arange(first, last + 1) for first, last in bounds])

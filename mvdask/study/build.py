@@ -23,7 +23,7 @@ from mvdask.runtime.graph import Graph, Ref
 from mvdask.study.checking import CheckedStudy, Section, check_study
 from mvdask.study.existing import Existing, marks, read_existing, readmitted, refuse_losses
 from mvdask.study.images.views import ImageSection
-from mvdask.study.planned import PlannedView, WrittenBand
+from mvdask.study.planned import PlannedView, WrittenBand, subject_counts
 from mvdask.study.spec.records import SUBJECTS
 from mvdask.study.subjects import Subjects
 
@@ -133,6 +133,8 @@ class _Update:
                 publications.append(graph.add(_publish, url, item.home, view, counts, sources[view.path]))
             if isinstance(item.section, ImageSection):
                 messages += item.section.screen(bands, self.subjects)
+                present = observed.any(axis=0)
+                self.study.findings.counts[item.section.path] |= subject_counts(present)
         graph.compute(publications)
         attrs |= {"source": table_key, "ingested": self.study.findings.counts}
         on_worker(_commit, url, list(sources), attrs)
@@ -189,7 +191,7 @@ class _Update:
             if isinstance(section, ImageSection):
                 height = section.band_height(task_bytes)
                 paths = [view.path for view in section.views]
-                key = digest(cohort_key, item.home, section.spec, section.picker, height, paths)
+                key = digest(cohort_key, item.home, section.spec, section.extractor, height, paths)
                 beginnings.append(graph.add(_begin, item.home, section.views, height, key=key, save=True))
                 band_keys.append(section.band_keys(key, height))
                 current_keys.update([key, *band_keys[-1]])

@@ -29,4 +29,8 @@ class WrittenBand(NamedTuple):
 
 
 def view_counts(present: np.ndarray, n_features: int) -> dict[str, int]:
-    return {"features": n_features, "subjects": int(present.sum()), "without": int((~present).sum())}
+    return {"features": n_features, **subject_counts(present)}
+
+
+def subject_counts(present: np.ndarray) -> dict[str, int]:
+    return {"subjects": int(present.sum()), "without": int((~present).sum())}

@@ -1,8 +1,11 @@
 """Find and open users' files: local or behind a URL, plain, gzipped or inside a zip file."""
 
 import contextlib
+import gzip
 import os
 import re
+import shutil
+import tempfile
 import zipfile
 import zlib
 from collections.abc import Iterator
@@ -17,6 +20,26 @@ from mvdask.runtime import files
 _ZIP_MEMBER = re.compile(r"(.*?\.zip)/(.+)", re.IGNORECASE)
 ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "cp1252"]  # What Windows and spreadsheets save.
 ENCODING_BYTES = 2**20
+HEADER_BLOCK_BYTES = 2**14
+_UNREAD_FORMATS = {
+    "an R data file": (".rds", ".rda", ".rdata"),
+    "a Python pickle": (".pkl", ".pickle", ".joblib"),
+    "a NumPy archive": (".npz",),
+    "a NumPy array": (".npy",),
+    "an HDF5 file": (".h5", ".hdf5", ".loom"),
+    "a genotype file": (".bed", ".bgen", ".pgen", ".vcf", ".bcf"),
+    "a file of sequencing reads": (".bam", ".cram", ".fastq", ".fq"),
+    "a raw array or cytometry file": (".idat", ".cel", ".fcs"),
+    "a DICOM file": (".dcm", ".ima"),
+    "an ITK image": (".nrrd", ".mha", ".mhd"),
+    "a picture": (".png", ".jpg", ".jpeg", ".tif", ".tiff"),
+    "a document": (".pdf", ".doc", ".docx", ".numbers"),
+    "a JSON or XML file": (".json", ".xml"),
+    "a BIOM or QIIME file": (".biom", ".qza"),
+    "a database": (".sqlite", ".db", ".mdb", ".accdb"),
+    "an Arrow file": (".feather", ".arrow"),
+    "an archive": (".zip", ".tar", ".tgz", ".7z", ".rar", ".bz2", ".xz", ".zst"),
+}
 _READ_ERRORS: tuple[type[Exception], ...] = (  # type: ignore[assignment]  # The stubs of isal are wrong.
     OSError,
     EOFError,
@@ -50,12 +73,23 @@ def file_encoding(url: str) -> str:
 
 
 def is_gzipped(url: str) -> bool:
-    return url.lower().endswith((".gz", ".mgz"))
+    return url.lower().endswith((".gz", ".bgz", ".mgz"))
 
 
 def suffix(url: str) -> str:
-    """Return a file's extension in lower case, without any `.gz`."""
-    return os.path.splitext(url.lower().removesuffix(".gz"))[1]
+    """Return a file's extension in lower case, without any `.gz` or `.bgz`."""
+    return os.path.splitext(re.sub(r"\.b?gz$", "", url.lower()))[1]
+
+
+def refuse_unread_format(url: str) -> None:
+    """Name a well-known format that is not read, which would otherwise seem to be damaged text."""
+    for name, suffixes in _UNREAD_FORMATS.items():
+        if suffix(url) in suffixes:
+            way_out = "Unpack it, or name a member as in a.zip/b.csv" if name == "an archive" else "Convert it"
+            raise InputError(
+                f"{url} is {name}, which mvdask does not read here. {way_out}. "
+                "CSV and Parquet serve for tables, and NIfTI for images."
+            )
 
 
 def split_zip(url: str) -> tuple[str, str | None]:
@@ -64,23 +98,31 @@ def split_zip(url: str) -> tuple[str, str | None]:
     return (found[1], found[2]) if found and not os.path.isdir(found[1]) else (url, None)
 
 
-def _open(url: str) -> IO[bytes]:
+def _open(url: str, headers_only: bool = False) -> IO[bytes]:
     if files.is_local(url):
         return open(url, "rb")
     fs, path = files.filesystem(url)
-    return fs.open(path, "rb")
+    # A bucket would send 50 MB at the first read. A web server may be unable to send a part.
+    is_partial = headers_only and not url.startswith("http")
+    return fs.open(path, "rb", block_size=HEADER_BLOCK_BYTES if is_partial else None)
 
 
 class Archives(contextlib.ExitStack):
-    """Keeps the last zip file open, since one may hold a member for every subject."""
+    """Keeps the last zip file open, since one may hold a member for every subject.
 
-    _last: tuple[str, zipfile.ZipFile] | None = None
+    With `headers_only`, remote files are fetched in small blocks.
+    """
+
+    def __init__(self, headers_only: bool = False) -> None:
+        super().__init__()
+        self.headers_only = headers_only
+        self._last: tuple[str, zipfile.ZipFile] | None = None
 
     def get(self, url: str) -> zipfile.ZipFile:
         if self._last is None or self._last[0] != url:
             self.close()
             self._last = None
-            file = self.enter_context(_open(url))
+            file = self.enter_context(_open(url, self.headers_only))
             self._last = url, self.enter_context(zipfile.ZipFile(file))
         return self._last[1]
 
@@ -109,9 +151,10 @@ def is_read_error(error: Exception) -> bool:
 def opened(url: str, archives: Archives | None = None) -> Iterator[IO[bytes]]:
     """Open a file's bytes, decompressed. Checksums are tested only if it is read to its end."""
     container, member = split_zip(url)
+    headers_only = archives is not None and archives.headers_only
     with reading(url), contextlib.ExitStack() as stack:
         if member is None:
-            file = stack.enter_context(_open(url))
+            file = stack.enter_context(_open(url, headers_only))
         else:
             archive = (archives or stack.enter_context(Archives())).get(container)
             try:
@@ -120,7 +163,40 @@ def opened(url: str, archives: Archives | None = None) -> Iterator[IO[bytes]]:
                 raise FileNotFoundError(url) from None
             except RuntimeError as error:  # It needs a password.
                 raise OSError(error) from None
-        yield stack.enter_context(igzip.open(file)) if is_gzipped(url) else file
+        if is_gzipped(url):
+            # ISA-L is faster, but reads half a megabyte ahead.
+            unpack = gzip.open if headers_only and not files.is_local(url) else igzip.open
+            file = stack.enter_context(unpack(file))  # type: ignore[operator]
+        yield file
+
+
+@contextlib.contextmanager
+def on_disk(urls: list[str]) -> Iterator[str]:
+    """Give a library that needs a local path the first of some files, with those of the others that exist."""
+    if files.is_local(urls[0]) and split_zip(urls[0])[1] is None:
+        stamp(urls[0])
+        yield urls[0]
+        return
+    with tempfile.TemporaryDirectory() as folder:
+        paths = [f"{folder}/{url.rpartition('/')[2].removesuffix('.gz')}" for url in urls]
+        for url, path in zip(urls, paths):
+            if url == urls[0] or exists(url):
+                with opened(url) as source, open(path, "wb") as target:
+                    shutil.copyfileobj(source, target)
+        yield paths[0]
+
+
+def exists(url: str, archives: Archives | None = None) -> bool:
+    """Return whether a file or a zip file's member is there. What cannot be read is an error."""
+    container, member = split_zip(url)
+    with reading(container), contextlib.ExitStack() as stack:
+        # A link to nowhere counts, so that data not yet fetched is an error and not an absent view.
+        if not files.exists(container):
+            return False
+        try:
+            return member is None or bool((archives or stack.enter_context(Archives())).get(container).getinfo(member))
+        except KeyError:
+            return False
 
 
 class Stamp(NamedTuple):

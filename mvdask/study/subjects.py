@@ -22,6 +22,8 @@ class Subjects:
         The same cells as text, for path templates.
     excluded
         The ids on the exclusion lists, both as they are written there and as the cohort would spell them.
+    filtered_out
+        The ids whose rows `where` left out.
     id_name, outcome
         The names of the id column and of the outcome.
     url
@@ -31,6 +33,7 @@ class Subjects:
     table: SubjectTable
     written: pd.DataFrame
     excluded: frozenset[str]
+    filtered_out: frozenset[str]
     id_name: str
     outcome: str | None
     url: str

@@ -61,11 +61,11 @@ def test_other_grids_and_bad_headers_are_all_named(scans):
     errors = sorted(scans.check(MASKED).errors)
     causes = [
         "s1.nii.gz lies on a different grid",
-        "s2.nii.gz lies on a",
         "s3.nii.gz is damaged",
         "s4.nii.gz has 2 vol",
     ]
-    assert [cause in error for cause, error in zip(causes, errors, strict=True)] == [True] * 4
+    assert [cause in error for cause, error in zip(causes, errors, strict=True)] == [True] * 3
+    assert "The same goes for 1 more file" in errors[0] and "s2.nii.gz" in errors[0]
 
 
 @pytest.mark.parametrize("harm", [lambda raw: raw[:-30], lambda raw: raw[:-6] + bytes([raw[-6] ^ 1]) + raw[-5:]])

@@ -13,6 +13,7 @@ from numpy.testing import assert_array_equal
 import mvdask
 from mvdask.cli import main
 from mvdask.cohort import store
+from mvdask.study.images import bands
 from mvdask.study.images import views as image_views
 
 DATA = np.random.default_rng(0).normal(size=(4, 3, 4, 5)).astype("f4")
@@ -31,8 +32,8 @@ def study(folder, monkeypatch):
 
 @pytest.fixture
 def images_read(monkeypatch):
-    urls, read = [], image_views._read_subject
-    monkeypatch.setattr(image_views, "_read_subject", lambda url, *args: urls.append(url) or read(url, *args))
+    urls, read = [], bands.open_file
+    monkeypatch.setattr(bands, "open_file", lambda url, *args: urls.append(url) or read(url, *args))
     return urls
 
 
@@ -47,13 +48,15 @@ def assert_whole(cohort):
 
 KILLED = """
 import os, signal, sys, mvdask
+from mvdask.study.images import bands
 from mvdask.study.images import views as image_views
-image_views.BAND_SUBJECTS, read, seen = 1, image_views._read_subject, []
+image_views.BAND_SUBJECTS, read, seen = 1, bands.open_file, []
 def read_until_killed(*args):
     if len(seen) == 3:
         os.kill(os.getpid(), signal.SIGKILL)
-    seen.append(read(*args))
-image_views._read_subject = read_until_killed
+    seen.append(args)
+    return read(*args)
+bands.open_file = read_until_killed
 with mvdask.settings(workers=1):
     mvdask.ingest(*sys.argv[1:])
 """

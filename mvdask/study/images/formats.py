@@ -8,9 +8,10 @@ import enum
 import functools
 import json
 import math
+import os
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from typing import IO
+from typing import IO, Any
 from xml.etree import ElementTree
 
 import nibabel as nib
@@ -18,8 +19,9 @@ import numpy as np
 from nibabel.freesurfer.mghformat import DATA_OFFSET, MGHHeader
 
 from mvdask.cohort.maps import cifti_space
-from mvdask.errors import InputError
+from mvdask.errors import InputError, counted, some
 from mvdask.study import sources
+from mvdask.study.spec.records import Volume
 
 MAX_VOLUME_VALUES = 2**28  # It is also the limit of a whole file whose format cannot be streamed.
 MAX_FILE_VALUES = 2**33
@@ -27,6 +29,17 @@ MAX_HEADER_BYTES = 2**26
 MAX_TEXT_BYTES = 2**28
 BEST_DEFLATE_RATIO = 1032
 _MORPHOMETRY_MAGIC = b"\xff\xff\xff"
+PEEK_VALUES = 2**10
+# These formats are left to nibabel whole. Each is listed with the files that may go with it.
+_COMPANIONS = {
+    ".hdr": [".img", ".img.gz", ".mat"],
+    ".img": [".hdr", ".hdr.gz", ".mat"],
+    ".head": [".BRIK", ".BRIK.gz"],
+    ".brik": [".HEAD"],
+    ".par": [".REC", ".rec"],
+    ".rec": [".PAR", ".par"],
+    ".mnc": [],
+}
 _CIFTI_INTENTS = range(3000, 3100)
 
 
@@ -56,9 +69,15 @@ class Image:
     n_volumes: int
     read: Callable[[list[int]], Iterator[np.ndarray]]
     volume_names: list[str] = field(default_factory=list)
-    labels: dict[int, str] = field(default_factory=dict)
+    labels: list[dict[int, str]] = field(default_factory=list)  # An atlas's names, for each volume.
     scaling: tuple[float, float] = (1.0, 0.0)  # The slope and the intercept.
     first_line: FirstLine = FirstLine.PLAIN
+    peek: Callable[[], Iterator[np.ndarray]] | None = None  # It yields all the values, in small blocks at first.
+
+    def holds_values(self) -> bool:
+        """Return whether anything but NaN is there. It reads only as far as the first number."""
+        blocks = self.peek() if self.peek else self.read(list(range(self.n_volumes)))
+        return any(not np.isnan(block).all() for block in blocks)
 
     def scaled(self, values: np.ndarray) -> np.ndarray:
         slope, intercept = self.scaling
@@ -71,17 +90,55 @@ FileReader = Callable[[str, IO[bytes]], Image]
 @contextlib.contextmanager
 def open_file(url: str, reader: FileReader, archives: sources.Archives | None = None) -> Iterator[Image]:
     """Open a file with a reader such as `read_image`. A fault, here or while its values are read, names the file."""
-    with sources.opened(url, archives) as file:
-        try:
-            yield reader(url, file)
-        except Exception as error:  # Parsers of damaged headers raise errors of every type.
-            if isinstance(error, InputError | MemoryError) or sources.is_read_error(error):
-                raise
-            raise InputError(f"{url} is damaged or of another format ({str(error)[:200]}). Restore it.") from None
+    with sources.opened(url, archives) as file, damage_named(url):
+        yield reader(url, file)
+
+
+@contextlib.contextmanager
+def damage_named(url: str) -> Iterator[None]:
+    try:
+        with sources.reading(url):
+            yield
+    except (InputError, MemoryError):
+        raise
+    except Exception as error:  # Parsers of damaged headers raise errors of every type.
+        raise InputError(f"{url} is damaged or of another format ({str(error)[:200]}). Restore it.") from None
+
+
+def is_image_name(url: str) -> bool:
+    return sources.suffix(url) in (".nii", ".mgh", ".mgz", ".gii", *_COMPANIONS) or url.lower().endswith(".nii.bz2")
+
+
+def _companions(url: str) -> list[str]:
+    stem, _ = os.path.splitext(url.removesuffix(".gz"))
+    return [stem + suffix for suffix in _COMPANIONS.get(sources.suffix(url), [])]
+
+
+def image_stamp(url: str) -> sources.Stamp:
+    """Look up a file, with the other files of its image."""
+    stamps = [sources.stamp(url), *(sources.stamp(other) for other in _companions(url) if sources.exists(other))]
+    return sources.Stamp(sum(stamp.size for stamp in stamps), " ".join(stamp.version for stamp in stamps))
+
+
+def volume_places(url: str, image: Image, volumes: list[Volume]) -> list[int]:
+    """Return each volume's place in the file, counted from 0."""
+    places = []
+    for volume in volumes:
+        if isinstance(volume, int) and volume <= image.n_volumes:
+            places.append(volume - 1)
+        elif isinstance(volume, str) and image.volume_names.count(volume) == 1:
+            places.append(image.volume_names.index(volume))
+        else:
+            names = f" called {some(image.volume_names)}" if image.volume_names else ""
+            raise InputError(
+                f"{url} has no volume {volume!r}, only {counted(image.n_volumes, 'volume')}{names}. "
+                "Choose from those, counting from 1."
+            )
+    return places
 
 
 def read_image(url: str, file: IO[bytes]) -> Image:
-    """Read the header of a NIfTI, CIFTI, MGH, GIFTI or FreeSurfer morphometry file."""
+    """Read the header of an image in any of nibabel's formats, or of a FreeSurfer morphometry file."""
     suffix = sources.suffix(url)
     if suffix == ".nii":
         return _nifti(url, file)
@@ -90,13 +147,16 @@ def read_image(url: str, file: IO[bytes]) -> Image:
         return _streamed(url, file, _Storage.of("mgh", header, header.get_affine()))
     if suffix == ".gii":
         return _gifti(url, file)
+    if is_image_name(url):
+        return _loaded(url)
+    sources.refuse_unread_format(url)
     start = file.read(15)  # The mark, and the counts of vertices, faces and values for each vertex.
     if start.startswith(_MORPHOMETRY_MAGIC):
         n_vertices = int.from_bytes(start[3:7], "big")
         return _streamed(url, file, _Storage(Grid("gifti", (n_vertices,)), 1, np.dtype(">f4"), len(start)))
     raise InputError(
-        f"{url} is not NIfTI (.nii), MGH, GIFTI, CIFTI or FreeSurfer morphometry. "
-        "Convert it, or for text and .npy files use the key 'vectors' or 'matrices'."
+        f"{url} is not NIfTI, Analyze, AFNI, MINC, PAR/REC, MGH, GIFTI, CIFTI or FreeSurfer morphometry. "
+        "Convert it, or for text, .npy and .mat files use the key 'vectors', 'matrices' or 'timeseries'."
     )
 
 
@@ -125,17 +185,51 @@ class _Storage:
     @staticmethod
     def of(format: str, header: nib.Nifti1Header | MGHHeader, affine: np.ndarray) -> "_Storage":
         shape = (*map(int, header.get_data_shape()), 1, 1)
-        if shape[1:3] == (1, 1):  # It is a surface, whose affine means nothing.
-            grid = Grid(format, shape[:1])
-        elif np.isfinite(affine).all() and np.linalg.matrix_rank(affine) == 4:
-            grid = Grid(format, shape[:3], tuple(map(tuple, affine.tolist())))
-        else:
-            raise ValueError("its affine is not usable")
+        grid = _grid(format, shape, affine)
         dtype = header.get_data_dtype()
         if dtype.kind not in "iuf":
             raise ValueError(f"it holds {dtype}, not real numbers")
         slope, intercept = header.get_slope_inter()
         return _Storage(grid, math.prod(shape[3:]), dtype, header.get_data_offset(), (slope or 1.0, intercept or 0.0))
+
+
+def _grid(format: str, shape: tuple[int, ...], affine: np.ndarray) -> Grid:
+    if shape[1:3] == (1, 1):  # It is a surface, whose affine means nothing.
+        return Grid(format, shape[:1])
+    if not np.isfinite(affine).all() or np.linalg.matrix_rank(affine) < 4:
+        raise ValueError("its affine is not usable")
+    return Grid(format, shape[:3], tuple(map(tuple, affine.tolist())))
+
+
+def _loaded(url: str) -> Image:
+    """Open an image of two files, or in a format that is not streamed. Its maps are written as NIfTI."""
+    urls = [url, *_companions(url)]
+    with sources.on_disk(urls) as path:
+        image: Any = nib.load(path)
+    shape = (*map(int, image.shape), 1, 1)
+    grid = _grid("nifti", shape, image.affine)
+    n_volumes = math.prod(shape[3:])
+    check_size(url, grid.shape, n_volumes)
+    has_one_scale = type(image.dataobj) is nib.arrayproxy.ArrayProxy
+
+    def read(places: list[int]) -> Iterator[np.ndarray]:
+        with sources.on_disk(urls) as path:
+            proxy = nib.load(path).dataobj  # type: ignore[attr-defined]
+            values = np.array(proxy.get_unscaled() if has_one_scale else proxy)
+        yield from values.reshape(-1, n_volumes, order="F").T[places]
+
+    scaling = (float(image.dataobj.slope), float(image.dataobj.inter)) if has_one_scale else (1.0, 0.0)
+    return Image(grid, n_volumes, read, scaling=scaling)
+
+
+def _peek(file: IO[bytes], storage: _Storage) -> Iterator[np.ndarray]:
+    file.seek(storage.offset)
+    n_left = math.prod(storage.grid.shape) * storage.n_volumes
+    count = PEEK_VALUES
+    while n_left > 0:
+        yield np.frombuffer(file.read(min(count, n_left) * storage.dtype.itemsize), storage.dtype, min(count, n_left))
+        n_left -= count
+        count = min(2 * count, 2**20)
 
 
 def _streamed(url: str, file: IO[bytes], storage: _Storage) -> Image:
@@ -155,7 +249,7 @@ def _streamed(url: str, file: IO[bytes], storage: _Storage) -> Image:
         while packings and file.read(2**20):  # The checksum is tested at the end.
             pass
 
-    return Image(storage.grid, storage.n_volumes, read, scaling=storage.scaling)
+    return Image(storage.grid, storage.n_volumes, read, scaling=storage.scaling, peek=lambda: _peek(file, storage))
 
 
 def _nifti(url: str, file: IO[bytes]) -> Image:
@@ -198,8 +292,9 @@ def _cifti(url: str, file: IO[bytes], block: bytes, storage: _Storage) -> Image:
         values = np.frombuffer(raw, storage.dtype, storage.n_volumes)
         yield from values.reshape(len(places), len(maps)).T[chosen]
 
-    labels = {int(key): name for key, (name, _) in maps.label[0].items()} if hasattr(maps, "label") else {}
-    return Image(grid, len(maps), read, [str(name) for name in getattr(maps, "name", [])], labels, storage.scaling)
+    labels = [{int(key): name for key, (name, _) in table.items()} for table in getattr(maps, "label", [])]
+    names = [str(name) for name in getattr(maps, "name", [])]
+    return Image(grid, len(maps), read, names, labels, storage.scaling, peek=lambda: _peek(file, storage))
 
 
 def _gifti(url: str, file: IO[bytes]) -> Image:
@@ -228,7 +323,7 @@ def _gifti(url: str, file: IO[bytes]) -> Image:
     grid = Grid("gifti", (n_vertices,), None, json.dumps(structure) if structure else "")
     labels = {int(item.get("Key") or item.get("Index") or 0): item.text or "" for item in root.iter("Label")}
     names = metadata("Name")
-    return Image(grid, n_volumes, read, names if len(names) == n_volumes else [], labels)
+    return Image(grid, n_volumes, read, names if len(names) == n_volumes else [], [labels] * n_volumes)
 
 
 def read_whole(url: str, file: IO[bytes]) -> bytes:

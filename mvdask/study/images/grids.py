@@ -8,14 +8,16 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
+from mvdask.cohort.hierarchy import as_path_part
 from mvdask.cohort.maps import Space, volume_space
-from mvdask.errors import InputError, some
-from mvdask.study.findings import Findings
-from mvdask.study.images.formats import Grid, open_file, read_image
-from mvdask.study.images.vectors import feature_names
-from mvdask.study.spec.records import ImageSpec
+from mvdask.errors import InputError, counted, some
+from mvdask.study.images.arrays import feature_names
+from mvdask.study.images.atlases import Map, on_grayordinates, read_label_names, read_map, resampled
+from mvdask.study.images.formats import Grid
+from mvdask.study.spec.records import ImageSpec, Side
 
 MAX_SHIFT_VOXELS = 0.05  # Rounding in an affine may move a corner of the grid this far.
+_TOTALS = ("total", "totals", "sum", "grand total")
 
 
 def fits(reference: Grid, grid: Grid) -> bool:
@@ -66,12 +68,16 @@ def other_grid(url: str, grid: Grid, reference: Grid, whose: str) -> str:
         usual = pd.Index(feature_names(reference))
         return (
             f"{url} names other values than {whose}. It lacks {some(usual.difference(names)) or 'none'}, and adds "
-            f"{some(names.difference(usual)) or 'none'}. Give every file the same names, with NA for a missing value."
+            f"{some(names.difference(usual)) or 'none'}. Give every file the same names, or say what a name that "
+            "is left out stands for, with fill = 0 or fill = nan."
         )
-    return (
-        f"{url} lies on a different grid: it has {describe(grid)}, and {whose} {describe(reference)}. "
-        "Nothing is resampled: bring them to one grid first."
+    can_resample = (
+        reference.affine is not None and grid.affine is not None and whose.startswith(("the mask", "the atlas"))
     )
+    way_out = "Bring them to one grid first."
+    if can_resample:
+        way_out = "If they are in one space, say resample = true to bring the mask and the atlas onto the images' grid."
+    return f"{url} lies on a different grid: it has {describe(grid)}, and {whose} {describe(reference)}. {way_out}"
 
 
 def _places(reference: Grid, voxels: np.ndarray, grid: Grid) -> np.ndarray | None:
@@ -107,6 +113,7 @@ class Picker:
     grid: Grid
     voxels: np.ndarray  # They are numbered in the grid's C order, and grouped by region if there is an atlas.
     region_starts: np.ndarray | None  # None unless regions are averaged.
+    fill: float | None = None  # The value of a name that a file leaves out, whose place is then -1.
 
     @property
     def n_features(self) -> int:
@@ -114,6 +121,8 @@ class Picker:
 
     def places_in(self, url: str, grid: Grid) -> np.ndarray:
         """Find the voxels among the values of a file."""
+        if self.fill is not None:
+            return pd.Index(feature_names(grid)).get_indexer(feature_names(self.grid))[self.voxels]
         places = _places(self.grid, self.voxels, grid)
         if places is None:
             raise InputError(other_grid(url, grid, self.grid, "the view has"))
@@ -129,34 +138,50 @@ class Picker:
             return sums / np.add.reduceat(seen, self.region_starts, dtype=np.int64)
 
 
-def make_picker(spec: ImageSpec, usual: Grid, owner: str) -> tuple[Picker, list[Output], Findings]:
-    """Read a view's mask and atlas. `usual` is the grid of most of its files."""
-    findings = Findings()
+def make_picker(spec: ImageSpec, side: Side, usual: Grid) -> tuple[Picker, list[Output], list[str]]:
+    """Read a mask and an atlas, and return any warnings too. `usual` is the grid of most of the subjects' files."""
+    warnings = []
     grid = usual
     voxels = None
-    if spec.mask:
-        grid, mask, _ = _read_map(spec.mask)
-        voxels = np.flatnonzero(mask.reshape(grid.shape, order="F"))
-        if (mask % 1).any():
-            findings.warn(owner, f"the mask {spec.mask} has fractions, and all that is not 0 counts as inside it.")
-    if spec.atlas:
-        picker, outputs = _by_region(spec, usual, grid, voxels)
-        return picker, outputs, findings
+    if side.mask:
+        mask = _onto(read_map(side.mask), usual, spec.resample)
+        grid = mask.grid
+        voxels = np.flatnonzero(mask.values.reshape(grid.shape, order="F"))
+        if (mask.values % 1).any():
+            warnings.append(f"the mask {side.mask} has fractions, and all that is not 0 counts as inside it.")
+        if not len(voxels):
+            raise InputError(f"the mask {side.mask} is empty. Give one that is not 0 where the features lie.")
+    if side.atlas:
+        regions = _read_regions(spec, side, usual, grid, voxels)
+        if regions.lost:
+            warnings.append(
+                f"{counted(len(regions.lost), 'region')} of {side.atlas} fell outside the mask or the images' grid, "
+                f"and so out of the view: {some(regions.lost, 10)}."
+            )
+        return *_by_region(regions, usual, spec.regions), warnings
     if voxels is None:
         voxels = np.arange(np.prod(grid.shape))
-    elif not len(voxels):
-        raise InputError(f"the mask {spec.mask} is empty. Give one that is not 0 where the features lie.")
+    is_vector = spec.source == "vectors" and len(voxels) > 1
+    totals = [j for j, name in enumerate(feature_names(grid) if is_vector else []) if _is_total(name)]
+    if totals:
+        warnings.append(f"{some(feature_names(grid)[j] for j in totals)} is taken for a total, and is left out.")
+        voxels = np.delete(voxels, totals)
     space, features = _identity(usual, grid, voxels)
-    return Picker(grid, voxels, None), [Output("", slice(None), features, space)], findings
+    return Picker(grid, voxels, None, spec.fill), [Output("", slice(None), features, space)], warnings
 
 
-def _read_map(url: str) -> tuple[Grid, np.ndarray, dict[int, str]]:
-    """Read a mask or an atlas: its grid, its flat values, and the names of its labels."""
-    with open_file(url, read_image) as image:
-        if image.n_volumes != 1:
-            raise InputError(f"{url} has {image.n_volumes} volumes, and a mask or an atlas has one. Save that one.")
-        (values,) = image.read([0])
-        return image.grid, np.nan_to_num(image.scaled(values)), image.labels
+def _is_total(name: str) -> bool:
+    return name.casefold().rstrip(":") in _TOTALS
+
+
+def _onto(source: Map, usual: Grid, resample: bool) -> Map:
+    """Bring a map onto the subjects' grid, where that loses nothing or was asked for."""
+    if fits(source.grid, usual):
+        return source
+    if source.grid.format == usual.format == "cifti":
+        return on_grayordinates(source, usual)
+    are_volumes = source.grid.affine is not None and usual.affine is not None
+    return resampled(source, usual) if resample and are_volumes else source
 
 
 def _identity(usual: Grid, grid: Grid, voxels: np.ndarray) -> tuple[Space, pd.Index]:
@@ -178,34 +203,59 @@ def _identity(usual: Grid, grid: Grid, voxels: np.ndarray) -> tuple[Space, pd.In
     return space, pd.Index(voxels)
 
 
-def _by_region(spec: ImageSpec, usual: Grid, grid: Grid, voxels: np.ndarray | None) -> tuple[Picker, list[Output]]:
-    assert spec.atlas is not None
-    atlas_grid, atlas, known = _read_map(spec.atlas)
+@dataclass(frozen=True)
+class _Regions:
+    """An atlas within a mask."""
+
+    grid: Grid
+    voxels: np.ndarray  # Grouped by region.
+    labels: np.ndarray  # Each voxel's.
+    names: pd.Index  # Each region's.
+    lost: list[str]  # The regions of the atlas that have no voxel left.
+
+
+def _read_regions(spec: ImageSpec, side: Side, usual: Grid, grid: Grid, voxels: np.ndarray | None) -> _Regions:
+    assert side.atlas is not None
+    whole = read_map(side.atlas, spec.atlas_map)
+    if np.abs(whole.values - whole.values.round()).max() > 1e-2:
+        raise InputError(f"the atlas {side.atlas} has fractions. Give one whose values are whole labels.")
+    atlas = _onto(whole, usual, spec.resample)
     if voxels is None:
-        grid = atlas_grid
-        voxels = np.arange(len(atlas))
-    places = _places(grid, voxels, atlas_grid)
+        grid = atlas.grid
+        voxels = np.arange(len(atlas.values))
+    places = _places(grid, voxels, atlas.grid)
     if places is None:
-        raise InputError(other_grid(spec.atlas, atlas_grid, grid, "the mask has"))
-    if np.abs(atlas - atlas.round()).max() > 1e-2:
-        raise InputError(f"the atlas {spec.atlas} has fractions. Give one whose values are whole labels.")
-    labels = atlas[places].round().astype(np.int64)
+        raise InputError(other_grid(side.atlas, atlas.grid, grid, "the mask has"))
+    labels = atlas.values[places].round().astype(np.int64)
     order = np.flatnonzero(labels > 0)[np.argsort(labels[labels > 0], kind="stable")]
     if not len(order):
-        raise InputError(f"the atlas {spec.atlas} has no region, or none within the mask. Label regions from 1.")
-    voxels = voxels[order]
-    labels = labels[order]
-    regions, starts = np.unique(labels, return_index=True)
-    names = pd.Index([spec.labels.get(str(label)) or known.get(label) or str(label) for label in regions.tolist()])
+        raise InputError(f"the atlas {side.atlas} has no region, or none within the mask. Label regions from 1.")
+    given = side.labels if isinstance(side.labels, dict) else read_label_names(side.labels)
+
+    def named(numbers: np.ndarray) -> list[str]:
+        return [given.get(str(label)) or atlas.names.get(label) or str(label) for label in numbers.tolist()]
+
+    kept = np.unique(labels[order])
+    names = pd.Index(named(kept))
     if names.has_duplicates:
         raise InputError(f"several regions are called {some(names[names.duplicated()])}. Name them with 'labels'.")
+    every_label = np.unique(whole.values.round()).astype(np.int64)
+    lost = named(np.setdiff1d(every_label[every_label > 0], kept))
+    return _Regions(grid, voxels[order], labels[order], names, lost)
+
+
+def _by_region(regions: _Regions, usual: Grid, kind: str) -> tuple[Picker, list[Output]]:
+    grid = regions.grid
+    voxels = regions.voxels
+    names = regions.names
+    _, starts = np.unique(regions.labels, return_index=True)
     space, features = _identity(usual, grid, voxels)
-    if spec.regions == "views":
+    if kind == "views":
         spans = [slice(int(a), int(b)) for a, b in itertools.pairwise([*starts, len(voxels)])]
-        outputs = [Output(name.replace("/", "_"), span, features[span], space) for name, span in zip(names, spans)]
+        outputs = [Output(as_path_part(name), span, features[span], space) for name, span in zip(names, spans)]
         return Picker(grid, voxels, None), outputs
     # Means of other voxels are other features, whatever the regions are called.
-    members = np.column_stack([features if features.dtype.kind == "i" else voxels, labels]).astype("<i8")
+    members = np.column_stack([features if features.dtype.kind == "i" else voxels, regions.labels]).astype("<i8")
     atlas_digest = hashlib.sha256(members[members[:, 0].argsort()].tobytes()).hexdigest()[:32]
     geometry: Space = {key: space[key] for key in ("shape", "affine", "structure") if key in space}
     means = Output("", slice(None), names, {"format": "regions", **geometry, "atlas": atlas_digest})

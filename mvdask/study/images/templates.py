@@ -80,19 +80,14 @@ class Finder:
         self._archives = archives
         self._listing = functools.lru_cache(64)(self._list)
 
-    def find(self, pattern: str) -> str | None:
-        """Return the one file that fits a pattern, or None if there is none. What cannot be read is an error."""
-        urls = self._matches(pattern)
-        if len(urls) > 1:
-            raise InputError(
-                f"{readable(pattern)} matches {len(urls)} files: {some(urls, 3)}. Make the template stricter."
-            )
-        return urls[0] if urls else None
+    def find(self, pattern: str) -> list[str]:
+        """Return the files that fit a pattern, with ses-2 before ses-10. What cannot be read is an error."""
+        return sorted(self._matches(pattern), key=lambda url: re.sub(r"\d+", lambda number: number[0].zfill(20), url))
 
     def _matches(self, pattern: str) -> list[str]:
         wildcard = _WILDCARD.search(pattern)
         if not wildcard:
-            return [pattern] if self._exists(pattern) else []
+            return [pattern] if sources.exists(pattern, self._archives) else []
         start = pattern.rindex("/", 0, wildcard.start())
         end = (pattern + "/").index("/", wildcard.start())
         folder = pattern[:start]
@@ -109,17 +104,6 @@ class Finder:
         prefix = member.removesuffix(".")
         names = {name.removeprefix(prefix).partition("/")[0] for name in members if name.startswith(prefix)}
         return sorted(names - {""})
-
-    def _exists(self, url: str) -> bool:
-        container, member = sources.split_zip(url)
-        with sources.reading(container):
-            # A link to nowhere counts, so that data not yet fetched is an error and not an absent view.
-            if not files.exists(container):
-                return False
-            try:
-                return member is None or bool(self._archives.get(container).getinfo(member))
-            except KeyError:
-                return False
 
 
 def _fitting(names: list[str], part: str) -> list[str]:

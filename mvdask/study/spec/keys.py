@@ -62,11 +62,21 @@ def _is_encoding(value: object) -> bool:
         return False
 
 
+def _are_hemispheres(value: object) -> bool:
+    return isinstance(value, list) and [str(name)[:1].lower() for name in value] == ["l", "r"]
+
+
+def _one_of(*choices: str) -> Kind:
+    return Kind(lambda value: value in choices, " or ".join(f'"{choice}"' for choice in choices))
+
+
 _is_volume = _either(_whole_from(1), _is_text)
 _is_cells = _one_or_more(_is_cell)
 FLAG = Kind(lambda value: isinstance(value, bool), "true or false, without quotes")
 TEXT = Kind(_is_text, "text in quotes")
 NAMES = Kind(_one_or_more(_is_text), 'a name or a list of names, such as ["a", "b"]')
+PATHS = Kind(_one_or_more(_is_text), "a path in quotes, or a list of them")
+VOLUME = Kind(_is_volume, "a number counted from 1, or a map's name")
 
 _TABLE_KEYS = {
     "id": TEXT,
@@ -97,23 +107,53 @@ SUBJECT_KEYS = {
     "groups": TEXT,
     "numeric": NAMES,
 }
+_SCAN_KEYS = {
+    "repeats": _one_of("first", "mean"),
+    "baseline": PATHS,
+    "hemispheres": Kind(_are_hemispheres, 'the names of the left and then the right one, such as ["L", "R"]'),
+}
+_REGION_KEYS = {
+    "mask": PATHS,
+    "atlas": PATHS,
+    "atlas_map": VOLUME,
+    "labels": Kind(_either(_is_text, _table_of(_is_text)), 'a dseg.tsv, or names by label as in { 17 = "insula" }'),
+    "resample": FLAG,
+}
 # These are grouped by the key that says where the view comes from. Any view may have `absent` too.
 VIEW_KEYS = {
-    "table": {"table": NAMES, **_TABLE_KEYS},
+    "table": {"table": PATHS, **_TABLE_KEYS},
     "images": {
-        "images": TEXT,
-        "mask": TEXT,
-        "atlas": TEXT,
-        "regions": Kind(lambda value: value in ("means", "views"), '"means" or "views"'),
-        "labels": Kind(_table_of(_is_text), 'names by label, such as { 17 = "hippocampus" }'),
-        "volume": Kind(_is_volume, "a number counted from 1, or a map's name"),
+        "images": PATHS,
+        **_SCAN_KEYS,
+        **_REGION_KEYS,
+        "regions": _one_of("means", "views"),
+        "volume": VOLUME,
         "volumes": Kind(
             _either(lambda value: value == "all", _list_of(_is_volume), _table_of(_is_volume)),
             '"all", numbers counted from 1 such as [1, 4], or { name = 1 }',
         ),
+        "order": TEXT,
+        "id_pattern": _TABLE_KEYS["id_pattern"],
     },
-    "vectors": {"vectors": TEXT, "header": FLAG},
-    "matrices": {"matrices": TEXT},
+    "timeseries": {
+        "timeseries": PATHS,
+        **_SCAN_KEYS,
+        **_REGION_KEYS,
+        "connectivity": _one_of("correlation", "fisher-z", "partial"),
+        "header": FLAG,
+        "transpose": FLAG,
+        "variable": TEXT,
+    },
+    "vectors": {
+        "vectors": PATHS,
+        **_SCAN_KEYS,
+        "header": FLAG,
+        "value": TEXT,
+        "name": TEXT,
+        "fill": Kind(lambda value: type(value) in (int, float), "a number or nan, without quotes"),
+        "variable": TEXT,
+    },
+    "matrices": {"matrices": PATHS, **_SCAN_KEYS, "variable": TEXT},
 }
 
 

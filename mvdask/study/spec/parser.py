@@ -12,10 +12,31 @@ from mvdask.study import sources
 from mvdask.study.findings import Findings
 from mvdask.study.spec import keys
 from mvdask.study.spec.keys import Section
-from mvdask.study.spec.records import STUDY_FILE, SUBJECTS, ImageSpec, Layout, Study, SubjectSpec, TableSpec, view_title
+from mvdask.study.spec.records import (
+    STUDY_FILE,
+    SUBJECTS,
+    ArrayOptions,
+    ImageSpec,
+    Layout,
+    Side,
+    Study,
+    SubjectSpec,
+    TableSpec,
+    view_title,
+)
 
 T = TypeVar("T")
 MAX_STUDY_BYTES = 2 * 2**20
+HEMISPHERE = "{hemi}"
+# Each of these keys means nothing without one of some others.
+_NEEDS = {
+    "regions": ["atlas"],
+    "labels": ["atlas"],
+    "atlas_map": ["atlas"],
+    "resample": ["mask", "atlas"],
+    "id_pattern": ["order"],
+    "name": ["value"],
+}
 # tomllib's work grows with the square of a dotted key's length, so such a key is refused before parsing.
 _ENDLESS_KEY = re.compile(
     r"""(?m)(?:^|[\[{,])[ \t]*+(?:(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*+\.[ \t]*+){32}"""
@@ -133,15 +154,53 @@ def _table_spec(given: Section, folder: str) -> TableSpec:
 
 
 def _image_spec(source: str, given: Section, folder: str) -> ImageSpec:
-    idle = sorted(given.keys() & {"regions", "labels"})
-    if idle and "atlas" not in given:
-        raise InputError(f"{idle[0]!r} needs an atlas. Add the key 'atlas', or remove {idle[0]!r}.")
+    for key, needs in _NEEDS.items():
+        if key in given and given.keys().isdisjoint(needs):
+            raise InputError(f"{key!r} needs the key {needs[0]!r}. Add that, or remove {key!r}.")
     if "volume" in given and "volumes" in given:
         raise InputError("give either 'volume', for one view, or 'volumes', for a view of each.")
+    if "order" in given:
+        if given.keys() & {"volume", "volumes", "repeats", "baseline"} or len(_listed(given[source])) > 1:
+            raise InputError("with 'order', name one file, and no 'volume', 'volumes', 'repeats' or 'baseline'.")
+        given["order"] = sources.resolve(folder, given["order"])
     if "volume" in given:
         given["volumes"] = {"": given.pop("volume")}
     elif isinstance(given.get("volumes"), list):
         given["volumes"] = {str(volume): volume for volume in given["volumes"]}
-    for key in given.keys() & {"mask", "atlas"}:
-        given[key] = sources.resolve(folder, given[key])
-    return ImageSpec(source, folder, given.pop(source), **given)
+    sides = _sides(source, given, folder)
+    array = ArrayOptions(**{key.name: given[key.name] for key in fields(ArrayOptions) if key.name in given})
+    others = {key.name: given[key.name] for key in fields(ImageSpec) if key.name in given}
+    return ImageSpec(source, folder, sides, array, **others)
+
+
+def _sides(source: str, given: Section, folder: str) -> list[Side]:
+    """Fill in {hemi} for each hemisphere."""
+    names = given.get("hemispheres", [""])
+    templates = _listed(given[source])
+    baseline = _listed(given.get("baseline", []))
+    if len(names) > 1 and not all(HEMISPHERE in template for template in templates + baseline):
+        raise InputError(f"'hemispheres' needs {HEMISPHERE} in the template, where their names stand.")
+
+    def own_file(key: str, place: int) -> str | None:
+        if key not in given:
+            return None
+        paths = _listed(given[key])
+        if len(paths) not in (1, len(names)):
+            raise InputError(f"{key!r} takes one file, or with 'hemispheres' the left and the right one.")
+        return sources.resolve(folder, paths[place % len(paths)].replace(HEMISPHERE, names[place]))
+
+    def filled(paths: list[str], name: str) -> list[str]:
+        return [path.replace(HEMISPHERE, name) for path in paths] if name else paths
+
+    labels = given.get("labels", {})
+    return [
+        Side(
+            name=name,
+            templates=filled(templates, name),
+            baseline=filled(baseline, name),
+            mask=own_file("mask", place),
+            atlas=own_file("atlas", place),
+            labels=labels if isinstance(labels, dict) else own_file("labels", place) or {},
+        )
+        for place, name in enumerate(names)
+    ]

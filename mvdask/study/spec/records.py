@@ -54,18 +54,45 @@ class SubjectSpec:
 
 
 @dataclass(frozen=True)
+class Side:
+    """The files of one hemisphere, or all the files of a view that is not split so."""
+
+    name: str
+    templates: list[str]
+    baseline: list[str]
+    mask: str | None
+    atlas: str | None
+    labels: dict[str, str] | str  # The regions' names by label, or a table of them.
+
+
+@dataclass(frozen=True)
+class ArrayOptions:
+    """Where the numbers are in a subject's vector, matrix or time series."""
+
+    header: bool | None = None  # Whether the first line is a header, though it looks like numbers.
+    value: str | None = None
+    name: str | None = None
+    variable: str | None = None
+    transpose: bool = False
+
+
+@dataclass(frozen=True)
 class ImageSpec:
-    """A file for each subject. `source` is the key that names it: "images", "vectors" or "matrices"."""
+    """Files for each subject. `source` is the key that names them, such as "images" or "vectors"."""
 
     source: str
     folder: str
-    template: str
-    mask: str | None = None
-    atlas: str | None = None
+    sides: list[Side]
+    array: ArrayOptions = ArrayOptions()
+    repeats: str | None = None
     regions: str = "means"
-    labels: dict[str, str] = field(default_factory=dict)
+    atlas_map: Volume | None = None
+    resample: bool = False
     volumes: dict[str, Volume] | str | None = None  # By the name of the view that each gives, or "all".
-    header: bool | None = None  # Whether a vector's first line is a header, though it looks like a number.
+    order: str | None = None  # The list of ids, for one file whose volumes are people.
+    id_pattern: str | None = None
+    connectivity: str = "correlation"
+    fill: float | None = None
 
 
 @dataclass(frozen=True)

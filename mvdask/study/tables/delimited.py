@@ -6,7 +6,7 @@ import io
 import itertools
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from functools import partial
+from functools import lru_cache, partial
 from typing import IO
 
 import clevercsv
@@ -40,9 +40,10 @@ _NAME_ENCODING = 'Save it as UTF-8, or name its encoding, as in encoding = "cp12
 
 def open_delimited(url: str, layout: Layout, id_name: str | None) -> Sheet:
     """Read the header of a text table."""
+    sources.refuse_unread_format(url)
     encoding = layout.encoding or sources.file_encoding(url)
     top = _top_lines(url, encoding, layout.header_row or 0)
-    separator = layout.separator or _separator(url, top[(layout.header_row or 1) - 1 :])
+    separator = layout.separator or find_separator(url, top[(layout.header_row or 1) - 1 :])
     if separator == " ":
         return _open_spaced(url, encoding, layout, id_name)
     with _decoding(url, encoding):
@@ -87,7 +88,7 @@ def _top_lines(url: str, encoding: str, header_row: int) -> list[str]:
     return top
 
 
-def _separator(url: str, top: list[str]) -> str:
+def find_separator(url: str, top: list[str]) -> str:
     """Return CleverCSV's verdict on the first lines. Any separator serves a table of one column."""
     sample = []
     for line in top:
@@ -99,12 +100,17 @@ def _separator(url: str, top: list[str]) -> str:
     if not sample or ID_NAME.fullmatch(sample[0].strip()):
         return ","
     try:
-        dialect = clevercsv.Detector().detect("".join(sample), SEPARATORS)
+        dialect = _detect("".join(sample))
     except clevercsv.Error as error:
         raise InputError(f"{url} is not a table of plain text ({error}). Export it as CSV, xlsx or Parquet.") from None
     if dialect is None:
         raise InputError(f'{url} has no clear separator. Name it, as in separator = ",".')
     return dialect.delimiter or ","
+
+
+@lru_cache(8)
+def _detect(sample: str) -> clevercsv.dialect.SimpleDialect | None:
+    return clevercsv.Detector().detect(sample, SEPARATORS)
 
 
 def _open_spaced(url: str, encoding: str, layout: Layout, id_name: str | None) -> Sheet:

@@ -23,7 +23,7 @@ class ExclusionList:
     commented: list[str]  # The whole of each line with a comment, in case the # is part of an id.
 
 
-def read_exclusions(url: str) -> ExclusionList:
+def read_id_lines(url: str) -> ExclusionList:
     """Read one id a line. No line is taken for a header, which would keep its person in the study."""
     if sources.suffix(url) in sheets.WORKBOOKS:
         lines = ["\t".join(row) for row in sheets.workbook_rows(url, Layout())]

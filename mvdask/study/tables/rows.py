@@ -57,6 +57,8 @@ class Selection:
         A message for each key and selector that fit no column.
     seen
         The ids of the rows that have been kept so far.
+    filtered_out
+        The ids of the rows that `where` has left out so far.
     excluded_found
         The ids of the rows that have been excluded so far, both as written and after the id rule.
     """
@@ -84,6 +86,7 @@ class Selection:
         self.seen: list[str] = []
         self.left_out: Counter[str] = Counter()
         self.excluded_found: set[str] = set()
+        self.filtered_out: set[str] = set()
         self.n_rows = 0
         self._without_id = 0
         self._unfit_ids: list[str] = []
@@ -118,6 +121,7 @@ class Selection:
             wanted &= cells.to_numpy(cells.is_one_of(cells.as_text(batch[j]), values))
         self.left_out["filtered out"] += int(has_id.sum() - wanted.sum())
         ids = id_column.to_pylist()
+        self.filtered_out |= {self.subject_id(ids[i]) or ids[i] for i in np.flatnonzero(has_id & ~wanted)}
         for i in np.flatnonzero(wanted):
             written = ids[i]
             ids[i] = self.subject_id(written)

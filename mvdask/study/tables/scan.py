@@ -10,7 +10,7 @@ from mvdask.errors import InputError, counted, some
 from mvdask.linalg.ranges import sample_features
 from mvdask.study import sources
 from mvdask.study.findings import Findings
-from mvdask.study.row_screen import screen_rows
+from mvdask.study.row_screen import Pair, duplicate_pairs, failed_rows
 from mvdask.study.spec.records import TableSpec, view_title
 from mvdask.study.subjects import Subjects
 from mvdask.study.tables import cells
@@ -34,6 +34,7 @@ class Part:
     present: np.ndarray
     signatures: np.ndarray  # A number for each column, which is equal where two columns are.
     unmatched: list[str]  # The ids that the subject table lacks.
+    duplicates: set[Pair]  # The subjects whose rows are nearly the same.
     unmet: dict[tuple[str, str], str]  # The selectors that fit no column.
     values: np.ndarray | None  # None unless they were kept. A categorical cell holds the place of its level.
 
@@ -120,6 +121,7 @@ class _Collector:
         self._signatures = np.zeros(len(selection.names))
         self._present = np.zeros(len(positions), bool)
         self._first_text: dict[int, str] = {}  # For each numeric column that holds text.
+        self._duplicates: set[Pair] = set()
         self._values: np.ndarray | None = None
 
     def keep_values(self) -> None:
@@ -180,6 +182,7 @@ class _Collector:
             present=self._present,
             signatures=self._signatures,
             unmatched=self._unmatched(),
+            duplicates=self._duplicates,
             unmet=self.selection.unmet,
             values=self._values,
         )
@@ -194,12 +197,15 @@ class _Collector:
         if self._samples and len(findings.errors) == n_errors:
             sample = np.vstack(self._samples)
             positions = np.concatenate(self._sample_positions)
-            for message in self._cell_screen.messages() + screen_rows(sample, positions, self._subjects, near_copies):
+            for message in self._cell_screen.messages() + failed_rows(sample, positions, self._subjects):
                 findings.warn(owner, message)
+            self._duplicates = duplicate_pairs(sample, positions, self._subjects, near_copies)
         self._leaks.report(owner, findings)
 
     def _unmatched(self) -> list[str]:
-        return list(dict.fromkeys(name for name in self.selection.seen if name not in self._positions))
+        """Return the ids that the subject table lacks. Those that its `where` left out are lacking on purpose."""
+        others = (name for name in self.selection.seen if name not in self._positions)
+        return list(dict.fromkeys(name for name in others if name not in self._subjects.filtered_out))
 
     def _report_ids(self, owner: str, findings: Findings) -> None:
         url = self.selection.url

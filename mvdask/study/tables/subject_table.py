@@ -17,7 +17,7 @@ from mvdask.study.subjects import Subjects
 from mvdask.study.tables import cells, relatives, sheets
 from mvdask.study.tables.cell_screen import CellScreen
 from mvdask.study.tables.columns import Header
-from mvdask.study.tables.exclusions import ExclusionList, check_exclusions, read_exclusions
+from mvdask.study.tables.exclusions import ExclusionList, check_exclusions, read_id_lines
 from mvdask.study.tables.relatives import FAMILY
 from mvdask.study.tables.rows import Selection, batches, first_text, loosened
 
@@ -47,7 +47,7 @@ def read_subjects(spec: SubjectSpec, also_excluded: Collection[str]) -> tuple[Su
     exclusions = [ExclusionList("the store", list(also_excluded), [])] if also_excluded else []
     for url in spec.exclude:
         with findings.catching(SUBJECTS):
-            exclusions.append(read_exclusions(url))
+            exclusions.append(read_id_lines(url))
     with findings.catching(SUBJECTS):
         return _read_table(spec, exclusions, findings), findings
     return None, findings
@@ -92,7 +92,8 @@ def _read_table(spec: SubjectSpec, exclusions: list[ExclusionList], findings: Fi
     _check_labels(variables, outcome, findings)
     _screen_cells(variables, findings)
     table = SubjectTable(variables, reader.numeric, groups)
-    return Subjects(table, written, excluded, selection.id_name, outcome, sheet.url)
+    filtered_out = frozenset(selection.filtered_out).difference(selection.seen)
+    return Subjects(table, written, excluded, filtered_out, selection.id_name, outcome, sheet.url)
 
 
 def _check_ids(selection: Selection, findings: Findings) -> None:

@@ -1,7 +1,7 @@
 """Views that come from tables: check them, then write them."""
 
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -14,6 +14,7 @@ from mvdask.runtime.checkpoint import digest
 from mvdask.runtime.graph import Graph, Ref
 from mvdask.study.findings import Findings
 from mvdask.study.planned import NEVER_COLLECTED, PlannedView, WrittenBand, view_counts
+from mvdask.study.row_screen import describe_duplicates
 from mvdask.study.spec.records import Layout, TableSpec, view_title
 from mvdask.study.subjects import Subjects
 from mvdask.study.tables.scan import Part, Scan, scan_table, summarise
@@ -75,6 +76,7 @@ def check_tables(
             held = [scans[file] for file in files] if is_held else None
             sections[path] = TableSection(_plan(path, spec, parts, findings), spec, parts, held)
     _warn_of_repeats(sections, findings)
+    _warn_of_duplicates(sections, subjects, findings)
     return sections
 
 
@@ -143,6 +145,16 @@ def _warn_of_repeats(sections: dict[str, TableSection], findings: Findings) -> N
             f"each has the same {counted(len(names), 'column')}: {some(names)}. That blurs which view "
             "predicts. Keep one copy, and 'drop' the others.",
         )
+
+
+def _warn_of_duplicates(sections: dict[str, TableSection], subjects: Subjects, findings: Findings) -> None:
+    """One view among several is weak evidence: rows that were filled in, or fell under a limit, agree there too."""
+    by_view = {path: set().union(*(part.duplicates for part in section.parts)) for path, section in sections.items()}
+    votes = Counter(pair for pairs in by_view.values() for pair in pairs)
+    agreed = {pair for pair, count in votes.items() if count >= min(2, len(sections))}
+    paths = [path for path, pairs in by_view.items() if pairs & agreed]
+    for message in describe_duplicates(agreed, subjects):
+        findings.warn(view_title(paths[0]) if len(paths) == 1 else f"Views {some(paths)}", message)
 
 
 def _reread_table(section: TableSection, subjects: Subjects, matrix: StoredMatrix, band: slice) -> WrittenBand:
