@@ -18,6 +18,9 @@ if TYPE_CHECKING:
     from mvdask.evaluation import Evaluation as Evaluation
     from mvdask.evaluation import evaluate as evaluate
     from mvdask.evaluation import load_evaluation as load_evaluation
+    from mvdask.evaluation.scan import scan as scan
+    from mvdask.evaluation.scan_result import Scan as Scan
+    from mvdask.evaluation.scan_result import load_scan as load_scan
     from mvdask.glm.penalty import Penalty as Penalty
     from mvdask.models.camcco.classifier import CaMCCoClassifier as CaMCCoClassifier
     from mvdask.models.camcco.smvcca import SMVCCA as SMVCCA
@@ -43,6 +46,9 @@ else:
         "Evaluation": "evaluation",
         "evaluate": "evaluation",
         "load_evaluation": "evaluation",
+        "scan": "evaluation.scan",
+        "Scan": "evaluation.scan_result",
+        "load_scan": "evaluation.scan_result",
         "Penalty": "glm.penalty",
         "CaMCCoClassifier": "models.camcco.classifier",
         "SMVCCA": "models.camcco.smvcca",

@@ -85,7 +85,7 @@ def cross_validation(analysis: Analysis, cv: OuterCV, repeats: int, seed: int, s
             f"cv must be a number of folds, a scikit-learn splitter or a list of (train, test) positions; not {cv!r}. "
             "To leave out one site at a time, use leave_out=."
         )
-    checked = _checked(splits, analysis)
+    checked = checked_splits(splits, len(analysis.y), analysis.groups)
     # Hold-outs are drawn independently, so two that happen not to overlap are still two repeats.
     unfolded = [[split] for split in checked] if hasattr(cv, "test_size") else _unfold(checked, len(analysis.y))
     return OuterFolds.of(unfolded, f"{counted(len(checked), 'train-test split')} {source}")
@@ -142,11 +142,12 @@ def parted_group(analysis: Analysis, sides: np.ndarray) -> pd.Index:
     return analysis.data.subjects[np.isin(analysis.groups, n_sides.index[n_sides > 1][:1])]
 
 
-def _checked(splits: Sequence[tuple[ArrayLike, ArrayLike]], analysis: Analysis) -> list[Split]:
+def checked_splits(splits: Sequence[tuple[ArrayLike, ArrayLike]], n: int, groups: np.ndarray | None) -> list[Split]:
+    """Splits of n subjects as positions, if they keep training and test apart."""
     if not splits or not all(isinstance(split, Sized) and len(split) == 2 for split in splits):
         raise InputError("cv must list at least one split, each a pair (train positions, test positions).")
-    checked = [(_positions(train, len(analysis.y)), _positions(test, len(analysis.y))) for train, test in splits]
-    check_splits(checked, analysis.groups, "[the given splits]")
+    checked = [(_positions(train, n), _positions(test, n)) for train, test in splits]
+    check_splits(checked, groups, "[the given splits]")
     return checked
 
 

@@ -21,8 +21,17 @@ from mvdask.runtime.schemas import saved
 
 SINGLE_VIEW = "all"
 
+
+@dataclass(frozen=True)
+class ReadViews:
+    """An X that is read already, so that many analyses can share its matrices."""
+
+    data: Data
+    columns: Columns | None  # Only if X was one matrix.
+
+
 # A cohort, a dict of view path -> matrix, or one matrix.
-CohortLike: TypeAlias = xr.DataTree | Mapping[str, MatrixLike | None] | MatrixLike
+CohortLike: TypeAlias = xr.DataTree | Mapping[str, MatrixLike | None] | MatrixLike | ReadViews
 # An estimator's `views`: the paths to use, or for one matrix each column's path.
 ViewChoice: TypeAlias = str | Sequence[str] | Mapping[str, str] | pd.Series | None
 
@@ -62,6 +71,8 @@ def chosen(data: Data, views: ViewChoice) -> Data:
 
 def training_data(X: CohortLike, views: ViewChoice) -> tuple[Data, Columns | None]:
     """The views to fit on, and if X is one matrix, how its columns were dealt to them."""
+    if isinstance(X, ReadViews):
+        return (chosen(X.data, views) if X.columns is None else X.data), X.columns
     if has_separate_views(X):
         return chosen(separate_views(X), views), None
     matrix = as_matrix(X)

@@ -1,0 +1,267 @@
+"""`scan`: evaluate many outcomes on one cohort, which is read and staged once."""
+
+import contextlib
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, overload
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from sklearn.base import clone, is_classifier
+
+from mvdask.cohort.views import Data
+from mvdask.engine.staging import staged
+from mvdask.engine.workspace import fingerprints
+from mvdask.errors import ConvergenceError, InputError, StoreError
+from mvdask.evaluation.comparisons import Compare
+from mvdask.evaluation.nested import FOLDS, _read_part, evaluate
+from mvdask.evaluation.outer_folds import HoldOuts, OuterCV, checked_splits
+from mvdask.evaluation.result import Evaluation
+from mvdask.evaluation.scan_checks import obstacle
+from mvdask.evaluation.scan_outcomes import Estimators, Outcome, Outcomes, Request, suited_comparisons
+from mvdask.evaluation.scan_result import Scan
+from mvdask.evaluation.scan_saving import Failure
+from mvdask.models import reading
+from mvdask.models.analysis import Groups, PerSubject, is_splitter, subject_table, vector
+from mvdask.models.base import CohortEstimator
+from mvdask.models.provenance import table_digest
+from mvdask.models.reading import CohortLike, ReadViews
+from mvdask.runtime.checkpoint import digest
+from mvdask.runtime.graph import has_checkpoint, resumed
+from mvdask.runtime.progress import progress_bar
+from mvdask.runtime.settings import current
+
+CHECKPOINT = "outcome"
+# What an outcome's values can cause, here or in a learner. A fault of the storage or the cluster stops the scan.
+_FAULTS_OF_AN_OUTCOME = (ValueError, ArithmeticError, ConvergenceError)
+
+Share = tuple[int, int] | None
+
+
+@overload
+def scan(
+    model: CohortEstimator | Estimators,
+    X: CohortLike,
+    outcomes: Outcomes = ...,
+    cv: OuterCV = ...,
+    repeats: int = ...,
+    *,
+    part: None = ...,
+    **options: Any,
+) -> Scan: ...
+
+
+@overload
+def scan(*args: Any, part: Share, **options: Any) -> Scan | None: ...
+
+
+def scan(  # type: ignore[misc]  # The overloads leave out the arguments that do not bear on what is returned.
+    model: CohortEstimator | Estimators,
+    X: CohortLike,
+    outcomes: Outcomes = None,
+    cv: OuterCV = FOLDS,
+    repeats: int = 1,
+    *,
+    groups: Groups = None,
+    covariates: PerSubject | None = None,
+    confounds: PerSubject | None = None,
+    leave_out: PerSubject | None = None,
+    compare: Compare = None,
+    ablate: bool = False,
+    by: PerSubject | None = None,
+    permutations: int = 0,
+    random_state: int = 0,
+    part: Share = None,
+) -> Scan | None:
+    """Evaluate many outcomes, each on the subjects who have it.
+
+    Parameters
+    ----------
+    model
+        An estimator of mvdask. An outcome of another type gets the StaPLR model for that type, with the same settings.
+        Or a dict of name or pattern -> estimator, each of which is used as it is.
+    X
+        As for `model.fit`.
+    outcomes
+        Names or patterns of subject variables, such as "icd_*"; a DataFrame with a column for each outcome; or a dict
+        of name or pattern -> estimator, in which None stands for `model`. Default: the keys of `model`.
+    cv, repeats, groups, leave_out, ablate, permutations, random_state
+        As for `evaluate`. Positions, and values without ids, refer to all subjects of X.
+    covariates, confounds, by
+        As for `evaluate`. An outcome is left out of its own.
+    compare
+        As for `evaluate`. Each outcome gets the comparisons that suit it.
+    part
+        (i, n): only checkpoint the i-th of n shares of the work. A call without it combines them.
+
+    Returns
+    -------
+    Scan
+        Or None, with `part`. An outcome that cannot be fitted has a row with the reason.
+
+    Examples
+    --------
+    >>> found = scan(StaPLRClassifier(), cohort, ["stroke", "icd_*"], cv=5, covariates=["age", "sex"])  # doctest: +SKIP
+    >>> found.table().query("q < 0.05")  # doctest: +SKIP
+    """
+    request = Request.of(model, outcomes)
+    if part is not None:
+        for estimator in request.models:
+            _read_part(part, estimator)
+    views = _read_views(X, request.models)
+    chosen = request.on(views.data)
+    variables = _Variables.of(views.data, groups, leave_out, covariates=covariates, confounds=confounds, by=by)
+    if isinstance(cv, Iterable) and not isinstance(cv, str) and not is_splitter(cv):
+        cv = checked_splits(list(cv), len(views.data.subjects), None)
+    options = {"repeats": repeats, "ablate": ablate, "permutations": permutations, "random_state": random_state}
+    results = {}
+    with staged(views.data) as data:
+        job = _Job(replace(views, data=data), variables, cv, compare, options)
+        shares = _shares(chosen, part)
+        with progress_bar("Outcomes", len(shares), "outcome") as bar:
+            for outcome, share in shares:
+                results[outcome.name] = job.attempt(outcome, share)
+                bar.update()
+    _refuse_common_fault(list(results.values()))
+    return None if part is not None else Scan({name: found for name, found in results.items() if found is not None})
+
+
+def _read_views(X: CohortLike, models: list[CohortEstimator]) -> ReadViews:
+    """The views that any of the models needs."""
+    if not reading.has_separate_views(X):
+        if len({digest(np.asarray(model.views, object).tolist()) for model in models}) > 1:
+            raise InputError("X is one matrix, so all estimators need the same `views`. Or pass a dict of views.")
+        return ReadViews(*reading.training_data(X, models[0].views))
+    data = reading.separate_views(X)
+    needed = {path for model in models for path in reading.chosen(data, model.views).views}
+    return ReadViews(data.only(list(needed)), None)
+
+
+def _shares(outcomes: list[Outcome], part: Share) -> list[tuple[Outcome, Share]]:
+    """A part takes whole outcomes. If there are more parts than outcomes, several share one outcome's work."""
+    if part is None:
+        return [(outcome, None) for outcome in outcomes]
+    number, count = part
+    if count <= len(outcomes):
+        return [(outcome, None) for outcome in outcomes[number - 1 :: count]]
+    turn, place = divmod(number - 1, len(outcomes))
+    sharing = len(range(place, count, len(outcomes)))
+    return [(outcomes[place], (turn + 1, sharing) if sharing > 1 else None)]
+
+
+def _refuse_common_fault(results: list[Evaluation | Failure | None]) -> None:
+    """One and the same error for several outcomes, and no success, is about the settings."""
+    errors = [result.reason for result in results if isinstance(result, Failure) and not result.is_public]
+    all_failed = all(isinstance(result, Failure) for result in results)
+    if all_failed and len(errors) > 1 and len(set(errors)) == 1:
+        raise InputError(errors[0])
+
+
+@dataclass(frozen=True)
+class _Variables:
+    """The subject variables of the call, for all subjects and by `evaluate`'s keyword."""
+
+    tables: Mapping[str, pd.DataFrame]  # Covariates, confounds and breakdowns.
+    vectors: Mapping[str, pd.Series]  # The groups, and what is left out.
+    groups_off: bool
+
+    @staticmethod
+    def of(data: Data, groups: Groups, leave_out: PerSubject | None, **tables: PerSubject | None) -> "_Variables":
+        read = {role: subject_table(data, value, role) for role, value in tables.items()}
+        vectors = {"groups": None if groups is False else groups, "leave_out": leave_out}
+        return _Variables(
+            {role: table.set_axis(data.subjects) for role, table in read.items() if table is not None},
+            {
+                role: vector(data, value, role).set_axis(data.subjects)
+                for role, value in vectors.items()
+                if value is not None
+            },
+            groups is False,
+        )
+
+    def for_outcome(self, outcome: Outcome) -> dict[str, Any]:
+        """The keywords for the outcome's subjects, without the outcome itself."""
+        keywords: dict[str, Any] = {role: values.iloc[outcome.rows] for role, values in self.vectors.items()}
+        for role, table in self.tables.items():
+            others = table.columns.map(str) != outcome.name
+            if others.any():
+                keywords[role] = table.iloc[outcome.rows, others]
+        return keywords | ({"groups": False} if self.groups_off else {})
+
+
+@dataclass(frozen=True)
+class _Job:
+    """All that the outcomes of a scan share."""
+
+    views: ReadViews  # Staged.
+    variables: _Variables
+    cv: OuterCV
+    compare: Compare
+    options: Mapping[str, Any]  # The keywords of `evaluate` that need no change.
+
+    def attempt(self, outcome: Outcome, share: Share) -> Evaluation | Failure | None:
+        """Evaluate one outcome, or with `share` leave some of its work in checkpoints."""
+        views = replace(self.views, data=self.views.data.take(outcome.rows))
+        keywords = self._keywords(outcome)
+        known = obstacle(outcome, reading.training_data(views, outcome.model.views)[0], keywords)
+        if known:
+            return Failure(len(outcome.rows), known, is_public=True)
+        try:
+            if share is None and current().checkpoint:
+                return self._resumed(outcome, views, keywords)
+            return evaluate(outcome.model, views, outcome.values, part=share, **keywords)
+        except _FAULTS_OF_AN_OUTCOME as error:
+            reason = str(error) if isinstance(error, InputError) else f"{type(error).__name__}: {error}"
+            return Failure(len(outcome.rows), reason, is_public=False)
+
+    def _keywords(self, outcome: Outcome) -> dict[str, Any]:
+        variables = self.variables.for_outcome(outcome)
+        is_adjusted = "covariates" in variables or "confounds" in variables
+        compare = suited_comparisons(self.compare, outcome, is_adjusted)
+        return {**self.options, **variables, "compare": compare, "cv": self._folds(outcome)}
+
+    def _folds(self, outcome: Outcome) -> OuterCV:
+        if isinstance(self.cv, HoldOuts):
+            return replace(self.cv, stratify=is_classifier(outcome.model))
+        if not isinstance(self.cv, list):
+            return self.cv
+        subjects = pd.Index(outcome.rows)
+        splits = ([subjects.get_indexer(side) for side in split] for split in self.cv)
+        return [(train[train >= 0], test[test >= 0]) for train, test in splits if (test >= 0).any()]
+
+    def _resumed(self, outcome: Outcome, views: ReadViews, keywords: dict[str, Any]) -> Evaluation:
+        """A finished outcome is kept whole, so that resuming does not repeat its tests or read its views."""
+
+        def run() -> list[Any]:
+            result = evaluate(outcome.model, views, outcome.values, **keywords)
+            return [result.dataset.to_dict("array"), result.details, result.tables, result.record, result.model]
+
+        asked = {name: _described(value) for name, value in keywords.items()}
+        key = digest(self._cohort_key, clone(outcome.model), outcome.rows, _described(outcome.values), asked)
+        parts = None
+        if has_checkpoint(CHECKPOINT, key):
+            # A custom learner is not trusted when it is read back. Its outer folds have checkpoints of their own.
+            with contextlib.suppress(StoreError):
+                parts = resumed(CHECKPOINT, key, run)
+        else:
+            parts = resumed(CHECKPOINT, key, run)
+        dataset, *others = parts or run()
+        return Evaluation(xr.Dataset.from_dict(dataset), *others)
+
+    @cached_property
+    def _cohort_key(self) -> str:
+        """Any variable may turn out to be a person's id, so all of them count."""
+        data = self.views.data
+        features = {path: (_described(view.features), view.space) for path, view in data.views.items()}
+        variables = (_described(data.subjects), _described(data.variables), data.numeric, data.groups)
+        return digest(fingerprints(data), features, variables, self.views.columns)
+
+
+def _described(value: object) -> object:
+    """A pandas object as what `digest` can take."""
+    if not isinstance(value, pd.Index | pd.Series | pd.DataFrame):
+        return value
+    table = pd.DataFrame(value)
+    return None if table.empty else (table_digest(table), list(map(str, table.dtypes)))

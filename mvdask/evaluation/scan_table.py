@@ -1,0 +1,106 @@
+"""The table of a scan: each outcome's score, its test, and the false-discovery rate over all of them."""
+
+from collections.abc import Callable, Mapping
+
+import numpy as np
+import pandas as pd
+from scipy.optimize import brentq
+from scipy.stats import false_discovery_control
+
+from mvdask.evaluation import disclosure
+from mvdask.evaluation.findings import COVARIATES, covariate_gain
+from mvdask.evaluation.intervals import ALPHA
+from mvdask.evaluation.metrics import CHANCE, title_of
+from mvdask.evaluation.result import Evaluation
+from mvdask.evaluation.scan_saving import Failure
+from mvdask.evaluation.wording import interval, number
+
+SMALLEST_P = 1e-12  # The t quantile loses its digits soon after.
+WITHHELD = "It could not be fitted. The scan's own table gives the reason."
+_COLUMNS = ["kind", "model", "subjects", "positive", "cases", "metric", "score", "low", "high"]
+_OPTIONAL = ["gain", "gain_low", "gain_high", "p_permutation"]
+
+
+def scan_table(results: Mapping[str, Evaluation | Failure]) -> pd.DataFrame:
+    """See `Scan.table`."""
+    rows = [_row(result) for result in results.values()]
+    table = pd.DataFrame(rows, pd.Index(list(results), name="outcome"))
+    table = table.reindex(columns=[*_COLUMNS, *(name for name in _OPTIONAL if name in table), "p", "q", "reason"])
+    tested = table["p"].notna()
+    if tested.any():
+        table.loc[tested, "q"] = false_discovery_control(table.loc[tested, "p"])
+    return table.astype({"cases": "Int64"})
+
+
+def _row(result: Evaluation | Failure) -> dict[str, object]:
+    if isinstance(result, Failure):
+        return {"subjects": result.subjects, "reason": result.reason}
+    y = result.scorer.y[result.tested]
+    row = {"kind": result.kind, "model": result.record["model"], "subjects": len(y), "metric": result.scorer.primary}
+    row |= dict(zip(["score", "low", "high"], result.estimate().interval()))
+    if result.kind == "binary":
+        row["positive"] = str(result.labels[result.scorer.positive])
+        row["cases"] = np.count_nonzero(y == result.scorer.positive)
+    row |= dict(zip(["gain", "gain_low", "gain_high"], covariate_gain(result) or ()))
+    if "null" in result.dataset:
+        row["p_permutation"] = result.p_value
+    return row | {"p": p_value(result)}
+
+
+def p_value(result: Evaluation) -> float:
+    """The level at which the score's interval just clears chance, and its gain's just clears the covariates."""
+    estimate = result.estimate()
+    chance = CHANCE[result.scorer.primary]
+    p = _level_that_clears(lambda tests: estimate.interval(tests).low - chance)
+    if COVARIATES in result.models:
+        covariates = result.estimate(COVARIATES)
+        p = max(p, _level_that_clears(lambda tests: estimate.minus(covariates, tests).low))
+    return p
+
+
+def _level_that_clears(lower_end: Callable[..., float]) -> float:
+    """The p at which an interval's lower end is zero. The interval for ALPHA / p tests has the level p."""
+
+    def at(log_p: float) -> float:
+        return lower_end(ALPHA / np.exp(log_p))
+
+    if not at(0) > 0:
+        return 1.0
+    if at(np.log(SMALLEST_P)) > 0:
+        return SMALLEST_P
+    return float(np.exp(brentq(at, np.log(SMALLEST_P), 0)))
+
+
+def shareable(table: pd.DataFrame, results: Mapping[str, Evaluation | Failure]) -> pd.DataFrame:
+    """The table without counts of one to four, and without reasons that may name a subject."""
+    private = [isinstance(result, Failure) and not result.is_public for result in results.values()]
+    cases = table["cases"].astype(float)
+    return table.assign(
+        subjects=table["subjects"].astype("Int64").mask(disclosure.is_small(table["subjects"])),
+        cases=table["cases"].mask(disclosure.is_small(cases) | disclosure.is_small(table["subjects"] - cases)),
+        reason=table["reason"].astype(object).mask(np.array(private), WITHHELD),
+    )
+
+
+def readable(table: pd.DataFrame) -> pd.DataFrame:
+    """The outcomes that were fitted, as text, with the strongest evidence first."""
+    table = table[table["reason"].isna()].sort_values("p", kind="stable")
+    text = pd.DataFrame({"Subjects": table["subjects"].map(count_text)}).rename_axis("Outcome")
+    if table["cases"].notna().any():
+        text["Cases"] = [_cases_text(row.cases, row.subjects, row.positive) for row in table.itertuples()]
+    text["Metric"] = table["metric"].map(title_of)
+    text["Score"] = table["score"].map(number)
+    text["95% interval"] = list(map(interval, table["low"], table["high"]))
+    if "gain" in table:
+        text["Gain"] = [number(gain, "+") for gain in table["gain"]]
+    for name in ("p", "q"):
+        text[name] = table[name].map("{:.2g}".format)
+    return text
+
+
+def count_text(count: int) -> str:
+    return f"<{disclosure.SMALLEST_SHOWN}" if disclosure.is_small(count) else f"{count:,}"
+
+
+def _cases_text(cases: int, subjects: int, positive: str) -> str:
+    return "" if pd.isna(cases) else f"{disclosure.part_of(cases, subjects)} ({positive})"
