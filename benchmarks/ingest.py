@@ -4,6 +4,7 @@
     python benchmarks/ingest.py images
     python benchmarks/ingest.py table
     python benchmarks/ingest.py small       # many small tables, and a text vector for each subject; needs no prepare
+    python benchmarks/ingest.py features    # 450,000 features beside pyarrow's bare read, either way up; no prepare
 
 Each run has a fresh process and every core. Times leave out imports, and files are in the page cache. mvdask's
 time includes its checks and writing the store; the peers only return arrays.
@@ -14,6 +15,7 @@ import gzip
 import multiprocessing
 import os
 import shutil
+import time
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 
 import nibabel as nib
@@ -133,6 +135,43 @@ def mvdask_vectors(count):
     return ingest(range(count), 'vectors = "vector-{subject}.txt"')
 
 
+def prepare_features(n_subjects, n_features):
+    """Methylation-like shares, with a row for each subject and with a row for each feature."""
+    rng = np.random.default_rng(0)
+    values = np.char.mod("%.4f", rng.random(10_007)).astype(object)
+    ids = [str(i) for i in range(n_subjects)]
+    names = [f"cg{j:08}" for j in range(n_features)]
+    for file_name, top, side in (("wide.csv", names, ids), ("tall.csv", ids, names)):
+        with open(FOLDER / file_name, "w") as file:
+            file.write(",".join(["eid", *top]) + "\n")
+            file.writelines(",".join([name, *rng.choice(values, len(top))]) + "\n" for name in side)
+
+
+def mvdask_wide(count):
+    return ingest(range(count), 'table = "wide.csv"')
+
+
+def mvdask_tall(count):
+    return ingest(range(count), 'table = "tall.csv"\ntranspose = true')
+
+
+def _bare_arrow(name, block_size):
+    import pyarrow.csv
+
+    def run():
+        pyarrow.csv.read_csv(FOLDER / name, pyarrow.csv.ReadOptions(block_size=block_size))
+
+    return run
+
+
+def pyarrow_wide(_):
+    return _bare_arrow("wide.csv", 2**28)  # A block must hold whole rows, and larger ones are faster here.
+
+
+def pyarrow_tall(_):
+    return _bare_arrow("tall.csv", None)
+
+
 def pandas_table(_):
     import pandas as pd
 
@@ -142,12 +181,14 @@ def pandas_table(_):
 
 def measure_here(contender, count):
     run = contender(count)
+    started = time.process_time()
     with PeakMemory() as peak:
         seconds, last_row = timed(run)
+    cpu_seconds = time.process_time() - started
     get_reusable_executor().shutdown()  # joblib's idle workers would hold this process open
     total = np.nan if last_row is None else np.asarray(last_row, float).sum()  # equal where the values agree
     row = {"contender": contender.__name__, "subjects": count, "seconds": seconds, "peak GB": peak.own / 1e9}
-    return row | {"sum of last row": total}
+    return row | {"CPU seconds": cpu_seconds, "sum of last row": total}
 
 
 def measure(contender, count):
@@ -159,7 +200,9 @@ def measure(contender, count):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("task", choices=["prepare", "images", "table", "small"])
+    parser.add_argument("task", choices=["prepare", "images", "table", "small", "features"])
+    parser.add_argument("--subjects", type=int, default=200, help="for features")
+    parser.add_argument("--features", type=int, default=450_000, help="for features")
     parser.add_argument("--no-peers", action="store_true")
     args = parser.parse_args()
     FOLDER.mkdir(parents=True, exist_ok=True)
@@ -173,6 +216,10 @@ def main():
             trials = {peer: measure(peer, 200) for peer in (nilearn_multi_masker, nilearn_masker)}
             rows += [*trials.values(), measure(min(trials, key=lambda peer: trials[peer]["seconds"]), N_IMAGES)]
         show(f"Gzipped 91 x 109 x 91 images, {CORES} cores", rows)
+    elif args.task == "features":
+        prepare_features(args.subjects, args.features)
+        rows = [measure(c, args.subjects) for c in (mvdask_wide, pyarrow_wide, mvdask_tall, pyarrow_tall)]
+        show(f"A CSV of {args.features:,} features", rows)
     elif args.task == "small":
         rows = [measure(mvdask_small_tables, 1000), measure(mvdask_vectors, 2000)]
         show(f"{len(SMALL_WIDTHS)} tables of 14 to 2,415 columns, and vectors of 1,485 values", rows)

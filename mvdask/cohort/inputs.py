@@ -1,7 +1,9 @@
 """Turn what users pass as X into `Data`, matching subjects by id wherever there are ids."""
 
+import sys
 from collections.abc import Mapping
 from dataclasses import replace
+from operator import methodcaller
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -10,15 +12,50 @@ import xarray as xr
 from dask import is_dask_collection
 from xarray.core.indexing import LazilyIndexedArray
 
+from mvdask.cohort.chunks import CHUNK_COLUMNS
 from mvdask.cohort.hierarchy import check_paths
 from mvdask.cohort.store import LazyMatrix
 from mvdask.cohort.variables import CATEGORICAL, CODING, NUMERIC, SubjectTable, as_categories
 from mvdask.cohort.views import ABSENT, Data, Reader, View, empty_rows
 from mvdask.errors import InputError, some
 
-# Subjects by features: a NumPy or Dask array, a DataFrame, a Series, a DataArray, or whatever NumPy converts.
+# Subjects by features: a NumPy, Dask or sparse array, a DataFrame, a Series, a DataArray, an AnnData,
+# or whatever NumPy converts.
 MatrixLike: TypeAlias = Any
 _TABLE = "The subject table"
+DENSE_CELLS = 2**24  # A larger sparse matrix is made dense a block at a time.
+
+
+def _is_a(value: object, module: str, name: str) -> bool:
+    """Test for a class without importing its module: no value can have that class unless the module is loaded."""
+    return module in sys.modules and isinstance(value, getattr(sys.modules[module], name))
+
+
+def is_anndata(value: object) -> bool:
+    return _is_a(value, "anndata", "AnnData")
+
+
+def is_mudata(value: object) -> bool:
+    return _is_a(value, "mudata", "MuData")
+
+
+def is_sparse(value: object) -> bool:
+    return _is_a(value, "scipy.sparse", "sparray") or _is_a(value, "scipy.sparse", "spmatrix")
+
+
+def densified(matrix: MatrixLike) -> MatrixLike:
+    """Return a sparse matrix as a NumPy array, or as a Dask array if it is large. What it leaves out is 0."""
+    if np.prod(matrix.shape) <= DENSE_CELLS:
+        return matrix.toarray()
+    import dask.array as da
+
+    blocks = da.from_array(matrix.tocsr(), (DENSE_CELLS // CHUNK_COLUMNS, CHUNK_COLUMNS), asarray=False, fancy=False)
+    return blocks.map_blocks(methodcaller("toarray"), meta=np.empty((0, 0), matrix.dtype))
+
+
+def from_mudata(modalities: MatrixLike) -> Data:
+    """Make a view of each modality of a MuData, whose `obs` gives the subject variables."""
+    return from_mapping(dict(modalities.mod), modalities.obs)
 
 
 def as_text(ids: pd.Index) -> pd.Index:
@@ -149,6 +186,14 @@ def as_view(path: str, array: MatrixLike) -> tuple[View, pd.Index | None]:
         if stored is not None:
             return View(stored, features), ids
         array = array.data
+    elif is_anndata(array):
+        if array.X is None:
+            raise InputError(f"View {path!r} is an AnnData without X. Give one of its layers, with to_df(layer).")
+        ids = array.obs_names
+        features = array.var_names
+        array = (array.to_memory() if array.isbacked else array).X
+    elif is_mudata(array):
+        raise InputError(f"View {path!r} is a MuData, which has several views. Pass it as X, or give one modality.")
     elif isinstance(array, pd.DataFrame):
         ids = array.index
         features = array.columns
@@ -193,6 +238,8 @@ def _stored_reader(path: str, variable: xr.Variable) -> Reader | None:
 
 def _numeric_matrix(path: str, array: MatrixLike) -> MatrixLike:
     """Return a NumPy or Dask array of numbers, whose shape is known."""
+    if is_sparse(array):
+        array = densified(array)
     if isinstance(array, np.ma.MaskedArray):
         array = np.ma.filled(array.astype(float), np.nan)
     matrix: MatrixLike = array if is_dask_collection(array) and hasattr(array, "chunks") else np.asarray(array)

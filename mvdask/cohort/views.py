@@ -180,9 +180,11 @@ class View:
         places = self.features.get_indexer(features)
         lost = features[places < 0]
         if len(lost):
+            extra = self.features.difference(features, sort=False)
+            renamed = f" It also has {some(extra)}: if those are new names, 'rename' them." if len(extra) else ""
             raise InputError(
                 f"View {reader.path!r} lacks {len(lost)} of the {count} features that the model was fitted on: "
-                f"{some(lost)}. Add them, as empty columns if they were not measured."
+                f"{some(lost)}. Add them, as empty columns if they were not measured.{renamed}"
             )
         columns = places if reader.columns is None else reader.columns[places]
         return replace(self, reader=replace(reader, columns=columns), features=features)

@@ -14,7 +14,7 @@ from dask import is_dask_collection
 
 from mvdask.cohort import store
 from mvdask.cohort.chunks import StoredMatrix
-from mvdask.cohort.inputs import MatrixLike, as_text, from_mapping
+from mvdask.cohort.inputs import MatrixLike, as_text, from_mapping, is_mudata
 from mvdask.cohort.variables import SubjectTable, check_groups, check_variable_names
 from mvdask.cohort.views import ABSENT, Data, Reader, feature_blocks
 from mvdask.errors import InputError, StoreError, some
@@ -41,7 +41,8 @@ def write_cohort(
     path
         A folder or an fsspec URL.
     views
-        View path -> subjects by features: a NumPy or Dask array, a DataFrame or a DataArray. Labelled views
+        View path -> subjects by features: a NumPy, Dask or sparse array, a DataFrame, a DataArray or an AnnData.
+        A MuData serves as the whole mapping, and its `obs` as `subjects`. Labelled views
         are matched by subject id; the others follow the order of `subjects`. NaN marks an empty cell.
         None declares a view or branch that this cohort never collected, so that a model which has it can predict.
     subjects
@@ -66,6 +67,10 @@ def write_cohort(
     >>> cohort = mvdask.write_cohort("cohort.zarr", {"mri/thickness": np.ones((2, 68))}, table)
     """
     url = files.locate(path)
+    if is_mudata(views):
+        modalities: MatrixLike = views
+        views = dict(modalities.mod)
+        subjects = modalities.obs if subjects is None else subjects
     if not isinstance(views, Mapping) or not isinstance(subjects, pd.DataFrame | None):
         raise InputError("views must be a dict, as in {'mri/thickness': table}, and subjects a pandas DataFrame.")
     if subjects is not None and "subject" in subjects.columns:

@@ -12,7 +12,16 @@ from dask import is_dask_collection
 from sklearn.utils import check_array
 
 from mvdask.cohort.chunks import as_slice
-from mvdask.cohort.inputs import MatrixLike, from_cohort, from_mapping
+from mvdask.cohort.inputs import (
+    MatrixLike,
+    densified,
+    from_cohort,
+    from_mapping,
+    from_mudata,
+    is_anndata,
+    is_mudata,
+    is_sparse,
+)
 from mvdask.cohort.maps import Space
 from mvdask.cohort.views import Data, View
 from mvdask.errors import InputError, some
@@ -55,10 +64,12 @@ class Features:
 
 
 def has_separate_views(X: CohortLike) -> bool:
-    return isinstance(X, xr.DataTree | Mapping)
+    return isinstance(X, xr.DataTree | Mapping) or is_mudata(X)
 
 
 def separate_views(X: CohortLike) -> Data:
+    if is_mudata(X):
+        return from_mudata(X)
     return from_cohort(X) if isinstance(X, xr.DataTree) else from_mapping(X)
 
 
@@ -136,6 +147,10 @@ def as_matrix(X: CohortLike) -> MatrixLike:
         raise InputError(f"X is the path {os.fspath(X)!r}. Open it first, with mvdask.open_cohort.")
     if isinstance(X, list | tuple) and any(getattr(item, "ndim", 0) == 2 for item in X):
         raise InputError("X is a list of matrices. Name each view in a dict, as in {'mri/thickness': table}.")
+    if is_anndata(X):
+        return X.to_df()  # type: ignore[union-attr]
+    if is_sparse(X):
+        X = densified(X)
     if isinstance(X, pd.DataFrame | xr.DataArray | np.ma.MaskedArray) or is_dask_collection(X):
         return X
     return check_array(X, ensure_all_finite=False, input_name="X")

@@ -142,6 +142,18 @@ def reading(url: str) -> Iterator[None]:
         raise InputError(f"{url} cannot be read ({reason}). Check your access to it, or restore it.") from None
 
 
+@contextlib.contextmanager
+def damage_named(url: str) -> Iterator[None]:
+    """Refuse by name a file that a library cannot parse."""
+    try:
+        with reading(url):
+            yield
+    except (InputError, MemoryError):
+        raise
+    except Exception as error:  # Parsers of damaged files raise errors of every type.
+        raise InputError(f"{url} is damaged or of another format ({str(error)[:200]}). Restore it.") from None
+
+
 def is_read_error(error: Exception) -> bool:
     """Return whether an error comes from storage or from decompression, and not from what a file holds."""
     return isinstance(error, _READ_ERRORS) or is_s3_error(error) or files.is_http_error(error)

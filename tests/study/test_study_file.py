@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 from mvdask.study.findings import Findings
 from mvdask.study.spec import keys
 from mvdask.study.spec.parser import parse_study
-from mvdask.study.spec.records import ImageSpec
+from mvdask.study.spec.records import ImageSpec, Side
 
 SMALLEST = """
 [subjects]
@@ -40,7 +40,9 @@ def parse(text):
 def test_the_smallest_study():
     study, findings = parse(SMALLEST)
     assert findings.ok and study.subjects.table.urls == ["/data/participants.tsv"]
-    assert study.views["functional/alff"] == ImageSpec("images", "/data", "alff/{subject}.nii.gz", "/data/mask.nii.gz")
+    assert study.views["functional/alff"] == ImageSpec(
+        "images", "/data", [Side("", ["alff/{subject}.nii.gz"], [], "/data/mask.nii.gz", None, {})]
+    )
 
 
 @pytest.mark.parametrize(

@@ -11,7 +11,7 @@ import pandas as pd
 from mvdask.cohort.maps import from_runs
 from mvdask.errors import InputError, some
 from mvdask.study import sources
-from mvdask.study.images.formats import Grid, damage_named, open_file, read_image, volume_places
+from mvdask.study.images.formats import Grid, open_file, read_image, volume_places
 from mvdask.study.spec.records import Layout, Volume
 from mvdask.study.tables import cells, sheets
 from mvdask.study.tables.columns import Header
@@ -51,7 +51,7 @@ def read_map(url: str, volume: Volume | None = None) -> Map:
 
 
 def _read_annot(url: str) -> Map:
-    with damage_named(url), sources.on_disk([url]) as path:
+    with sources.damage_named(url), sources.on_disk([url]) as path:
         places, _, raw_names = nib.freesurfer.read_annot(path)
     names = [name.decode() for name in raw_names]
     # FreeSurfer numbers its table from 0, which is a region in a few atlases.
@@ -106,6 +106,8 @@ def read_label_names(url: str) -> dict[str, str]:
         raise InputError(f"{url} needs the columns 'index' and 'name', as in a dseg.tsv. It has {some(sheet.names)}.")
     labels = {}
     for batch in batches(sheet, [numbers[0], names[0]]):
-        pairs = zip(cells.as_text(batch[numbers[0]]).to_pylist(), cells.as_text(batch[names[0]]).to_pylist())
+        pairs = zip(
+            cells.as_text(batch.column(numbers[0])).to_pylist(), cells.as_text(batch.column(names[0])).to_pylist()
+        )
         labels |= {cells.spellings(number)[0]: name for number, name in pairs if number and name}
     return labels

@@ -90,19 +90,8 @@ FileReader = Callable[[str, IO[bytes]], Image]
 @contextlib.contextmanager
 def open_file(url: str, reader: FileReader, archives: sources.Archives | None = None) -> Iterator[Image]:
     """Open a file with a reader such as `read_image`. A fault, here or while its values are read, names the file."""
-    with sources.opened(url, archives) as file, damage_named(url):
+    with sources.opened(url, archives) as file, sources.damage_named(url):
         yield reader(url, file)
-
-
-@contextlib.contextmanager
-def damage_named(url: str) -> Iterator[None]:
-    try:
-        with sources.reading(url):
-            yield
-    except (InputError, MemoryError):
-        raise
-    except Exception as error:  # Parsers of damaged headers raise errors of every type.
-        raise InputError(f"{url} is damaged or of another format ({str(error)[:200]}). Restore it.") from None
 
 
 def is_image_name(url: str) -> bool:

@@ -45,7 +45,9 @@ def _one_or_more(test: Test) -> Test:
 
 
 def _is_field(value: object) -> bool:
-    return _whole_from(0)(value) or (_is_text(value) and bool(re.fullmatch(r"[0-9]{1,9}(-[0-9]{1,3})?", value)))
+    return _whole_from(0)(value) or (
+        _is_text(value) and bool(re.fullmatch(r"[0-9]{1,9}(-[0-9]{1,3}|\.\.[0-9]{1,9})?", value))
+    )
 
 
 def _is_id_pattern(value: object) -> bool:
@@ -84,7 +86,7 @@ _TABLE_KEYS = {
     "id_prefix": TEXT,
     "columns": NAMES,
     "drop": NAMES,
-    "fields": Kind(_one_or_more(_is_field), 'field numbers, such as [21003, "31-0"]'),
+    "fields": Kind(_one_or_more(_is_field), 'field numbers, such as [21003, "31-0", "25011..25024"]'),
     "instance": Kind(_whole_from(0), "a whole number, without quotes"),
     "where": Kind(_table_of(_is_cells), 'values by column, such as { visit = "bl" }'),
     "missing": Kind(_either(_is_cells, _table_of(_is_cells)), "codes, such as [-1], or { column = [-1] }"),
@@ -92,6 +94,12 @@ _TABLE_KEYS = {
     "categorical": Kind(_either(NAMES.accepts, _table_of(_list_of(_is_cell))), "names, or levels by column"),
     "rename": Kind(_table_of(_is_text), 'new names by column, such as { "31-0.0" = "sex" }'),
     "transpose": FLAG,
+    "annotations": NAMES,
+    "names_from": TEXT,
+    "values_from": TEXT,
+    "modality": TEXT,
+    "layer": TEXT,
+    "value_labels": FLAG,
     "sheet": TEXT,
     "header_row": Kind(_whole_from(1), "a row number, counted from 1"),
     "separator": Kind(lambda value: value in (",", ";", "\t", "|", " ", ":"), 'one of ",", ";", "\\t", "|", ":", " "'),
@@ -99,7 +107,7 @@ _TABLE_KEYS = {
     "encoding": Kind(_is_encoding, 'the name of a text encoding, such as "cp1252"'),
 }
 SUBJECT_KEYS = {
-    "table": TEXT,
+    "table": PATHS,
     **_TABLE_KEYS,
     "outcome": TEXT,
     "exclude": NAMES,

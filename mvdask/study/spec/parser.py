@@ -18,6 +18,7 @@ from mvdask.study.spec.records import (
     ArrayOptions,
     ImageSpec,
     Layout,
+    Pivot,
     Side,
     Study,
     SubjectSpec,
@@ -34,7 +35,9 @@ _NEEDS = {
     "labels": ["atlas"],
     "atlas_map": ["atlas"],
     "resample": ["mask", "atlas"],
-    "id_pattern": ["order"],
+    "annotations": ["transpose"],
+    "names_from": ["values_from", "transpose"],
+    "values_from": ["names_from"],
     "name": ["value"],
 }
 # tomllib's work grows with the square of a dotted key's length, so such a key is refused before parsing.
@@ -117,7 +120,8 @@ def _subject_spec(section: object, folder: str, findings: Findings) -> SubjectSp
     outcome = given.pop("outcome", None)
     groups = given.pop("groups", None)
     numeric = _listed(given.pop("numeric", []))
-    return SubjectSpec(_table_spec(given, folder), outcome, exclude, kinship, groups, numeric)
+    table = _table_spec({"value_labels": True, **given, "is_subject_table": True}, folder)
+    return SubjectSpec(table, outcome, exclude, kinship, groups, numeric)
 
 
 def _view_spec(path: str, section: object, folder: str, findings: Findings) -> TableSpec | ImageSpec | None:
@@ -141,6 +145,13 @@ def _listed(value: T | list[T]) -> list[T]:
 
 def _table_spec(given: Section, folder: str) -> TableSpec:
     urls = list(dict.fromkeys(sources.resolve(folder, name) for name in _listed(given.pop("table"))))
+    _check_needs(given)
+    given["annotations"] = tuple(_listed(given.get("annotations", [])))
+    if "values_from" in given:
+        if given.get("transpose"):
+            raise InputError("give either 'values_from', for a long table, or 'transpose'.")
+        where = tuple((name, tuple(_listed(values))) for name, values in given.pop("where", {}).items())
+        given["pivot"] = Pivot(given.pop("values_from"), given.get("id"), where)
     layout = Layout(**{key.name: given.pop(key.name) for key in fields(Layout) if key.name in given})
     if not isinstance(given.get("missing", {}), dict):
         given["missing"] = {"*": given["missing"]}
@@ -153,10 +164,16 @@ def _table_spec(given: Section, folder: str) -> TableSpec:
     return TableSpec(urls, layout, **given)
 
 
-def _image_spec(source: str, given: Section, folder: str) -> ImageSpec:
+def _check_needs(given: Section) -> None:
     for key, needs in _NEEDS.items():
         if key in given and given.keys().isdisjoint(needs):
             raise InputError(f"{key!r} needs the key {needs[0]!r}. Add that, or remove {key!r}.")
+
+
+def _image_spec(source: str, given: Section, folder: str) -> ImageSpec:
+    _check_needs(given)
+    if "id_pattern" in given and "order" not in given:
+        raise InputError("'id_pattern' applies to the ids in 'order'. Add that key, or remove 'id_pattern'.")
     if "volume" in given and "volumes" in given:
         raise InputError("give either 'volume', for one view, or 'volumes', for a view of each.")
     if "order" in given:

@@ -10,6 +10,15 @@ Volume = int | str  # A number counted from 1, or a map's name.
 
 
 @dataclass(frozen=True)
+class Pivot:
+    """How to spread a long table. Its rows are filtered first."""
+
+    values_from: str
+    id: str | None
+    where: tuple[tuple[str, tuple[Cell, ...]], ...]
+
+
+@dataclass(frozen=True)
 class Layout:
     """How a table's file is written, where that is declared."""
 
@@ -19,6 +28,13 @@ class Layout:
     decimal: str | None = None
     encoding: str | None = None
     transpose: bool = False
+    names_from: str | None = None
+    annotations: tuple[str, ...] = ()
+    pivot: Pivot | None = None
+    modality: str | None = None
+    layer: str | None = None
+    value_labels: bool = False
+    is_subject_table: bool = False
 
 
 @dataclass(frozen=True)

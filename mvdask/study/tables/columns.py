@@ -18,6 +18,7 @@ _FIELD_STYLES = [
         r"(?:participant\.)?p(?P<field>\d+)(?:_i(?P<instance>\d+))?(?:_a(?P<array>\d+))?",  # the RAP
     )
 ]
+_FIELD_START = re.compile(r"\d|f\.|[xp]\d|participant", re.IGNORECASE)
 _TITLE_INSTANCE = re.compile(r"\| Instance (\d+)")
 _UNNAMED = re.compile(r"(Unnamed: \d+(\.\d+)?|\.\.\.\d+)?")  # What pandas and readr call a blank header.
 
@@ -35,7 +36,7 @@ class Field(NamedTuple):
 
 def parse_field(name: str) -> Field | None:
     """Read a column name as a UK Biobank field, if it is one."""
-    for style in _FIELD_STYLES:
+    for style in _FIELD_STYLES if _FIELD_START.match(name) else ():
         found = style.fullmatch(name)
         if found and len(name) < 40:
             instance = found["instance"]
@@ -54,6 +55,7 @@ class Header:
     def __init__(self, sheet: Sheet) -> None:
         self.url = sheet.url
         self.first = sheet.first
+        self.n_annotations = sheet.n_annotations
         self.names = ["" if _UNNAMED.fullmatch(name) else name for name in sheet.names]
         self.fields = {j: field for j, field in enumerate(map(parse_field, self.names)) if field}
         self.unmet: dict[tuple[str, str], str] = {}  # A message for each key and selector that fit no column.
@@ -124,17 +126,35 @@ class Header:
         """Return the chosen columns, in the order asked for, with the names that they get."""
         places = [j for selector in spec.columns for j in self.require(selector, "columns")]
         if not (spec.columns or spec.fields):
-            places = list(range(len(self.names)))
+            are_wanted = spec.layout.is_subject_table and self.n_annotations > 0
+            places = list(range(self.n_annotations) if are_wanted else range(self.n_annotations, len(self.names)))
         chosen = {j: self.names[j] for j in places if self.names[j]}
         if spec.instance is not None:
             chosen = {j: self._field_name(j) for j in chosen if self._instance(j) in (None, spec.instance)}
-        for field in spec.fields:
-            chosen |= {j: self._field_name(j) for j in self._field_places(str(field), spec.instance)}
+        for field in self._listed_fields(spec.fields):
+            chosen |= {j: self._field_name(j) for j in self._field_places(field, spec.instance)}
         for selector in spec.drop:
             for j in self.require(selector, "drop"):
                 chosen.pop(j, None)
         renamed = {j: tidy(new) for old, new in spec.rename.items() for j in self.require(old, "rename")}
         return {j: renamed.get(j, name) for j, name in chosen.items()}
+
+    def _listed_fields(self, fields: list[str | int]) -> list[str]:
+        """Replace each range, such as "25011..25024", by the fields that the table has within it."""
+        listed = []
+        for field in map(str, fields):
+            low, _, high = field.partition("..")
+            within = {held.number for held in self.fields.values() if high and int(low) <= held.number <= int(high)}
+            if high and not within:
+                self._note_no_field(field)
+            listed += map(str, sorted(within)) if high else [field]
+        return listed
+
+    def _note_no_field(self, field: str) -> None:
+        self.unmet["fields", field] = (
+            f"{self.url} has no field {field}. Its header has {some(filter(None, self.names), 8)}. "
+            "Export the field, or if the headers are titles, name them in 'columns'."
+        )
 
     def _field_name(self, place: int) -> str:
         return self.fields[place].name if place in self.fields else self.names[place]
@@ -150,9 +170,7 @@ class Header:
         instance = int(own_instance) if own_instance else instance
         places = self._by_field.get(str(int(number)))
         if not places:
-            self.unmet["fields", field] = (
-                f"{self.url} has no field {number}. Export it, or if the headers are titles, name them in 'columns'."
-            )
+            self._note_no_field(number)
             return []
         held = sorted({self.fields[j].instance or 0 for j in places})
         chosen = [j for j in places if instance is None or self.fields[j].instance in (None, instance)]

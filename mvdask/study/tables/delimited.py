@@ -12,11 +12,13 @@ from typing import IO
 import clevercsv
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.csv
 
 from mvdask.errors import InputError
 from mvdask.study import sources
 from mvdask.study.spec.records import Layout
+from mvdask.study.tables.blocks import Block, ColumnBlock, FlatBlock
 from mvdask.study.tables.header import (
     BATCH_CELLS,
     ID_NAME,
@@ -35,6 +37,10 @@ MAX_LINE_CHARS = 2**26
 BLOCK_BYTES = 2**22
 SAMPLE_CHARS = 2**13  # The separator is found from about this much text, or from a few lines if they are long.
 SAMPLE_LINES = 4
+SAMPLE_CELLS = 2**9
+TOP_CHARS = 2**22  # Fewer rows than usual are searched for the header if they hold this much.
+WIDE_COLUMNS = 2**11  # Arrow's cost for each column of each block outweighs its speed from here on.
+_GEO_TABLE = "!series_matrix_table_begin"
 _NAME_ENCODING = 'Save it as UTF-8, or name its encoding, as in encoding = "cp1252".'
 
 
@@ -43,6 +49,8 @@ def open_delimited(url: str, layout: Layout, id_name: str | None) -> Sheet:
     sources.refuse_unread_format(url)
     encoding = layout.encoding or sources.file_encoding(url)
     top = _top_lines(url, encoding, layout.header_row or 0)
+    if top and top[0].startswith("!Series_"):
+        return _open_geo(url, encoding)
     separator = layout.separator or find_separator(url, top[(layout.header_row or 1) - 1 :])
     if separator == " ":
         return _open_spaced(url, encoding, layout, id_name)
@@ -56,6 +64,17 @@ def open_delimited(url: str, layout: Layout, id_name: str | None) -> Sheet:
     block_bytes = max(BLOCK_BYTES, 8 * max(map(len, top)))
     body = _Body(url, encoding, separator, header.width, n_skipped, block_bytes)
     return name_columns(url, header, body.batches, id_name)
+
+
+def _open_geo(url: str, encoding: str) -> Sheet:
+    """Read the table that follows the notes of a GEO series matrix."""
+    with text_lines(url, encoding) as lines:
+        n_notes = sum(1 for _ in itertools.takewhile(lambda line: not line.startswith(_GEO_TABLE), lines))
+        names = next(csv.reader(lines, delimiter="\t"), [])
+    if len(names) < 2:
+        raise InputError(f"{url} is a GEO series matrix without a table. Look among the series' supplementary files.")
+    body = _Body(url, encoding, "\t", len(names), n_notes + 2, BLOCK_BYTES, comment="!")
+    return Sheet(url, names, body.batches, is_by_feature=True)
 
 
 @contextlib.contextmanager
@@ -79,11 +98,14 @@ def _decoding(url: str, encoding: str, advice: str = _NAME_ENCODING) -> Iterator
 def _top_lines(url: str, encoding: str, header_row: int) -> list[str]:
     top = []
     n_filled = 0
+    n_chars = 0
     with text_lines(url, encoding) as lines:
         for line in lines:
             top.append(line)
             n_filled += bool(line.strip())
-            if (n_filled >= TOP_ROWS and len(top) > header_row) or len(line) == MAX_LINE_CHARS:
+            n_chars += len(line)
+            is_enough = n_filled >= TOP_ROWS or (n_chars > TOP_CHARS and len(line) > n_chars / 4 and n_filled > 2)
+            if (is_enough and len(top) > header_row) or len(line) == MAX_LINE_CHARS:
                 break
     return top
 
@@ -99,6 +121,11 @@ def find_separator(url: str, top: list[str]) -> str:
     # Below a bare `id`, the spaces are within the ids.
     if not sample or ID_NAME.fullmatch(sample[0].strip()):
         return ","
+    commonest = max(SEPARATORS, key=sample[-1].count)
+    if sample[-1].count(commonest) > SAMPLE_CELLS and '"' not in "".join(sample):
+        sample = [
+            commonest.join(line.rstrip("\n").split(commonest, SAMPLE_CELLS)[:SAMPLE_CELLS]) + "\n" for line in sample
+        ]
     try:
         dialect = _detect("".join(sample))
     except clevercsv.Error as error:
@@ -140,7 +167,7 @@ def _split_at_spaces(lines: list[str], id_name: str | None) -> TextRows:
 
 @dataclass(frozen=True)
 class _Body:
-    """The rows below a header, which Arrow parses block by block."""
+    """The rows below a header. Arrow parses them block by block, or if they are very long, splits them one by one."""
 
     url: str
     encoding: str
@@ -148,16 +175,51 @@ class _Body:
     width: int
     n_skipped: int  # The lines down to the header's last.
     block_bytes: int
+    comment: str = "#"
 
-    def batches(self, places: list[int]) -> Iterator[pa.Table]:
-        misfits = _Misfits(self.separator)
+    def batches(self, places: list[int]) -> Iterator[Block]:
+        return self._by_row(places) if len(places) >= WIDE_COLUMNS else self._by_column(places)
+
+    def _by_row(self, places: list[int]) -> Iterator[Block]:
+        wanted = np.array(places)
+        misfits = _Misfits(self.separator, self.comment)
+        rows = []
+        with text_lines(self.url, self.encoding) as source:
+            lines = itertools.islice(source, self.n_skipped, None)
+            for line in lines:
+                row = self._split(line, lines)
+                if len(row) == self.width:
+                    rows.append(row)
+                elif not misfits.is_idle(line):
+                    raise unequal_row(self.url, len(row), self.width, line)
+                if 2 * len(rows) * self.width >= BATCH_CELLS and len(rows) >= 8:
+                    yield FlatBlock.of_rows(pa.concat_arrays(rows), len(rows)).select(wanted)
+                    rows = []
+        if rows:
+            yield FlatBlock.of_rows(pa.concat_arrays(rows), len(rows)).select(wanted)
+
+    def _split(self, line: str, following: Iterator[str]) -> pa.Array:
+        """Return a row's cells, null where empty. A quoted cell may take in some following lines."""
+        if '"' in line:
+            reader = csv.reader(itertools.chain([line], following), delimiter=self.separator)
+            row = pa.array(next(reader), pa.string())
+            if reader.line_num > 1:
+                with text_lines(self.url, self.encoding) as lines:
+                    _refuse_merged_rows(self.url, lines, self.separator, self.width, self.n_skipped)
+        else:
+            row = pc.split_pattern(pa.array([line.rstrip("\n")]), self.separator).values
+        is_empty = pc.equal(pc.binary_length(row), 0)
+        return pc.if_else(is_empty, None, row) if pc.any(is_empty).as_py() else row
+
+    def _by_column(self, places: list[int]) -> Iterator[Block]:
+        misfits = _Misfits(self.separator, self.comment)
         n_rows = 0
         with sources.opened(self.url) as file, _decoding(self.url, self.encoding):
             counter = _LineCounter(file)
             try:
                 for table in _gathered(self._reader(counter, places, misfits)):
                     n_rows += len(table)
-                    yield table
+                    yield ColumnBlock(table.columns)
             except pa.ArrowInvalid:
                 if misfits.fault is None:
                     raise
@@ -194,11 +256,15 @@ class _Misfits:
     """Tells Arrow what to do with a row of another length: skip it if it is blank or a comment, and else stop."""
 
     separator: str
+    comment: str
     n_skipped: int = 0
     fault: pyarrow.csv.InvalidRow | None = None
 
+    def is_idle(self, line: str) -> bool:
+        return not line.replace(self.separator, "").strip() or line.startswith(self.comment)
+
     def __call__(self, row: pyarrow.csv.InvalidRow) -> str:
-        if not row.text.replace(self.separator, "").strip() or row.text.startswith("#"):
+        if self.is_idle(row.text):
             self.n_skipped += 1
             return "skip"
         self.fault = row

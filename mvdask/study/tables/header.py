@@ -10,6 +10,7 @@ import pyarrow as pa
 
 from mvdask.errors import InputError
 from mvdask.study.spec.records import Layout
+from mvdask.study.tables.blocks import Block, ColumnBlock
 from mvdask.study.tables.cells import as_text, tidy
 
 TOP_ROWS = 40  # The header is looked for in this many rows that are not blank.
@@ -18,17 +19,19 @@ ID_NAME = re.compile(r"[\w.#]*id\d?|subject|participant", re.IGNORECASE)
 _ROW_NUMBER = re.compile(r"[1-9]\d{0,2}")  # R numbers its rows from 1, so even a subset starts low.
 
 TextRows = list[list[str]]
-Batches = Callable[[list[int]], Iterator[pa.Table]]
+Batches = Callable[[list[int]], Iterator[Block]]
 
 
 @dataclass(frozen=True)
 class Sheet:
-    """A table in any format. `batches(places)` yields tables that hold just those columns, in that order."""
+    """A table in any format. `batches(places)` yields blocks that hold just those columns, in that order."""
 
     url: str
     names: list[str]
     batches: Batches
     first: int = 0  # The first column that holds anything.
+    n_annotations: int = 0  # So many columns at the start describe the samples, where the format says so.
+    is_by_feature: bool = False  # Whether the format has a row for each feature.
 
 
 @dataclass(frozen=True)
@@ -103,8 +106,8 @@ def sheet_of_rows(url: str, rows: TextRows, layout: Layout, id_name: str | None)
         if len(row) != header.width:
             raise unequal_row(url, len(row), header.width, " ".join(row))
 
-    def batches(places: list[int]) -> Iterator[pa.Table]:
-        yield as_table([pa.array([row[j] or None for row in body], pa.string()) for j in places])
+    def batches(places: list[int]) -> Iterator[Block]:
+        yield ColumnBlock([pa.array([row[j] or None for row in body], pa.string()) for j in places])
 
     return name_columns(url, header, batches, id_name)
 
@@ -113,7 +116,3 @@ def unequal_row(url: str, n_cells: int, width: int, text: str) -> InputError:
     return InputError(
         f"{url} has a row with {n_cells} cells, not {width}: {text[:60]!r}. Complete the row, or remove it."
     )
-
-
-def as_table(columns: list[pa.Array]) -> pa.Table:
-    return pa.table(columns, names=[str(j) for j in range(len(columns))])

@@ -60,5 +60,5 @@ def _read_pairs(url: str) -> list[Pair]:
         raise InputError(f"{url} needs two columns of ids, with a pair of relatives in each row.")
     pairs = [] if headed else [(sheet.names[places[0]], sheet.names[places[1]])]  # It may have no header.
     for batch in batches(sheet, places):
-        pairs += zip(*(cells.as_text(batch[j]).to_pylist() for j in places))
+        pairs += zip(*(cells.as_text(batch.column(j)).to_pylist() for j in places))
     return [pair for pair in pairs if all(pair)]

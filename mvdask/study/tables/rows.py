@@ -14,17 +14,30 @@ from mvdask.errors import InputError, counted, some
 from mvdask.study.findings import Findings
 from mvdask.study.spec.records import Cell, TableSpec
 from mvdask.study.tables import cells
+from mvdask.study.tables.blocks import Block
 from mvdask.study.tables.cells import Column
 from mvdask.study.tables.columns import Header
 from mvdask.study.tables.header import Sheet
 
-Batch = dict[int, Column]  # By their place in the table.
+
+@dataclass(frozen=True)
+class Batch:
+    """Some rows of the wanted columns, which are asked for by their places in the table."""
+
+    block: Block
+    places: np.ndarray  # In rising order.
+
+    def column(self, place: int) -> Column:
+        return self.block.column(int(self.places.searchsorted(place)))
+
+    def select(self, places: np.ndarray) -> Block:
+        return self.block.select(self.places.searchsorted(places))
 
 
-def batches(sheet: Sheet, places: Iterable[int]) -> Iterator[Batch]:
-    wanted = sorted(set(places))
-    for table in sheet.batches(wanted):
-        yield dict(zip(wanted, table.columns))
+def batches(sheet: Sheet, places: list[int]) -> Iterator[Batch]:
+    wanted = np.unique(places)
+    for block in sheet.batches(wanted.tolist()):
+        yield Batch(block, wanted)
 
 
 @dataclass(frozen=True)
@@ -33,13 +46,12 @@ class Rows:
 
     ids: list[str]
     numbers: np.ndarray  # Each one's place in the file, among the rows with an id.
-    columns: list[Column]
+    block: Block
 
     def take(self, kept: np.ndarray) -> "Rows":
         if len(kept) == len(self.ids):
             return self
-        indices = pa.array(kept, pa.int64())
-        return Rows([self.ids[i] for i in kept], self.numbers[kept], [column.take(indices) for column in self.columns])
+        return Rows([self.ids[i] for i in kept], self.numbers[kept], self.block.take(kept))
 
 
 class Selection:
@@ -78,6 +90,7 @@ class Selection:
             for j in header.require(selector, "missing"):
                 self._missing[j] = [*self._missing.get(j, []), *codes]
         self._replace = {j: new for name, new in spec.replace.items() for j in header.require(name, "replace")}
+        self._to_recode = [k for k, j in enumerate(self.places) if j in self._missing or j in self._replace]
         levels = {}
         for name, declared in spec.categorical.items():
             renamed = [j for j, new_name in zip(self.places, self.names) if new_name == name] if spec.rename else []
@@ -94,10 +107,11 @@ class Selection:
     def _choose_columns(self, header: Header, usual_id: str | None) -> None:
         asked = {j for name in self.spec.columns for j in header.named(name)}
         # Once one visit is picked, its column says nothing more.
-        idle = {j for j, values in self._where.items() if len(values) == 1} - asked
+        idle = {j for j, values in self._where.items() if len(values) == 1 and values != [cells.ANY_VALUE]} - asked
         idle |= {self.id_place, *header.named(self.id_name), *header.named(usual_id or "")}
         chosen = {j: name for j, name in header.select(self.spec).items() if j not in idle}
         self.places = list(chosen)
+        self._place_array = np.array(self.places, int)
         self.names = list(chosen.values())
         self.asked_by_name = np.array([j in asked for j in chosen], bool)
         twice = _repeated(self.names)
@@ -111,14 +125,14 @@ class Selection:
 
     def rows(self, batch: Batch) -> Rows:
         """Return the rows that the section keeps, with their cells recoded."""
-        id_column = cells.as_text(batch[self.id_place])
+        id_column = cells.as_text(batch.column(self.id_place))
         has_id = cells.to_numpy(id_column.is_valid())
         self._count_without_id(batch, np.flatnonzero(~has_id))
         numbers = self.n_rows + np.cumsum(has_id) - 1
         self.n_rows += int(has_id.sum())
         wanted = has_id.copy()
         for j, values in self._where.items():
-            wanted &= cells.to_numpy(cells.is_one_of(cells.as_text(batch[j]), values))
+            wanted &= cells.meets(batch.column(j), values)
         self.left_out["filtered out"] += int(has_id.sum() - wanted.sum())
         ids = id_column.to_pylist()
         self.filtered_out |= {self.subject_id(ids[i]) or ids[i] for i in np.flatnonzero(has_id & ~wanted)}
@@ -132,7 +146,8 @@ class Selection:
                 self.excluded_found |= {written, ids[i]}
                 self.left_out["excluded"] += 1
                 wanted[i] = False
-        rows = Rows(ids, numbers, [self._recoded(batch[j], j) for j in self.places]).take(np.flatnonzero(wanted))
+        recoded = {k: self._recoded(batch.column(self.places[k]), self.places[k]) for k in self._to_recode}
+        rows = Rows(ids, numbers, batch.select(self._place_array).with_columns(recoded)).take(np.flatnonzero(wanted))
         self.seen += rows.ids
         return rows
 
@@ -144,8 +159,6 @@ class Selection:
         return self.spec.id_prefix + found[1] if found and found[1] else None
 
     def _recoded(self, column: Column, place: int) -> Column:
-        if place not in self._missing and place not in self._replace:
-            return column
         missing = self._missing.get(place, [])
         return cells.recoded(column, missing, self._replace.get(place, {}), self.spec.layout.decimal)
 
@@ -159,7 +172,7 @@ class Selection:
     def _count_without_id(self, batch: Batch, rows: np.ndarray) -> None:
         if len(rows) and self.places:
             # As one long array, the blank line that ends a wide table costs few calls.
-            taken = cells.as_one_text(pa.table([batch[j] for j in self.places], names=self.names).take(rows))
+            taken = batch.select(self._place_array).take(rows).text()
             filled = cells.to_numpy(cells.without_blanks(taken).is_valid())
             self._without_id += int(filled.reshape(len(self.places), -1).any(axis=0).sum())
 
@@ -180,7 +193,8 @@ class Selection:
             findings.error(
                 owner,
                 f"{url} has {counted(len(twice), 'duplicate id')} in {column}: {some(twice)}. "
-                "Keep one row for each, or pick a visit with 'where'.",
+                "Keep one row for each, pick a visit with 'where', or for a long table give 'names_from' and "
+                "'values_from'.",
             )
         if not self.seen and not self._without_id:
             cause = (

@@ -1,5 +1,6 @@
 """Read a table once for all the views that draw on it, checking every cell."""
 
+import math
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
@@ -72,7 +73,8 @@ def scan_table(
     first_path, first_spec = next(iter(specs.items()))
     with scan.findings.catching(view_title(first_path) + (" and others" if len(specs) > 1 else "")):
         stamp = sources.stamp(url)
-        sheet = open_sheet(url, first_spec.layout, first_spec.id or subjects.id_name)
+        hold_bytes = keep_bytes / 2 if keep_bytes and math.isfinite(keep_bytes) else 0
+        sheet = open_sheet(url, first_spec.layout, first_spec.id or subjects.id_name, hold_bytes)
         header = Header(sheet)
         positions = {name: i for i, name in enumerate(subjects.ids)}
         collectors = {}
@@ -111,7 +113,7 @@ class _Collector:
         self._band = band
         self._numeric = [k for k in range(len(selection.names)) if k not in selection.levels]
         self._levels = {k: [cells.spellings(level)[0] for level in given] for k, given in selection.levels.items()}
-        self._numbers = cells.Numbers(spec.layout.decimal)
+        self._numbers = cells.Numbers(spec.layout.decimal, len(self._numeric))
         self._leaks = Leaks(subjects, selection.names, selection.asked_by_name)
         self._cell_screen = CellScreen([selection.names[k] for k in self._numeric])
         self._sampled = sample_features(len(self._numeric))
@@ -147,11 +149,11 @@ class _Collector:
         """Return the (rows, columns) values, with each categorical cell as the place of its level."""
         if not self._levels:
             return self._read_numbers(rows, positions)
-        values = np.empty((len(rows.ids), len(rows.columns)), order="F")
+        values = np.empty((len(rows.ids), len(self.selection.names)), order="F")
         if self._numeric:
             values[:, self._numeric] = self._read_numbers(rows, positions)
         for k, levels in self._levels.items():
-            codes, labels = pd.factorize(cells.to_numpy(cells.without_blanks(cells.as_text(rows.columns[k]))))
+            codes, labels = pd.factorize(cells.to_numpy(cells.without_blanks(cells.as_text(rows.block.column(k)))))
             found = [cells.spellings(label)[0] for label in labels]
             known = set(levels)
             levels += [label for label in dict.fromkeys(found) if label not in known]
@@ -159,12 +161,14 @@ class _Collector:
         return values
 
     def _read_numbers(self, rows: Rows, positions: np.ndarray) -> np.ndarray:
-        numbers, is_text = self._numbers.read([rows.columns[k] for k in self._numeric])
+        block = rows.block.select(self._numeric) if self._levels else rows.block
+        numbers, is_text = block.numbers(self._numbers)
         numbers[is_text] = np.nan
         self.selection.blank_codes(numbers, self._numeric)
         for j in np.flatnonzero(is_text.any(axis=0)):
             k = self._numeric[j]
-            self._first_text.setdefault(k, first_text(rows.columns[k], is_text[:, j], rows.ids))
+            if k not in self._first_text:
+                self._first_text[k] = first_text(rows.block.column(k), is_text[:, j], rows.ids)
         self._cell_screen.add(numbers, rows.ids)
         sample = numbers[:, self._sampled]
         filled = ~np.isnan(sample).all(axis=1)

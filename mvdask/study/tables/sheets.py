@@ -1,4 +1,4 @@
-"""Open a table whatever its format, and turn it if it has a column for each subject. Text stays text here."""
+"""Open a table whatever its format, with a row for each subject. Text stays text here."""
 
 import contextlib
 import datetime
@@ -6,32 +6,49 @@ import io
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-import numpy as np
 import pyarrow as pa
 
 from mvdask.errors import InputError, some
 from mvdask.study import sources
 from mvdask.study.spec.records import Layout
-from mvdask.study.tables.cells import as_one_text, as_text, tidy
+from mvdask.study.tables import packages, reshaping
+from mvdask.study.tables.blocks import Block, ColumnBlock
+from mvdask.study.tables.cells import tidy
 from mvdask.study.tables.delimited import open_delimited
-from mvdask.study.tables.header import BATCH_CELLS, Sheet, TextRows, as_table, sheet_of_rows
+from mvdask.study.tables.header import BATCH_CELLS, Sheet, TextRows, sheet_of_rows
 
 if TYPE_CHECKING:
     from pyarrow.parquet import ParquetFile
 
 WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods")
-TRANSPOSED_CELLS = 2**24
 
 
-def open_sheet(url: str, layout: Layout, id_name: str | None = None) -> Sheet:
-    """Read a table's header. `id_name` is a column name that helps to tell the header from a title."""
-    if sources.suffix(url) in (".parquet", ".pq"):
-        sheet = _open_parquet(url)
-    elif sources.suffix(url) in WORKBOOKS:
-        sheet = sheet_of_rows(url, workbook_rows(url, layout), layout, id_name)
-    else:
-        sheet = open_delimited(url, layout, id_name)
-    return _transposed(sheet) if layout.transpose else sheet
+def open_sheet(url: str, layout: Layout, id_name: str | None = None, hold_bytes: float = 0) -> Sheet:
+    """Read a table's header.
+
+    `id_name` is a column name that helps to tell the header from a title. Turning a table may take `hold_bytes`.
+    """
+    sheet = _open_format(url, layout, id_name)
+    if layout.pivot:
+        return reshaping.pivoted(sheet, layout, id_name)
+    return reshaping.transposed(sheet, layout, hold_bytes) if layout.transpose or sheet.is_by_feature else sheet
+
+
+def _open_format(url: str, layout: Layout, id_name: str | None) -> Sheet:
+    suffix = sources.suffix(url)
+    if suffix in (".parquet", ".pq"):
+        return _open_parquet(url)
+    if suffix in WORKBOOKS:
+        return sheet_of_rows(url, workbook_rows(url, layout), layout, id_name)
+    if suffix in packages.STATISTICS_READERS:
+        return packages.open_statistics(url, layout)
+    if suffix == ".adat":
+        return packages.open_somascan(url)
+    if suffix in (".h5ad", ".h5mu"):
+        return packages.open_anndata(url, layout)
+    if suffix in (".nii", ".mgh", ".mgz", ".gii"):
+        raise InputError(f"{url} is an image, not a table. Use the key 'images'.")
+    return open_delimited(url, layout, id_name)
 
 
 def workbook_rows(url: str, layout: Layout) -> TextRows:
@@ -77,33 +94,10 @@ def _open_parquet(url: str) -> Sheet:
     is_row_numbers = index == ["__index_level_0__"] and pa.types.is_integer(schema.field(index[0]).type)
     first = stored.index(index[0]) if index and not is_row_numbers else 0
 
-    def batches(places: list[int]) -> Iterator[pa.Table]:
+    def batches(places: list[int]) -> Iterator[Block]:
         with _parquet_file(url) as file:
             names = [stored[j] for j in places]
             for batch in file.iter_batches(max(1, BATCH_CELLS // len(names)), columns=names, use_threads=False):
-                yield pa.Table.from_batches([batch.select(names)])
+                yield ColumnBlock(batch.select(names).columns)
 
     return Sheet(url, ["" if name.startswith("__index_level_") else tidy(name) for name in stored], batches, first)
-
-
-def _transposed(sheet: Sheet) -> Sheet:
-    """Turn a table of features by samples. A large one is read again for each batch of samples."""
-    labels = [name for batch in sheet.batches([sheet.first]) for name in as_text(batch.column(0)).to_pylist()]
-    if not labels:
-        raise InputError(f"{sheet.url} has no rows below its header. Export it again.")
-    samples = [j for j, name in enumerate(sheet.names) if name and j != sheet.first]
-    step = max(1, TRANSPOSED_CELLS // len(labels))
-
-    def batches(places: list[int]) -> Iterator[pa.Table]:
-        # The turned table's first column holds the ids, and its column j is the file's row j - 1.
-        rows = np.array([j - 1 for j in places if j], int)
-        for start in range(0, len(samples), step):
-            group = samples[start : start + step]
-            ids = pa.array([sheet.names[k] for k in group])
-            chosen = pa.concat_tables(sheet.batches(group)).take(rows)
-            by_sample = as_one_text(chosen)
-            by_feature = by_sample.take(np.arange(len(by_sample)).reshape(len(group), -1).T.ravel())
-            features = (by_feature.slice(i * len(group), len(group)) for i in range(len(rows)))
-            yield as_table([next(features) if j else ids for j in places])
-
-    return Sheet(sheet.url, [sheet.names[sheet.first], *(name or "" for name in labels)], batches)

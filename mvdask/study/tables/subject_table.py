@@ -14,7 +14,7 @@ from mvdask.errors import InputError, counted, some
 from mvdask.study.findings import Findings
 from mvdask.study.spec.records import SUBJECTS, SubjectSpec
 from mvdask.study.subjects import Subjects
-from mvdask.study.tables import cells, relatives, sheets
+from mvdask.study.tables import cells, relatives, reshaping, sheets
 from mvdask.study.tables.cell_screen import CellScreen
 from mvdask.study.tables.columns import Header
 from mvdask.study.tables.exclusions import ExclusionList, check_exclusions, read_id_lines
@@ -54,7 +54,8 @@ def read_subjects(spec: SubjectSpec, also_excluded: Collection[str]) -> tuple[Su
 
 
 def _read_table(spec: SubjectSpec, exclusions: list[ExclusionList], findings: Findings) -> Subjects | None:
-    sheet = sheets.open_sheet(spec.table.urls[0], spec.table.layout, spec.table.id)
+    opened = [sheets.open_sheet(url, spec.table.layout, spec.table.id) for url in spec.table.urls]
+    sheet = reshaping.joined(opened, spec.table.id)
     header = Header(sheet)
     listed = {entry for found in exclusions for entry in (*found.entries, *found.commented)}
     selection = Selection(header, spec.table, None, listed)
@@ -63,7 +64,7 @@ def _read_table(spec: SubjectSpec, exclusions: list[ExclusionList], findings: Fi
             f"{sheet.url} would give {len(selection.names):,} subject variables, and the limit is {MAX_VARIABLES:,}. "
             "Choose the outcome and covariates with 'columns' or 'fields'."
         )
-    parts = [selection.rows(batch).columns for batch in batches(sheet, selection.needed)]
+    parts = [selection.rows(batch).block for batch in batches(sheet, selection.needed)]
     for message in selection.unmet.values():
         findings.error(SUBJECTS, message)
     selection.report(SUBJECTS, findings)
@@ -75,7 +76,8 @@ def _read_table(spec: SubjectSpec, exclusions: list[ExclusionList], findings: Fi
     excluded = frozenset(entry for found in exclusions for entry in found.entries) | selection.excluded_found
 
     reader = _VariableReader(spec, header, selection, findings)
-    variables, written = reader.read([pa.chunked_array(pieces).combine_chunks() for pieces in zip(*parts)])
+    pieces = ([part.column(k) for part in parts] for k in range(len(selection.names)))
+    variables, written = reader.read([pa.chunked_array(own).combine_chunks() for own in pieces])
     counts = {"rows": selection.n_rows, **+selection.left_out, "included": len(variables)}
     findings.counts[SUBJECTS] = counts
     groups = None
@@ -118,7 +120,7 @@ class _VariableReader:
         self._header = header
         self._selection = selection
         self._findings = findings
-        self._numbers = cells.Numbers(spec.table.layout.decimal)
+        self._numbers = cells.Numbers(spec.table.layout.decimal, len(selection.names))
         self._names = [fit_variable_name(name) for name in selection.names]
         self.numeric = frozenset(name for selector in spec.numeric for name in self._declared_numeric(selector))
 
@@ -180,7 +182,7 @@ class _VariableReader:
                     SUBJECTS, f"column {name!r} is mostly numbers, but is kept as text because of {cell}. {way_out}"
                 )
             return None
-        values = self._numbers.read([column]).values
+        values = self._numbers.read([column], k).values
         self._selection.blank_codes(values, [k])
         if np.isnan(values).any() or (values % 1).any() or np.abs(values).max() > 2**53:
             return values[:, 0]

@@ -1,6 +1,7 @@
 """Views that come from tables: check them, then write them."""
 
 import math
+import re
 from collections import Counter, defaultdict
 from dataclasses import dataclass, replace
 
@@ -90,6 +91,7 @@ def _plan(path: str, spec: TableSpec, parts: list[Part], findings: Findings) -> 
         if all(selector in part.unmet for part in parts):
             findings.error(view_title(path), message)
     present = np.any([part.present for part in parts], axis=0)
+    _warn_of_spellings(path, parts, findings)
     unmatched = len(set().union(*(part.unmatched for part in parts)))
     findings.counts[path] = view_counts(present, len(features)) | ({"unmatched ids": unmatched} if unmatched else {})
     with findings.catching(view_title(path)):
@@ -100,6 +102,26 @@ def _plan(path: str, spec: TableSpec, parts: list[Part], findings: Findings) -> 
             raise InputError(f"it is empty for every subject. Check 'columns' and 'missing'. {NEVER_COLLECTED}")
     source = digest(spec, [part.stamp for part in parts])
     return PlannedView(path, pd.Index(features, object), None, np.dtype(float), present, source)
+
+
+def _warn_of_spellings(path: str, parts: list[Part], findings: Findings) -> None:
+    """R, for one, turns Left-Hippocampus into Left.Hippocampus, which would make two half-empty features."""
+    if len(parts) == 1:
+        return
+    homes: dict[str, set[int]] = defaultdict(set)
+    for number, part in enumerate(parts):
+        for name in part.names:
+            homes[name].add(number)
+    spellings = defaultdict(list)
+    for name in homes:
+        spellings[re.sub(r"^x(?=\d)|[\s._()/-]+", "", name.casefold())].append(name)
+    twins = [names for names in spellings.values() if len(names) > 1 and homes[names[0]].isdisjoint(homes[names[1]])]
+    if twins:
+        findings.warn(
+            view_title(path),
+            f"its files may spell {counted(len(twins), 'column')} in two ways, such as {some(twins[0])}. "
+            "Each spelling is a feature of its own. If they are one, join them with 'rename'.",
+        )
 
 
 def _levels(parts: list[Part]) -> dict[str, list[str]]:
@@ -131,7 +153,7 @@ def _check_overlaps(parts: list[Part]) -> None:
 def _warn_of_repeats(sections: dict[str, TableSection], findings: Findings) -> None:
     """FreeSurfer, for one, appends head size to each of its tables."""
     homes: dict[tuple[str, float], dict[str, None]] = defaultdict(dict)
-    for path, section in sections.items():
+    for path, section in sections.items() if len(sections) > 1 else ():
         for part in section.parts:
             for column in zip(part.names, part.signatures.astype(np.float32).tolist()):
                 homes[column][path] = None
@@ -173,14 +195,14 @@ def _write_table(section: TableSection, scans: list[Scan], matrix: StoredMatrix,
     features = section.view.features
     levels = _levels(section.parts)
     targets = [features.get_indexer(part.names) for part in parts]
+    numeric_places = [np.flatnonzero([name not in levels for name in part.names]) for part in parts]
     observed = []
     for rows in feature_blocks(0, band.stop - band.start, matrix.chunks[0]):
         block = np.full((rows.stop - rows.start, len(features)), np.nan)
-        for part, places in zip(parts, targets):
+        for part, places, numeric in zip(parts, targets, numeric_places):
             assert part.values is not None
             values = part.values[rows]
-            numeric = [k for k, name in enumerate(part.names) if name not in levels]
-            _fill(block, places[numeric], values[:, numeric])
+            _fill(block, places[numeric], values[:, as_slice(numeric)])
             for name, own_levels in part.levels.items():
                 indicators = _indicators(values[:, part.names.index(name)], own_levels, levels[name])
                 _fill(block, features.get_indexer(_level_names(name, levels[name])), indicators)
@@ -197,4 +219,7 @@ def _indicators(codes: np.ndarray, own_levels: list[str], levels: list[str]) -> 
 def _fill(block: np.ndarray, places: np.ndarray, values: np.ndarray) -> None:
     """Set some columns, keeping what another file gave wherever this one has nothing."""
     columns = as_slice(places)
-    block[:, columns] = np.where(np.isnan(values), block[:, columns], values)
+    if isinstance(columns, slice):
+        np.copyto(block[:, columns], values, where=~np.isnan(values))
+    else:
+        block[:, columns] = np.where(np.isnan(values), block[:, columns], values)
