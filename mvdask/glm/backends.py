@@ -1,5 +1,6 @@
 """The forms in which a view can be handed to `fit_glm`, and the solver that each one gets."""
 
+import contextlib
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -7,7 +8,7 @@ from functools import partial
 import numpy as np
 
 from mvdask.errors import ConvergenceError
-from mvdask.glm.fitting import GlmFit, SolverFactory, fit_glm
+from mvdask.glm.fitting import Backend, GlmFit, SolverFactory, fit_glm
 from mvdask.glm.objective import Objective
 from mvdask.glm.penalty import Penalty
 from mvdask.glm.solvers.designs import Basis, GramOperator, Kernel
@@ -33,14 +34,16 @@ def fit_features(features: np.ndarray, objective: Objective, penalty: Penalty) -
 
 def fit_gram(gram: np.ndarray, n_features: int, objective: Objective, penalty: Penalty, precise: bool) -> GlmFit:
     """Fit a ridge from the Gram of centred features. A `precise` one would lose something in float32."""
-    if len(gram) > LARGEST_EIGENPROBLEM and not precise:
-        single = gram.astype(np.float32, copy=False)
-        operator = GramOperator(lambda block: block @ single, gram.diagonal(), frobenius_norm(gram), n_features)
-        try:
-            return fit_glm(GramProducts(operator, np.float32), objective, penalty)
-        except ConvergenceError:
-            pass  # the eigenbasis is slower, but it has Newton's method to fall back on
+    if not precise:
+        with contextlib.suppress(ConvergenceError):  # the eigenbasis is slower, but can fall back on Newton's method
+            return fit_glm(fastest_for_gram(gram, n_features), objective, penalty)
     return fit_glm(GramAxes(gram.astype(float, copy=False), n_features), objective, penalty)
+
+
+def fastest_for_gram(gram: np.ndarray, n_features: int) -> Backend:
+    if len(gram) > LARGEST_EIGENPROBLEM:
+        return GramProducts(GramOperator.of(gram, n_features), np.float32)
+    return GramAxes(gram.astype(float, copy=False), n_features)
 
 
 @dataclass(frozen=True)

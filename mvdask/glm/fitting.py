@@ -46,19 +46,37 @@ class GlmFit:
     table: DevianceTable | None = None
 
 
+@dataclass(frozen=True)
+class Models:
+    """The tuned models of an objective that can be fitted, with a row for each."""
+
+    lambdas: np.ndarray
+    coefficients: np.ndarray  # of the free columns, and then the backend's own
+    linear: np.ndarray  # the linear predictor on each row, without any offset; empty if only model 0 exists
+    table: DevianceTable | None
+
+
 def fit_glm(backend: Backend, objective: Objective, penalty: Penalty) -> GlmFit:
     """Tune and solve every model that can be fitted. The others, such as folds with one class, predict a constant."""
-    usable = objective.can_be_fitted()
-    varies = backend.varies
-    solvers = backend.solvers(objective.select(usable)) if usable[0] and varies.any() else None
-    if solvers is None:
-        fit = replace(_fit_without_features(objective, usable, penalty), coef=np.zeros(len(varies)))
+    models = tune_models(backend, objective, penalty)
+    if models is None:
+        fit = replace(_fit_without_features(objective, penalty), coef=np.zeros(len(backend.varies)))
     else:
-        fit = _fit_models(_solver_for(penalty, solvers), objective, usable, penalty)
-        fit = replace(fit, coef=np.where(varies, fit.coef, 0))
-    if objective.confounds is None:
-        return fit
-    return replace(fit, confound_slopes=objective.confound_regression.slopes(0, backend.matmul(fit.coef)))
+        fit = summarise(models, objective)
+        fit = replace(fit, coef=np.where(backend.varies, fit.coef, 0))
+    return fit if objective.confounds is None else with_confound_slopes(fit, objective, backend.matmul(fit.coef))
+
+
+def tune_models(backend: Backend, objective: Objective, penalty: Penalty) -> Models | None:
+    """None if the features, or the outcome, hold nothing to fit."""
+    usable = objective.can_be_fitted()
+    solvers = backend.solvers(objective.select(usable)) if usable[0] and backend.varies.any() else None
+    return None if solvers is None else _tuned_models(_solver_for(penalty, solvers), penalty)
+
+
+def with_confound_slopes(fit: GlmFit, objective: Objective, effects: np.ndarray) -> GlmFit:
+    """`effects` is X @ coef."""
+    return replace(fit, confound_slopes=objective.confound_regression.slopes(0, effects))
 
 
 def _solver_for(penalty: Penalty, solvers: SolverFactory) -> Solver:
@@ -75,30 +93,38 @@ def _solver_for(penalty: Penalty, solvers: SolverFactory) -> Solver:
     return RelaxedSolver(cast(SelectingSolver, solver)) if penalty.relax else solver
 
 
-def _fit_models(solver: Solver, objective: Objective, usable: np.ndarray, penalty: Penalty) -> GlmFit:
+def _tuned_models(solver: Solver, penalty: Penalty) -> Models:
     tuned = tune(solver, penalty)
+    lambdas = np.array([solution.point.lam for solution in tuned.solutions])
+    linear = solver.linear(tuned.solutions) if len(lambdas) > 1 else np.zeros((1, 0))
+    return Models(lambdas, solver.coefficients(tuned.solutions), linear, tuned.table)
+
+
+def summarise(models: Models, objective: Objective) -> GlmFit:
+    """Model 0, and the others' out-of-fold predictions."""
     n_models = objective.folds.n_models
     means = constant_means(objective)[:, None].repeat(objective.n_rows, axis=1)
-    if n_models > 1:
+    if len(models.lambdas) > 1:
         offset = 0 if objective.target.offset is None else objective.target.offset
-        means[usable[:n_models]] = objective.loss.mean(solver.linear(tuned.solutions) + offset)
-    [values] = solver.coefficients(tuned.solutions[:1])
+        means[objective.can_be_fitted()[:n_models]] = objective.loss.mean(models.linear + offset)
+    values = models.coefficients[0]
     return GlmFit(
-        lam=tuned.solutions[0].point.lam,
+        lam=float(models.lambdas[0]),
         intercept=float(values[0]),
-        covariate_weights=values[1 : objective.n_free],
-        coef=values[objective.n_free :],
+        covariate_weights=values[1 : objective.n_free].copy(),
+        coef=values[objective.n_free :].copy(),
         out_of_fold=out_of_fold(objective, means),
-        table=tuned.table,
+        table=models.table,
     )
 
 
-def _fit_without_features(objective: Objective, usable: np.ndarray, penalty: Penalty) -> GlmFit:
+def _fit_without_features(objective: Objective, penalty: Penalty) -> GlmFit:
     """The intercept and any covariates alone."""
+    usable = objective.can_be_fitted()
     is_constant = objective.covariates is None and objective.target.offset is None
     if usable[0] and (not is_constant or isinstance(penalty, PenaltyGrid)):
         solver = PenalisedSolver(Newton(np.zeros((objective.n_rows, 1)), objective.select(usable)), Shrinkage(False))
-        return _fit_models(solver, objective, usable, penalty)
+        return summarise(_tuned_models(solver, penalty), objective)
     means = constant_means(objective)
     intercept = float(objective.loss.link(means[0]))
     covariate_weights = np.zeros(objective.n_free - 1)

@@ -11,6 +11,7 @@ import numpy as np
 
 from mvdask.errors import ConvergenceError
 from mvdask.linalg.confounds import ConfoundRegression
+from mvdask.linalg.eigen import frobenius_norm
 
 SKETCH_RANK = 100
 MOST_CONDITION = 5e5  # past this, rounding in the strongest direction drowns the weakest
@@ -24,6 +25,12 @@ class GramOperator:
     diagonal: np.ndarray
     frobenius: float
     n_features: int
+
+    @staticmethod
+    def of(gram: np.ndarray, n_features: int) -> "GramOperator":
+        """A Gram in memory, for float32 products."""
+        single = gram.astype(np.float32, copy=False)
+        return GramOperator(lambda block: block @ single, gram.diagonal().astype(float), frobenius_norm(gram), n_features)
 
     @property
     def trace(self) -> float:
@@ -102,7 +109,7 @@ class Kernel:
 
     is_dual = True
 
-    def __init__(self, gram: GramOperator, confounds: ConfoundRegression) -> None:
+    def __init__(self, gram: GramOperator, confounds: ConfoundRegression, sketch_rank: int = SKETCH_RANK) -> None:
         n = len(gram.diagonal)
         rank = min(n, gram.n_features)
         self.matmul = gram.multiply
@@ -110,7 +117,7 @@ class Kernel:
         self.mean_variance = gram.trace / n / rank
         self.can_interpolate = 2 * gram.n_features > n
 
-        directions, scores = _leading_directions(gram, confounds)
+        directions, scores = _leading_directions(gram, confounds, sketch_rank)
         self._directions = np.ascontiguousarray(directions.T, np.float32)
         self._scores = np.ascontiguousarray(scores, np.float32)
         self._squares = np.square(confounds.remove_shared(scores), dtype=np.float32)
@@ -145,10 +152,10 @@ class Kernel:
         return coefficients
 
 
-def _leading_directions(gram: GramOperator, confounds: ConfoundRegression) -> tuple[np.ndarray, np.ndarray]:
+def _leading_directions(gram: GramOperator, confounds: ConfoundRegression, rank: int) -> tuple[np.ndarray, np.ndarray]:
     """A sketch of the view's principal axes X' A: the duals A and the scores K A, each of shape (rows, rank)."""
     n = len(gram.diagonal)
-    noise = np.random.default_rng(0).standard_normal((min(SKETCH_RANK, n // 2), n), np.float32)
+    noise = np.random.default_rng(0).standard_normal((min(rank, n // 2), n), np.float32)
     sketch = confounds.remove_shared(gram.multiply(noise).T.astype(float))
     duals = confounds.remove_shared(np.linalg.qr(sketch)[0])
     scores = gram.multiply(np.ascontiguousarray(duals.T, np.float32)).T.astype(float)

@@ -53,6 +53,10 @@ class RidgeSolver(WarmStartedSolver):
             effects = self.design.matmul(states[:, self._coefficients].astype(np.float32))
             states[:, self._eta] = self.objective.confound_regression.remove(settings.fits, effects)
             states[:, self._eta] += states[:, self._free] @ self._free_columns
+        return self.improve(settings, states, tolerance)
+
+    def improve(self, settings: Settings, states: np.ndarray, tolerance: float) -> np.ndarray:
+        """`minimise`, taking the states' linear predictors as they are. Any offset in them stays."""
         unfinished = self._iterate(settings, states, tolerance)
         failed = ~np.isfinite(states.sum(axis=1))
         if len(unfinished) or failed.any():

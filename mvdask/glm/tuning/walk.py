@@ -31,21 +31,22 @@ class Walk:
         For each solved column, each tuning fit's score summed over its held-out rows, as (mixing values, fits).
     """
 
-    def __init__(self, solver: Solver, grid: Grid, metric: str) -> None:
+    def __init__(self, solver: Solver, grid: Grid, metric: str, n_models: int | None = None) -> None:
+        """By default it serves all the objective's models, and otherwise only the first so many."""
         self.solver = solver
         self.grid = grid
         self.metric = metric
         folds = solver.objective.folds
-        self.fits = folds.tuning_fits
+        n_models = n_models or folds.n_models
+        self.fits = folds.tuning_fits[folds.model[folds.tuning_fits] < n_models]
         self.sizes = solver.objective.n_held_out[self.fits]
-        self.serves = folds.model[self.fits] == np.arange(folds.n_models)[:, None]  # (models, fits)
+        self.serves = folds.model[self.fits] == np.arange(n_models)[:, None]  # (models, fits)
         self.stops = grid.stops()
-        self.curves = np.empty((0, len(grid.l1_ratios), folds.n_models))
+        self.curves = np.empty((0, len(grid.l1_ratios), n_models))
         self.ends = np.full(self.curves.shape[1:], len(self.stops))
         self.scores: dict[int, np.ndarray] = {}
         self._logs = grid.logs[self.stops]
         self._least_gain = LEAST_GAIN * solver.objective.unit
-        self._pooling = (self.serves / (self.serves @ self.sizes)[:, None]).T
         self._held: dict[int, list[Solution]] = {}  # by stop
 
     def run(self) -> None:
@@ -66,7 +67,13 @@ class Walk:
 
     def mean_scores(self, model: int) -> np.ndarray:
         """A model's mean score, as (mixing values, the solved columns in their order)."""
-        return np.array([self.scores[column] @ self._pooling[:, model] for column in sorted(self.scores)]).T
+        sums = np.array([self.scores[column] for column in sorted(self.scores)])
+        return self.pooled(sums, self.serves, self.sizes)[:, :, model].T
+
+    @staticmethod
+    def pooled(sums: np.ndarray, serves: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+        """Each model's mean, as (..., models), from sums over its tuning fits' held-out rows, (..., fits)."""
+        return np.where(serves, sums[..., None, :], 0).sum(axis=-1) / (serves @ sizes)
 
     def _next_stops(self) -> range:
         first = len(self.curves)
@@ -87,8 +94,7 @@ class Walk:
 
     def _record(self, stop: int, solutions: list[Solution]) -> None:
         losses = np.array([solution.losses for solution in solutions])
-        pooled = np.sum(np.where(self.serves, losses[:, None], 0), axis=2) / (self.serves @ self.sizes)
-        self.curves = np.concatenate([self.curves, pooled[None]])
+        self.curves = np.concatenate([self.curves, self.pooled(losses, self.serves, self.sizes)[None]])
         self._held[stop] = solutions
         if self.grid.is_open:
             self.ends[self._passed_optimum() & (self.ends > stop + 1)] = stop + 1
