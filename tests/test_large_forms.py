@@ -91,7 +91,7 @@ def test_outer_folds_in_the_large_forms(form, standardize, monkeypatch):
     with mvdask.settings(memory="2MB"):
         for large, small in zip(run_folds(model, analysis, folds), dense):
             assert_allclose(large.predictions, small.predictions, atol=1e-3)
-    assert len(built) == (0 if form == "tall" else 2 if standardize else 1)
+    assert len(built) == (0 if form == "tall" else 2)
 
 
 @pytest.mark.parametrize(

@@ -36,14 +36,15 @@ class Workload:
     learner: Learner | None  # None for a view that is only reduced
     fits: int  # at each lambda, on one training set
     sets: int = 1  # training sets
-    grams: int = 1  # how many of those differ in their scaling
+    row_sets: int = 1  # how many of those differ in their subjects
+    is_standardised: bool = True
+    cohort_rows: int = 0  # the size of the cohort's Gram that they could share; 0 if there is none
     separable: bool = True  # whether the loss is a sum over subjects
 
     @staticmethod
     def of(requests: list[Request]) -> "Workload":
         """Of requests that share a view and a learner."""
         first = requests[0]
-        scalings = len(by_training_rows(requests))
         return Workload(
             path=first.reader.path,
             n=len(subjects_of(requests)),
@@ -52,7 +53,8 @@ class Workload:
             learner=first.learner,
             fits=first.training.n_fits,
             sets=len(requests),
-            grams=scalings if first.training.standardize else min(scalings, 2),
+            row_sets=len(by_training_rows(requests)),
+            is_standardised=bool(first.training.standardize),
             separable=first.training.loss.separable,
         )
 
@@ -60,7 +62,12 @@ class Workload:
     def expected(reader: AnyReader, learner: Learner, training: TrainingSet, sets: int) -> "Workload":
         """Of so many training sets that are like this one, and that between them hold everyone."""
         one = Workload.of([Request(reader, learner, training, key="")])
-        return replace(one, sets=sets, grams=sets if training.standardize else min(sets, 2))
+        return replace(one, sets=sets, row_sets=sets, cohort_rows=one.n if sets > 1 else 0)
+
+    @property
+    def grams(self) -> int:
+        """How many dense Grams the sets need. Unscaled, they differ only where cells are empty."""
+        return self.row_sets if self.is_standardised else min(self.row_sets, 2)
 
     @property
     def cells(self) -> int:

@@ -60,9 +60,12 @@ def plan_view(work: Workload, resources: Resources) -> ViewPlan:
 def _candidates(work: Workload, resources: Resources) -> list[Form]:
     able = [form for form in FORMS.values() if form.supports(work)]
     forced = current().form
+    suitable = [form for form in able if form.suits(work, resources)] or able
     if forced is None or not work.is_glm:
-        return [form for form in able if form.suits(work, resources)] or able
+        return suitable
     chosen = [form for form in able if form.name == forced]
+    if forced == "shared":  # a training set may turn out to need a Gram of its own
+        return chosen + suitable
     if not chosen:
         raise InputError(
             f"The form {forced!r} cannot fit view {work.path!r} with its penalty. "

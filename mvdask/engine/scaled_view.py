@@ -89,11 +89,12 @@ class ScaledView:
                 table[run] = block.T
         return table
 
-    def matmul(self, weights: np.ndarray) -> np.ndarray:
-        """Z @ weights in float64, for `weights` of shape (features,) or (features, k)."""
+    def matmul(self, weights: np.ndarray, dtype: DTypeLike = np.float64) -> np.ndarray:
+        """Z @ weights, for `weights` of shape (features,) or (features, k). Blocks are multiplied in `dtype`."""
         product = np.zeros((len(self.subjects), *weights.shape[1:]))
+        weights = weights.astype(dtype, copy=False)
         with np.errstate(invalid="ignore"):
-            for rows, features, block in self._cached_blocks(np.float64):
+            for rows, features, block in self._cached_blocks(dtype):
                 product[rows] += block @ weights[features]
         return finite(self.reader, product)
 
@@ -104,6 +105,15 @@ class ScaledView:
         for rows, features, block in self._cached_blocks(dtype):
             product[features] += block.T @ duals[rows]
         return product
+
+    def gram_product(self, duals: np.ndarray, dtype: DTypeLike) -> np.ndarray:
+        """Z Z[:m]' duals, for `duals` of shape (m, k), without forming the Gram."""
+        m = len(duals)
+        if len(self.subjects) * self.reader.n_features > BLOCK_CELLS:
+            return self.matmul(self.of_subjects(self.subjects[:m]).rmatmul(duals, dtype), dtype)
+        values = self.read(dtype)  # small enough to scale once for both products
+        with np.errstate(invalid="ignore"):
+            return finite(self.reader, values @ (duals.T.astype(dtype) @ values[:m]).T)
 
     def gram(
         self,

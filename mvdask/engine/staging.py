@@ -23,9 +23,14 @@ from mvdask.runtime.settings import current
 SMALL_BYTES = 2**26
 
 
+def scratch_root() -> str | None:
+    """A folder that every worker sees: the checkpoint folder, or on one machine its temporary folder."""
+    return current().checkpoint or (on_worker(tempfile.gettempdir) if resources().one_machine else None)
+
+
 def check_scratch(purpose: str, size: int) -> str:
-    """A folder with room that every worker sees: the checkpoint folder, or on one machine its temporary folder."""
-    root = current().checkpoint or (on_worker(tempfile.gettempdir) if resources().one_machine else None)
+    """The `scratch_root`, if there is one with room."""
+    root = scratch_root()
     if root is None:
         raise InputError(
             f"{purpose} take {format_bytes(size)} in a folder that every worker sees. "

@@ -9,18 +9,44 @@ from typing import NamedTuple
 
 import numpy as np
 
+from mvdask.cohort.chunks import CHUNK_COLUMNS
 from mvdask.cohort.views import AnyReader, feature_blocks
-from mvdask.engine.plan import ViewPlan
-from mvdask.engine.scaled_view import ScaledView, finite
+from mvdask.engine.plan import ViewPlan, Workload
+from mvdask.engine.scaled_view import ROWS_PER_READ, ScaledView, finite
 from mvdask.engine.staging import scratch_folder
 from mvdask.engine.workspace import Workspace
 from mvdask.errors import StoreError
 from mvdask.linalg.eigen import frobenius_norm
 from mvdask.linalg.scaling import Scaling
 from mvdask.runtime import files
+from mvdask.runtime.cluster import Resources, on_worker
 from mvdask.runtime.graph import Graph, Ref
 
+EDGES = (5120, 4096, 2560, 1280, 640, 320, 160, 80, 40)
+MOST_VARIANCE_RATIO = 1e6  # between features, for float32 tiles
+
+TileNorms = tuple[np.ndarray, float]
 _thread = threading.local()
+
+
+def tile_layouts(work: Workload, itemsize: int, resources: Resources) -> list[ViewPlan]:
+    """The ways to tile a Gram with `itemsize` bytes a cell, from the largest tiles down."""
+    layouts = []
+    for most in EDGES:
+        bands = max(4, 2 * -(-work.n // (2 * most)))
+        edge = -(-work.n // bands)
+        sums = (8 + itemsize) * edge**2
+        blocks = min(work.p, CHUNK_COLUMNS) * (2 * itemsize * edge + work.itemsize * min(edge, ROWS_PER_READ))
+        task = sums + blocks + 32 * work.p
+        kept = itemsize * edge**2 * bands * (bands + 1) // 2
+        in_memory = task * resources.threads + kept <= 0.8 * resources.total_bytes
+        layouts.append(ViewPlan(work, "tiled", task, rows=edge, kept_bytes=kept, in_memory=in_memory, is_spread=True))
+    return layouts
+
+
+def has_tiles(folder: str | None) -> bool:
+    """Whether a checkpoint folder holds tiles, in which case a job may need no more room."""
+    return bool(folder) and any(name.startswith("tile-") for name in on_worker(files.names_in, folder))
 
 
 @dataclass
@@ -66,8 +92,8 @@ class TiledGram:
     def __init__(self, graph: Graph, order: GramOrder, folder: str | None) -> None:
         """Add the tiles' tasks to the graph, for `tiled_grams` to run."""
         self.order = order
-        self._bands = feature_blocks(0, len(order.subjects), order.plan.rows)
-        count = len(self._bands)
+        self.bands = feature_blocks(0, len(order.subjects), order.plan.rows)
+        count = len(self.bands)
         # A diagonal tile costs half as much. In pairs, all tasks are equal, and no worker is left waiting at the end.
         tasks = [[(i, j)] for i in range(count) for j in range(i)]
         tasks += [[(i, i) for i in range(count)[pair]] for pair in feature_blocks(0, count, 2)]
@@ -76,21 +102,22 @@ class TiledGram:
         view = (graph.share(order.reader), graph.share(order.subjects), order.scaling)
         name = f"tile-{order.key}-{np.dtype(order.dtype).name}-{order.plan.rows}"
         for task in tasks:
-            wanted = [(self._bands[i], self._bands[j], folder and f"{folder}/{name}-{i}-{j}") for i, j in task]
+            wanted = [(self.bands[i], self.bands[j], folder and f"{folder}/{name}-{i}-{j}") for i, j in task]
             made = graph.add(gram_tiles, *view, wanted, order.dtype, order.plan.in_memory)
             self.tiles += [graph.add(getitem, made, number) for number in range(len(task))]
 
+    def add_norms(self, graph: Graph) -> list[Ref]:
+        return [graph.add(tile_norms, tile, i == j) for (i, j), tile in zip(self.places, self.tiles)]
+
     def measure(self) -> None:
         graph = Graph()
-        norms = [graph.add(tile_norms, tile, i == j) for (i, j), tile in zip(self.places, self.tiles)]
-        diagonals, squares = zip(*graph.compute(norms))
-        self.diagonal = finite(self.order.reader, np.concatenate(diagonals))
-        self.frobenius = float(np.sqrt(sum(squares)))
+        diagonal, self.frobenius = join_norms(graph.compute(self.add_norms(graph)))
+        self.diagonal = finite(self.order.reader, diagonal)
 
     def multiply(self, block: np.ndarray) -> np.ndarray:
         """block @ K, for a block with one vector to a row."""
         graph = Graph()
-        parts = [graph.share(np.ascontiguousarray(block[:, band])) for band in self._bands]
+        parts = [graph.share(np.ascontiguousarray(block[:, band])) for band in self.bands]
         terms: list[list[Ref]] = [[] for _ in parts]
         for (i, j), tile in zip(self.places, self.tiles):
             product = graph.add(tile_product, tile, parts[i], None if i == j else parts[j])
@@ -151,11 +178,16 @@ def _stored_values(tile: Tile) -> np.ndarray | None:
         return None
 
 
-def tile_norms(tile: Tile, is_diagonal: bool) -> tuple[np.ndarray, float]:
+def tile_norms(tile: Tile, is_diagonal: bool) -> TileNorms:
     """The tile's part of the Gram's diagonal, and of its squared Frobenius norm."""
     values = tile.load()
     squares = frobenius_norm(values) ** 2
     return (values.diagonal().astype(float), squares) if is_diagonal else (np.zeros(0), 2 * squares)
+
+
+def join_norms(norms: list[TileNorms]) -> TileNorms:
+    """The whole Gram's diagonal and Frobenius norm."""
+    return np.concatenate([diagonal for diagonal, _ in norms]), float(np.sqrt(sum(squares for _, squares in norms)))
 
 
 def tile_product(tile: Tile, left: np.ndarray, right: np.ndarray | None) -> tuple[np.ndarray, np.ndarray | None]:

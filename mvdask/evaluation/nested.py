@@ -31,7 +31,7 @@ from mvdask.models.analysis import Analysis, Groups, OuterFold, PerSubject
 from mvdask.models.base import CohortEstimator
 from mvdask.models.cross_fitting import Extras, Part, cross_fit
 from mvdask.models.inputs_text import groups_record
-from mvdask.models.preparation import prepared
+from mvdask.models.preparation import prepared, sharing_grams
 from mvdask.models.provenance import provenance
 from mvdask.models.reading import CohortLike
 from mvdask.models.screening import Screening, screen_training
@@ -133,7 +133,7 @@ def evaluate(  # type: ignore[misc]  # The second overload leaves out the argume
     sets_cv = repeats != 1 or not isinstance(cv, Integral) or cv != FOLDS
     if sum([leave_out is not None, test is not None, sets_cv]) > 1:
         raise InputError("leave_out, test, and cv with repeats each set the outer folds. Give only one of them.")
-    share = None if part is None else _read_part(part, model)
+    share = None if part is None else read_part(part, model)
     model = clone(model)
     unprepared = model.read_analysis(X, y, groups, covariates, confounds)
     n_train = len(unprepared.y)
@@ -163,9 +163,10 @@ def evaluate(  # type: ignore[misc]  # The second overload leaves out the argume
             seed=int(random_state),
         )
         job.check()
-        if share is None:
-            return job.run()
-        job.run_part(share)
+        with sharing_grams(analysis.take(job.training), model.screening_rule()):
+            if share is None:
+                return job.run()
+            job.run_part(share)
         return None
 
 
@@ -176,7 +177,7 @@ def _check_count(name: str, value: object, least: int, most: float = np.inf) -> 
         raise InputError(f"{name} is {value:,}, and the limit is {most:,}. Ask for fewer.")
 
 
-def _read_part(part: tuple[int, int], model: CohortEstimator) -> Part:
+def read_part(part: tuple[int, int], model: CohortEstimator) -> Part:
     if not (np.shape(part) == (2,) and all(isinstance(k, Integral) for k in part) and 1 <= part[0] <= part[1]):
         raise InputError(f"part must be (i, n), with i from 1 to n; not {part!r}.")
     if not isinstance(model.random_state, Integral):

@@ -4,8 +4,7 @@ import numpy as np
 import pandas as pd
 
 from mvdask.cohort.hierarchy import Hierarchy, is_within
-from mvdask.cohort.views import AnyReader
-from mvdask.engine.scaled_view import ScaledView, learn, strips
+from mvdask.engine.kernel_products import kernel_products
 from mvdask.engine.workspace import Workspace
 from mvdask.evaluation.comparisons import predict_from_table
 from mvdask.evaluation.score_test import NullModel, adjusted_p_values, null_vectors, standardised
@@ -34,7 +33,8 @@ def signal_table(
     for paths in alike.values():
         subjects = np.flatnonzero(readers[paths[0]].present)
         vectors = graph.add(null_vectors, null.take(subjects), null.draws, seed)
-        products |= {path: kernel_products(space, readers[path], subjects, standardize, vectors) for path in paths}
+        count = null.draws * null.residuals.shape[1]
+        products |= {path: kernel_products(space, readers[path], standardize, vectors, count) for path in paths}
     found = graph.compute(list(products.values()), "Testing the views")
     statistics = {path: standardised(each.reshape(-1, null.draws).sum(axis=0)) for path, each in zip(products, found)}
     return _adjusted(Hierarchy(readers), statistics, list(alike.values())).to_frame("p")
@@ -90,20 +90,3 @@ def null_model(analysis: Analysis, kind: str, left_out: np.ndarray | None) -> Nu
     sizes = np.abs(residuals[:, 0])
     spread = fit(sizes / sizes.mean(), "poisson")[:, 0] if sizes.any() else np.ones(n)
     return NullModel(design, fitted, residuals, fitted if kind == "poisson" else np.ones((n, 1)), spread, groups)
-
-
-def kernel_products(
-    space: Workspace, reader: AnyReader, subjects: np.ndarray, standardize: Standardize, vectors: Ref
-) -> Ref:
-    """The squared norm of Z'v for each column v of `vectors`, where Z is the scaled view."""
-    return space.graph.add(_streamed_products, space.graph.share(reader), subjects, standardize, vectors)
-
-
-def _streamed_products(
-    reader: AnyReader, subjects: np.ndarray, standardize: Standardize, vectors: np.ndarray
-) -> np.ndarray:
-    total = np.zeros(vectors.shape[1])
-    for strip in strips(reader, subjects):
-        view = ScaledView(strip, subjects, learn(strip, subjects, standardize))
-        total += np.square(view.rmatmul(vectors, np.float32)).sum(axis=0)
-    return total

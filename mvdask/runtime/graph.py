@@ -68,6 +68,16 @@ class Graph:
             self._known[label, key] = ref
         return ref
 
+    def saved_results(self, function: Callable[..., Any], keys: Sequence[str]) -> dict[str, Ref]:
+        """A ref to each result that a call of `function` has checkpointed under one of these keys."""
+        if not self.folder:
+            return {}
+        listed = set(on_worker(files.names_in, self.folder))
+        urls = {key: checkpoint.url_of(self.folder, function.__name__.lstrip("_"), key) for key in keys}
+        found = {key: url for key, url in urls.items() if url.rpartition("/")[2] in listed}
+        are_whole = map_tasks(checkpoint.is_whole, found.values())
+        return {key: self.add(checkpoint.load, found[key]) for key, whole in zip(found, are_whole) if whole}
+
     def share(self, value: object) -> Ref:
         """Put a value in the graph once, however many tasks use it."""
         if id(value) not in self._shared:

@@ -12,7 +12,7 @@ from dask.utils import parse_bytes
 from mvdask.errors import InputError, some
 from mvdask.runtime.files import locate
 
-FormName = Literal["direct", "gram", "tiled", "tall", "working_set"]
+FormName = Literal["direct", "gram", "tiled", "tall", "working_set", "shared"]
 
 
 @dataclass(frozen=True)
@@ -63,8 +63,9 @@ def settings(
     progress
         Whether to show progress bars. Default: in terminals and notebooks.
     form
-        Fit every view that has a `Penalty` in this form: "direct", "gram", "tiled", "tall" or "working_set". Default:
-        the fastest that fits in memory. It serves tests and timings, and changes results only by rounding.
+        Fit every view that has a `Penalty` in this form: "direct", "gram", "tiled", "tall" or "working_set". "shared"
+        makes an evaluation's ridges share one Gram wherever they can. Default: the fastest that fits in memory. It
+        serves tests and timings.
 
     Examples
     --------

@@ -40,7 +40,7 @@ class Form(ABC):
 
     @abstractmethod
     def fit(self, space: Workspace, planned: list[Planned]) -> dict[str, Ref]:
-        """A ref to each request's `ViewFit`, by key."""
+        """A ref to each request's `ViewFit`, by key. Any that it leaves out is planned again, with nothing shared."""
 
 
 def in_one_task(plan: ViewPlan, size: int, resources: Resources) -> ViewPlan | None:

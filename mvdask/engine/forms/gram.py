@@ -57,7 +57,7 @@ class Gram(Form):
             for sets in batched(by_training_rows(requests), plan.sets_per_read):
                 duals = _add_dual_fits(space, sets)
                 wanted = [request for same in sets for request in same if request.training.keep_models]
-                fits |= duals | _add_models(space, wanted, duals)
+                fits |= duals | add_models(space, wanted, duals)
         return fits
 
 
@@ -80,7 +80,7 @@ def _add_dual_fits(space: Workspace, sets: list[list[Request]]) -> dict[str, Ref
 def fit_from_gram(
     grams: Grams, number: int, view: ViewOutline, training: TrainingSet, folds: Folds, penalty: Penalty
 ) -> ViewFit:
-    """If a model is wanted, the result's is the dual `GlmFit`, for `_add_models` to finish."""
+    """If a model is wanted, the result's is the dual `GlmFit`, for `add_models` to finish."""
     rows = training.on(view.present)
     gram, cross = grams.centred(number, rows.train, rows.test)
     with naming(view.path):
@@ -88,7 +88,7 @@ def fit_from_gram(
     return replace(glm_predictions(rows, fit, cross @ fit.coef), model=fit if training.keep_models else None)
 
 
-def _add_models(space: Workspace, requests: list[Request], fits: dict[str, Ref]) -> dict[str, Ref]:
+def add_models(space: Workspace, requests: list[Request], fits: dict[str, Ref]) -> dict[str, Ref]:
     """The second pass, which turns dual fits into the features' coefficients."""
     if not requests:
         return {}

@@ -6,7 +6,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mvdask.cohort.chunks import CHUNK_COLUMNS
 from mvdask.engine.forms.base import Form
 from mvdask.engine.passes import add_matmul, add_rmatmuls, add_scaling, pass_spans
 from mvdask.engine.plan import (
@@ -21,23 +20,18 @@ from mvdask.engine.plan import (
     too_large,
 )
 from mvdask.engine.results import ViewFit, glm_result, naming
-from mvdask.engine.scaled_view import ROWS_PER_READ
 from mvdask.engine.staging import check_scratch
-from mvdask.engine.tiles import GramOrder, TiledGram, tiled_grams
-from mvdask.engine.workspace import Request, Workspace, by_training_rows, subjects_of
+from mvdask.engine.tiles import MOST_VARIANCE_RATIO, GramOrder, TiledGram, has_tiles, tile_layouts, tiled_grams
+from mvdask.engine.workspace import Request, Workspace, by_training_rows
 from mvdask.errors import ConvergenceError
 from mvdask.glm.backends import GramProducts
 from mvdask.glm.fitting import fit_glm
 from mvdask.glm.solvers.designs import GramOperator
 from mvdask.linalg.scaling import LearntScaling, has_gross_outlier
-from mvdask.runtime.cluster import Resources, on_worker
-from mvdask.runtime.files import names_in
+from mvdask.runtime.cluster import Resources
 from mvdask.runtime.graph import Graph, Ref, has_checkpoint, resumed
 from mvdask.runtime.progress import progress_bar
 from mvdask.runtime.settings import current
-
-EDGES = (5120, 4096, 2560, 1280, 640, 320, 160, 80, 40)
-MOST_VARIANCE_RATIO = 1e6  # between features, for float32 tiles
 
 
 class Tiled(Form):
@@ -50,20 +44,25 @@ class Tiled(Form):
         return 20 * work.p > work.n
 
     def plans(self, work: Workload, resources: Resources) -> list[ViewPlan]:
-        return [_layout(work, edge, 4, resources) for edge in EDGES]
+        client = work.solver_bytes(work.n) * 5 // 4
+        plans = []
+        for layout in tile_layouts(work, 4, resources):
+            copies = work.row_sets if current().checkpoint else not layout.in_memory
+            plans.append(replace(layout, client_bytes=client, scratch_bytes=copies * layout.kept_bytes))
+        return plans
 
     def cost(self, plan: ViewPlan, flops: float) -> Cost:
         work = plan.work
         bands = -(-work.n // plan.rows)
         tiles = bands * (bands + 1) // 2
         pass_tasks = len(pass_spans(work.n, work.p))
-        reads = work.grams * (1 + bands) + 2 * work.sets
+        reads = work.row_sets * (1 + bands) + 2 * work.sets
         product = SKINNY_PRODUCT * 2 * work.columns * work.n**2 / flops
         product += 0 if plan.in_memory else plan.kept_bytes / READ_BYTES_PER_SECOND
-        building = work.grams * work.n * work.cells / flops + reads * work.cells * SECONDS_PER_SCALED_CELL / 2
+        building = work.row_sets * work.n * work.cells / flops + reads * work.cells * SECONDS_PER_SCALED_CELL / 2
         return Cost(
             reads=reads,
-            tasks=work.grams * (pass_tasks + 2 * tiles) + work.sets * (pass_tasks + ITERATIONS * 3 * tiles),
+            tasks=work.row_sets * (pass_tasks + 2 * tiles) + work.sets * (pass_tasks + ITERATIONS * 3 * tiles),
             compute_seconds=building + work.sets * ITERATIONS * product,
             client_seconds=work.sets * ITERATIONS * 3 * work.row_seconds,
             most_threads=tiles,
@@ -72,9 +71,7 @@ class Tiled(Form):
     def check(self, space: Workspace, planned: list[Planned]) -> None:
         sizes = [view.plan.scratch_bytes for view in planned]
         folder = space.graph.folder
-        if folder and any(name.startswith("tile-") for name in on_worker(names_in, folder)):
-            return  # they may all be there already
-        if any(sizes):
+        if any(sizes) and not has_tiles(folder):
             check_scratch("The Gram tiles", sum(sizes) if folder else max(sizes))
 
     def fit(self, space: Workspace, planned: list[Planned]) -> dict[str, Ref]:
@@ -82,7 +79,7 @@ class Tiled(Form):
         waiting = []
         for plan, requests in planned:
             pending = [request for request in requests if not has_checkpoint("fit_tiled", request.key)]
-            waiting += _grams_wanted(space, plan, pending)
+            waiting += _grams_wanted(plan, pending)
             # A checkpoint that is lost between these two looks is made again.
             for request in set(requests) - set(pending):
                 fits[request.key] = resumed("fit_tiled", request.key, partial(_fit_alone, space, plan, request))
@@ -93,20 +90,6 @@ class Tiled(Form):
         return {key: space.graph.share(fit) for key, fit in fits.items()}
 
 
-def _layout(work: Workload, most_edge: int, itemsize: int, resources: Resources) -> ViewPlan:
-    """The plan for tiles of at most this edge, with `itemsize` bytes a cell."""
-    bands = max(4, 2 * -(-work.n // (2 * most_edge)))
-    edge = -(-work.n // bands)
-    sums = (8 + itemsize) * edge**2
-    blocks = min(work.p, CHUNK_COLUMNS) * (2 * itemsize * edge + work.itemsize * min(edge, ROWS_PER_READ))
-    task = sums + blocks + 32 * work.p
-    kept = itemsize * edge**2 * bands * (bands + 1) // 2
-    in_memory = task * resources.threads + kept <= 0.8 * resources.total_bytes
-    scratch = kept * work.grams if current().checkpoint else kept * (not in_memory)
-    client = work.solver_bytes(work.n) * 5 // 4
-    return ViewPlan(work, Tiled.name, task, client, edge, kept, in_memory, scratch, is_spread=True)
-
-
 class _Wanted(NamedTuple):
     """A Gram, by its sorted subjects, and the requests that it serves."""
 
@@ -115,14 +98,8 @@ class _Wanted(NamedTuple):
     requests: list[Request]
 
 
-def _grams_wanted(space: Workspace, plan: ViewPlan, requests: list[Request]) -> list[_Wanted]:
-    sets = by_training_rows(requests)
-    if len(sets) > 1 and not requests[0].training.standardize:
-        shared = _Wanted(plan, subjects_of(requests), requests)
-        [scaling] = space.graph.compute([_add_scaling(space, shared)[0]])
-        if (scaling.observed == len(shared.subjects)).all():  # only a centre is learnt, and each fit removes that
-            return [shared]
-    return [_Wanted(plan, np.sort(same[0].rows.train), same) for same in sets]
+def _grams_wanted(plan: ViewPlan, requests: list[Request]) -> list[_Wanted]:
+    return [_Wanted(plan, np.sort(same[0].rows.train), same) for same in by_training_rows(requests)]
 
 
 def _grams_at_once(plans: list[ViewPlan], resources: Resources) -> int:
@@ -144,7 +121,7 @@ def _add_scaling(space: Workspace, wanted: _Wanted) -> tuple[Ref, str]:
 
 
 def _fit_alone(space: Workspace, plan: ViewPlan, request: Request) -> ViewFit:
-    return _fit_together(space, _grams_wanted(space, plan, [request]))[request.key]
+    return _fit_together(space, _grams_wanted(plan, [request]))[request.key]
 
 
 def _fit_together(space: Workspace, wanted: list[_Wanted]) -> dict[str, ViewFit]:
@@ -177,7 +154,7 @@ def variance_ratio(scaling: LearntScaling) -> float:
 
 
 def _in_float64(order: GramOrder, resources: Resources) -> GramOrder:
-    plans = [_layout(order.plan.work, edge, 8, resources) for edge in EDGES]
+    plans = tile_layouts(order.plan.work, 8, resources)
     for plan in plans:
         if plan.task_bytes <= resources.task_bytes:
             return order._replace(plan=plan, dtype=np.float64)
@@ -199,24 +176,18 @@ def _resume(gram: TiledGram, request: Request) -> ViewFit:
 
 
 def fit_tiled(gram: TiledGram, request: Request) -> ViewFit:
-    """Fit on a Gram of the training subjects, or on an unscaled one that has further subjects."""
+    """Fit on the Gram of the training subjects, which has them sorted."""
     reader = request.reader
     training = request.training
     rows = request.rows
-    places = np.searchsorted(gram.order.subjects, rows.train)
-    is_own = np.array_equal(gram.order.subjects, rows.train)
+    order = np.argsort(rows.train, kind="stable")
+    places = np.argsort(order)
 
     def multiply(block: np.ndarray) -> np.ndarray:
         bar.update()
-        if is_own:
-            return gram.multiply(block)
-        padded = np.zeros((len(block), len(gram.diagonal)), block.dtype)
-        padded[:, places] = block - block.mean(axis=1, keepdims=True)
-        product = np.ascontiguousarray(gram.multiply(padded)[:, places])
-        return product - product.mean(axis=1, keepdims=True)
+        return gram.multiply(block.take(order, axis=1)).take(places, axis=1)
 
-    share = len(places) / len(gram.diagonal)
-    operator = GramOperator(multiply, gram.diagonal[places], gram.frobenius * share, reader.n_features)
+    operator = GramOperator(multiply, gram.diagonal[places], gram.frobenius, reader.n_features)
     with progress_bar(f"Solving {reader.path}", None, "round") as bar:
         fit = fit_glm(GramProducts(operator, gram.order.dtype), rows.objective(training.folds()), request.penalty)
     graph = Graph()

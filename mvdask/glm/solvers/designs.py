@@ -30,7 +30,9 @@ class GramOperator:
     def of(gram: np.ndarray, n_features: int) -> "GramOperator":
         """A Gram in memory, for float32 products."""
         single = gram.astype(np.float32, copy=False)
-        return GramOperator(lambda block: block @ single, gram.diagonal().astype(float), frobenius_norm(gram), n_features)
+        return GramOperator(
+            lambda block: block @ single, gram.diagonal().astype(float), frobenius_norm(gram), n_features
+        )
 
     @property
     def trace(self) -> float:

@@ -1,0 +1,253 @@
+"""A ridge on a wide view, for many training sets, from the one Gram of the whole cohort.
+
+Each set scales the features by its own rows, so its Gram differs a little from the cohort's. It is tuned on the
+cohort's, and the models that it keeps are then corrected by passes over the view, which all sets share. A set whose
+Gram turns out to be too different gets its own. Solvers run in tasks, so the client holds none of their state.
+"""
+
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from mvdask.cohort.views import ABSENT
+from mvdask.engine.cohort_gram import CohortGram, centred_products
+from mvdask.engine.forms.base import Form
+from mvdask.engine.forms.gram import add_models
+from mvdask.engine.gram_store import current_store, fits_in_a_task
+from mvdask.engine.grams import gram_task_bytes
+from mvdask.engine.passes import add_gram_products, batched, pass_spans
+from mvdask.engine.plan import ITERATIONS, SECONDS_PER_SCALED_CELL, SKINNY_PRODUCT, Cost, Planned, ViewPlan, Workload
+from mvdask.engine.readers import ViewOutline
+from mvdask.engine.results import ViewFit, glm_predictions
+from mvdask.engine.staging import check_scratch, scratch_root
+from mvdask.engine.tiles import has_tiles, tile_layouts
+from mvdask.engine.training import TrainingSet
+from mvdask.engine.workspace import Request, Workspace
+from mvdask.errors import ConvergenceError
+from mvdask.glm.correction import corrected
+from mvdask.glm.fitting import Models, summarise, tune_models, with_confound_slopes
+from mvdask.glm.folds import Folds
+from mvdask.glm.penalty import Penalty, PenaltyGrid
+from mvdask.runtime.cluster import Resources
+from mvdask.runtime.graph import Ref
+
+LEAST_GRAM_FLOPS = 2e9  # a smaller Gram costs less than the rounds that correct for sharing it
+LEAST_SHARE = 0.5  # of the Gram's subjects, that the training sets must hold between them
+PASS_ROWS = 120  # a correcting pass costs as much as a Gram of so many subjects
+BYTES_IN_A_PASS = 2**28  # of products, that the sets of one pass may hold
+# Errors in the linear predictor, in its natural unit, and the mismatch of two Grams' products as a share of their size.
+SETTLED_ERROR = 2e-3
+MOST_MISMATCH = 0.1
+MOST_CORRECTIONS = 4
+
+
+class Shared(Form):
+    name = "shared"
+
+    def supports(self, work: Workload) -> bool:
+        """Only a smooth score's best lambda is sure to move little with the Gram."""
+        penalty = work.learner
+        if not work.cohort_rows or not isinstance(penalty, Penalty) or isinstance(penalty, PenaltyGrid):
+            return False
+        return penalty.is_plain_ridge and penalty.metric == "deviance" and penalty.rule == "min"
+
+    def suits(self, work: Workload, resources: Resources) -> bool:
+        whole = replace(work, n=work.cohort_rows)
+        if work.p < whole.n or work.n < LEAST_SHARE * whole.n:
+            return False
+        if not fits_in_a_task(whole, resources):
+            return True
+        is_cheaper = work.sets * PASS_ROWS < work.grams * work.n
+        return is_cheaper and whole.n * whole.cells >= LEAST_GRAM_FLOPS
+
+    def plans(self, work: Workload, resources: Resources) -> list[ViewPlan]:
+        whole = replace(work, n=work.cohort_rows)
+        solver = work.solver_bytes(work.n)
+        if fits_in_a_task(whole, resources):
+            task = max(gram_task_bytes(whole.n, work.p, work.itemsize, 1), 12 * whole.n**2 + solver)
+            return [ViewPlan(work, self.name, task, kept_bytes=4 * whole.n**2)]
+        if scratch_root() is None:
+            return []
+        return [
+            ViewPlan(
+                work,
+                self.name,
+                max(tiles.task_bytes, 4 * tiles.rows**2 + solver),
+                rows=tiles.rows,
+                kept_bytes=tiles.kept_bytes,
+                in_memory=False,
+                scratch_bytes=tiles.kept_bytes,
+            )
+            for tiles in tile_layouts(whole, 4, resources)
+        ]
+
+    def cost(self, plan: ViewPlan, flops: float) -> Cost:
+        work = plan.work
+        bands = -(-work.n // plan.rows) if plan.rows else 0
+        solve = ITERATIONS / 2 * (SKINNY_PRODUCT * 2 * work.columns * work.n**2 / flops + 2 * work.row_seconds)
+        one_pass = work.cells * (PASS_ROWS / flops + SECONDS_PER_SCALED_CELL)
+        return Cost(
+            reads=3 + bands,
+            tasks=(bands + 1) ** 2 + 3 * len(pass_spans(work.n, work.p)) + 3 * work.sets,
+            compute_seconds=work.n * work.cells / flops + work.sets * (solve + one_pass),
+        )
+
+    def check(self, space: Workspace, planned: list[Planned]) -> None:
+        size = sum(view.plan.scratch_bytes for view in planned)
+        store = current_store()
+        if size and store and store.is_empty and not has_tiles(space.graph.folder):
+            check_scratch("The Gram tiles", size)
+
+    def fit(self, space: Workspace, planned: list[Planned]) -> dict[str, Ref]:
+        """It leaves out the requests that need a Gram of their own."""
+        graph = space.graph
+        fits = graph.saved_results(finish, [request.key for view in planned for request in view.requests])
+        views = [[request for request in view.requests if request.key not in fits] for view in planned]
+        views = [requests for requests in views if requests]
+        pending = _tune(space, views)
+        for _ in range(1 + MOST_CORRECTIONS):
+            refs = graph.persist([each.ref for each in pending], "Solving on each view's Gram" if pending else None)
+            verdicts = graph.compute([graph.add(verdict_of, ref) for ref in refs])
+            pending = [each._replace(ref=ref) for each, ref in zip(pending, refs)]
+            for each in (each for each, verdict in zip(pending, verdicts) if verdict == SETTLED):
+                key = each.request.key
+                fits[key] = graph.add(
+                    finish, each.ref, each.outline, *space.inputs(each.request)[:2], key=key, save=True
+                )
+            pending = _correct(space, [each for each, verdict in zip(pending, verdicts) if verdict == UNSETTLED])
+        for view in planned:
+            wanted = [request for request in view.requests if request.key in fits and request.training.keep_models]
+            fits |= add_models(space, wanted, fits)
+        return fits
+
+
+SETTLED, UNSETTLED, TOO_FAR = "settled", "unsettled", "too far"
+
+
+@dataclass(frozen=True)
+class Approximation:
+    """A training set's models so far. `effects` are the best guess at their duals' products with its own Gram."""
+
+    verdict: str
+    models: Models | None = None
+    effects: np.ndarray | None = None  # (models, training subjects and then test subjects)
+    last_change: float = 0.0  # the size of the duals' last change, and at first their own size
+
+
+class _Pending(NamedTuple):
+    request: Request
+    ref: Ref  # to its `Approximation`
+    gram: Ref
+    outline: Ref
+    places: Ref
+
+
+def _tune(space: Workspace, views: list[list[Request]]) -> list[_Pending]:
+    graph = space.graph
+    store = current_store()
+    assert store is not None
+    placed = [store.place(requests[0].reader) for requests in views]
+    wholes = [(own.whole, requests[0].training.standardize) for own, requests in zip(placed, views) if own]
+    pending = []
+    for requests, own, gram in zip(views, filter(None, placed), store.grams(wholes, space.resources)):
+        outline = graph.share(ViewOutline.of(requests[0].reader))
+        places = graph.share(own.places)
+        for request in requests:
+            ref = graph.add(tune_on_cohort, gram, outline, places, *space.inputs(request))
+            pending.append(_Pending(request, ref, gram, outline, places))
+    return pending
+
+
+def _correct(space: Workspace, pending: list[_Pending]) -> list[_Pending]:
+    """One pass over each view gives the exact products of all its training sets."""
+    graph = space.graph
+    by_view: dict[int, list[_Pending]] = {}
+    for each in pending:
+        by_view.setdefault(id(each.outline), []).append(each)
+    result = []
+    for sets in by_view.values():
+        first = sets[0].request
+        size = 8 * len(first.reader.present) * round(first.training.n_fits**0.5)
+        tasks = len(pass_spans(len(first.training.train), first.reader.n_features))
+        for batch in batched(sets, max(1, BYTES_IN_A_PASS // (size * tasks))):
+            duals = [(each.request.rows.train, each.request.rows.test, graph.add(duals_of, each.ref)) for each in batch]
+            products = add_gram_products(graph, first.reader, first.training.standardize, duals)
+            for each, exact in zip(batch, products):
+                inputs = (each.ref, exact, each.gram, each.outline, each.places, *space.inputs(each.request)[:2])
+                result.append(each._replace(ref=graph.add(correct, *inputs)))
+    return result
+
+
+def tune_on_cohort(
+    gram: CohortGram, view: ViewOutline, places: np.ndarray, training: TrainingSet, folds: Folds, penalty: Penalty
+) -> Approximation:
+    rows = training.on(view.present)
+    train = places[rows.train]
+    test = places[rows.test]
+    is_usable = gram.is_resolved and ABSENT not in train and ABSENT not in test and len(np.unique(train)) == len(train)
+    try:
+        backend = gram.backend(train, view.n_features) if is_usable else None
+        models = backend and tune_models(backend, rows.objective(folds), penalty)
+    except ConvergenceError:
+        models = None
+    if not models:
+        return Approximation(TOO_FAR)
+    duals = models.coefficients[:, -len(train) :]
+    effects = centred_products(gram, duals, train)[:, np.concatenate([train, test])].astype(float)
+    is_own_gram = len(train) == len(gram.diagonal)
+    return Approximation(SETTLED if is_own_gram else UNSETTLED, models, effects, float(np.linalg.norm(duals)))
+
+
+def verdict_of(approximation: Approximation) -> str:
+    return approximation.verdict
+
+
+def duals_of(approximation: Approximation) -> np.ndarray:
+    """As (training subjects, models). A stacked view has no covariates, so only the intercept comes before them."""
+    assert approximation.models is not None
+    return approximation.models.coefficients[:, 1:].T
+
+
+def correct(
+    approximation: Approximation,
+    exact: np.ndarray,
+    gram: CohortGram,
+    view: ViewOutline,
+    places: np.ndarray,
+    training: TrainingSet,
+    folds: Folds,
+) -> Approximation:
+    """`exact` is the training set's own Gram times the duals, as (training and then test subjects, models)."""
+    before = approximation.models
+    assert before is not None and approximation.effects is not None
+    rows = training.on(view.present)
+    objective = rows.objective(folds)
+    train = places[rows.train]
+    exact = exact.T
+    mismatch = exact - approximation.effects
+    unit = np.sqrt(objective.unit)
+    # A test row's mismatch has no say in lambda, and a model that is all but null has no lambda to get wrong.
+    allowed = MOST_MISMATCH * exact[:, : len(train)].std() + SETTLED_ERROR * unit
+    if not mismatch[:, : len(train)].std() <= allowed:
+        return Approximation(TOO_FAR)
+    try:
+        models = corrected(before, exact[:, : len(train)], gram.operator(train, view.n_features), objective)
+    except ConvergenceError:
+        return Approximation(TOO_FAR)
+    change = (models.coefficients - before.coefficients)[:, objective.n_free :]
+    effects = exact + centred_products(gram, change, train)[:, np.concatenate([train, places[rows.test]])]
+    # The last change of the duals caused this mismatch, and the new one causes its own in proportion.
+    size = float(np.linalg.norm(change))
+    is_settled = np.abs(mismatch).max() * size <= SETTLED_ERROR * unit * approximation.last_change
+    return Approximation(SETTLED if is_settled else UNSETTLED, models, effects, size)
+
+
+def finish(approximation: Approximation, view: ViewOutline, training: TrainingSet, folds: Folds) -> ViewFit:
+    """If a model is wanted, the result's is the dual `GlmFit`, for `add_models` to finish."""
+    assert approximation.models is not None and approximation.effects is not None
+    rows = training.on(view.present)
+    objective = rows.objective(folds)
+    on_train, on_test = np.split(approximation.effects[0], [objective.n_rows])
+    fit = with_confound_slopes(summarise(approximation.models, objective), objective, on_train)
+    return replace(glm_predictions(rows, fit, on_test), model=fit if training.keep_models else None)
