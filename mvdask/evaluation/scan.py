@@ -16,7 +16,7 @@ from mvdask.engine.staging import staged
 from mvdask.engine.workspace import fingerprints
 from mvdask.errors import ConvergenceError, InputError, StoreError
 from mvdask.evaluation.comparisons import Compare
-from mvdask.evaluation.nested import FOLDS, _read_part, evaluate
+from mvdask.evaluation.nested import FOLDS, read_part, evaluate
 from mvdask.evaluation.outer_folds import HoldOuts, OuterCV, checked_splits
 from mvdask.evaluation.result import Evaluation
 from mvdask.evaluation.scan_checks import obstacle
@@ -109,7 +109,7 @@ def scan(  # type: ignore[misc]  # The overloads leave out the arguments that do
     request = Request.of(model, outcomes)
     if part is not None:
         for estimator in request.models:
-            _read_part(part, estimator)
+            read_part(part, estimator)
     views = _read_views(X, request.models)
     chosen = request.on(views.data)
     variables = _Variables.of(views.data, groups, leave_out, covariates=covariates, confounds=confounds, by=by)
