@@ -17,10 +17,10 @@ from pathlib import Path
 
 import numpy as np
 from harness import PeakMemory, load_view, paper_store, show, timed
-
-import mvdask
 from mvdask.engine.problem import Problem
 from mvdask.glm.families import BINOMIAL, TRAIN
+
+import mvdask
 from mvdask.glm.folds import Splitter
 from mvdask.glm.solvers.working_set.paths import InMemory, Paths
 from mvdask.glm.solvers.working_set.solver import Axes, spread

@@ -6,6 +6,7 @@ The three stores take 20 GB of disk.
 """
 
 import sys
+from collections import Counter
 
 import numpy as np
 import peers
@@ -15,15 +16,19 @@ from threadpoolctl import threadpool_limits
 
 import mvdask
 from mvdask.cohort.chunks import StoredMatrix
+from mvdask.cohort.hierarchy import Hierarchy
 from mvdask.cohort.simulate import PAPER_VIEWS
-from mvdask.cohort.views import Data, Reader, View
-from mvdask.engine import costs, plan, tiled
-from mvdask.engine.inputs import Workspace
-from mvdask.models.planning import plan_shapes
+from mvdask.cohort.views import Reader
+from mvdask.engine.plan import Machine, Workload
+from mvdask.engine.planner import measure_machine, plan_with_costs
+from mvdask.engine.tiles import GramOrder, TiledGram
+from mvdask.models.planning import summarise
 from mvdask.runtime.cluster import Resources, usable_bytes
 from mvdask.runtime.connect import local_cluster
+from mvdask.runtime.graph import Graph
 
 COHORTS = {
+    "medium": (6_000, {"voxels": 60_000}),
     "wide": (20_000, {"voxels": 100_000}),
     "long": (40_000, {"voxels": 50_000}),
     "tall": (500_000, {f"table_{i}": 200 for i in range(10)}),
@@ -75,32 +80,37 @@ def fit(name, workers=2):
 
 
 def projection():
-    """Build the graph of all Gram tiles for 100,000 subjects x 2.9 million features, and project its time."""
-    n, flops, rows = 100_000, costs.measure_flops(), []
-    shapes = [plan.Shape(path, n, p, 4) for path, p in PAPER_VIEWS.items()]
-    matrices = {s.path: StoredMatrix(s.path, "unread", (n, s.p), (256, 4096), np.dtype("f4")) for s in shapes}
-    data = Data(range(n), {path: View(Reader(path, matrix, np.arange(n))) for path, matrix in matrices.items()})
-    for cores in (64, 512):
-        available, space = Resources(cores, usable_bytes(4 * GIB), False), Workspace(data)
-
-        def build(available=available, space=space):
-            for shape in shapes:
-                if (view := plan.plan_view(shape, available)).form == "tiled":
-                    tiled.TiledGram(space, data.views[shape.path].reader, np.arange(n), True, view, None)
-
-        building, whole = timed(build)[0], plan_shapes(shapes, available, flops)
+    """Plan one fit and a 10-fold evaluation of 100,000 subjects x 2.9 million features, and count their tasks."""
+    n, flops, rows = 100_000, measure_machine().flops, []
+    for cores, sets in ((64, 1), (512, 1), (512, 11)):
+        machine = Machine(Resources(cores, usable_bytes(8 * GIB), False), flops)
+        workloads = [
+            Workload(path, n, p, 4, mvdask.Penalty(), 121, sets, sets, cohort_rows=n * (sets > 1))
+            for path, p in PAPER_VIEWS.items()
+        ]
+        with mvdask.settings(checkpoint="unwritten"):
+            views = plan_with_costs(workloads, machine)
+            whole = summarise(views, machine, Hierarchy(PAPER_VIEWS).children)
+        graph = Graph()
+        for plan, _ in views:
+            if plan.form in ("tiled", "shared"):
+                matrix = StoredMatrix(plan.work.path, "unread", (n, plan.work.p), (256, 4096), np.dtype("f4"))
+                reader = Reader(plan.work.path, matrix, np.arange(n))
+                TiledGram(graph, GramOrder(reader, reader.rows, None, plan.work.path, plan, np.float32), None)
         rows.append(
             {
                 "cores": cores,
-                "build s": building,
-                "tasks in the tile graphs": len(space.graph),
-                "tasks in all rounds": whole.tasks,
+                "training sets": sets,
+                "forms": dict(Counter(plan.form for plan, _ in views)),
+                "tasks in the tile graph": len(graph),
+                "solver tasks": sum(plan.work.sets for plan, _ in views if not plan.is_spread),
                 "projected hours": whole.seconds / 3600,
                 "TB read": whole.bytes_read / 1e12,
+                "TB scratch": whole.scratch / 1e12,
                 "client GiB": whole.client_memory / GIB,
             }
         )
-    show("100,000 x 2.9 million, 4 GiB a core (a projection: nothing is run)", rows)
+    show("100,000 x 2.9 million, 8 GiB a core (a projection: nothing is run)", rows)
 
 
 def main(parts):
@@ -126,4 +136,4 @@ def main(parts):
 
 
 if __name__ == "__main__":
-    main(sys.argv[1:] or [*COHORTS, "projection"])
+    main(sys.argv[1:] or ["wide", "long", "tall", "speedup", "projection"])
