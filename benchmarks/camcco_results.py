@@ -2,13 +2,16 @@
 
 python benchmarks/camcco_results.py oasis1 FOLDER     # likewise mfeat; FOLDER holds the cohort's CSV files
 python benchmarks/camcco_results.py planted
+python benchmarks/camcco_results.py shortcuts FOLDER  # FOLDER holds a folder for each public cohort
 """
 
 import argparse
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 import pandas as pd
+from accuracy_tasks import Task, load_task
 from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LogisticRegressionCV
 from sklearn.metrics import balanced_accuracy_score, roc_auc_score
@@ -18,12 +21,15 @@ from sklearn.preprocessing import StandardScaler
 
 import mvdask
 from mvdask.cli.modelling import PUBLISHED
+from mvdask.cohort.simulate import simulate_views
 from mvdask.cohort.simulate_stages import PLANTED_MODALITIES, PLANTED_ORDER, simulate_stages
 
 OASIS_VIEWS = ["cognition", "demographics", "thickness_ants", "thickness_antsxnet", "volume_global"]
 MFEAT_VIEWS = ["fourier", "karhunen_loeve", "morphological", "pixel_averages", "profile_correlations", "zernike"]
 # The views, the outer repeats, and the search's repeats: with 200 digits a class, one is enough.
 COHORTS = {"oasis1": ([*OASIS_VIEWS, "volume_hippocampus"], 5, 10), "mfeat": (MFEAT_VIEWS, 1, 1)}
+SHORTCUT_COHORTS = ["abide1", "acc_survival", "brca_survival", "csf_ad", "mfeat", "oasis1", "ssi", "tcga_subtype"]
+MOST_SUBJECTS = 200
 
 
 def markdown(table):
@@ -112,11 +118,47 @@ def planted(n_seeds=20):
     markdown(table.groupby("selection", sort=False).sum().map(lambda count: f"{count} of {n_seeds}"))
 
 
+def shortcut_tasks(folder):
+    """The public cohorts, cut down to a random sample; then 20 views, of which a few or many carry signal."""
+    for name in SHORTCUT_COHORTS:
+        task = load_task(folder, name)
+        yield name, task.take(np.random.default_rng(0).permutation(len(task.y))[:MOST_SUBJECTS])
+    y = np.arange(MOST_SUBJECTS) % 2
+    widths = {f"v{number}": 5 for number in range(20)}
+    for count, effect in (0, 0), (3, 1.0), (8, 0.7), (16, 0.5):
+        views = simulate_views(y, widths, dict.fromkeys(list(widths)[:count], effect), seed=count)
+        yield f"signal in {count} of 20 views", Task({path: view.lazy().compute() for path, view in views.items()}, y)
+
+
+def shortcuts(folder):
+    """The default search, beside the same with every count of modalities and every setting on every fold."""
+
+    def evaluated(task):
+        return mvdask.evaluate(mvdask.CaMCCoClassifier(), task.views, task.y, cv=task.splits(), groups=False)
+
+    rows = {}
+    for name, task in shortcut_tasks(folder):
+        default = evaluated(task)
+        every_size = {"fusion_sizes": lambda count: range(2, count + 1), "SCREENING_FOLDS": np.inf}
+        with patch.multiple("mvdask.models.camcco.search", **every_size):
+            full = evaluated(task)
+        is_same = np.isclose(default.predictions[0], full.predictions[0]).all(axis=1)
+        same = sum(is_same[test].all() for _, test in task.splits())
+        rows[name] = {"default": default.score(), "full search": full.score(), "same model": f"{same} of 5"}
+        print(name, rows[name], flush=True)
+    markdown(pd.DataFrame(rows).T.rename_axis("cohort"))
+
+
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("cohort", choices=[*COHORTS, "planted"])
+    parser.add_argument("cohort", choices=[*COHORTS, "planted", "shortcuts"])
     parser.add_argument("folder", type=Path, nargs="?", default=Path())
     parser.add_argument("--checkpoint", help="a folder to resume from")
     args = parser.parse_args()
     with mvdask.settings(checkpoint=args.checkpoint):
-        planted() if args.cohort == "planted" else compare(args.cohort, args.folder)
+        if args.cohort == "planted":
+            planted()
+        elif args.cohort == "shortcuts":
+            shortcuts(args.folder)
+        else:
+            compare(args.cohort, args.folder)

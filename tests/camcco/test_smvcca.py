@@ -11,8 +11,9 @@ from sklearn.preprocessing import StandardScaler, scale
 
 import mvdask
 from mvdask import SMVCCA, InputError
-from mvdask.linalg.lanczos import leading_pairs
+from mvdask.linalg.lanczos import Precision, leading_pairs
 from mvdask.models.camcco import components
+from mvdask.models.camcco.mcca import Axes
 
 
 @pytest.mark.parametrize("labels", ["soft", "one-hot", None])
@@ -114,11 +115,37 @@ def test_lanczos_matches_lapack(m, n, rank):
     rng = np.random.default_rng(0)
     scores, scales = rng.standard_normal((m, rank)) @ rng.standard_normal((rank, n)), rng.uniform(0.5, 1, (2, m))
     shifts = np.array([np.zeros(m), rng.uniform(0, 50, m)])
-    values, vectors = leading_pairs(scores, scales, shifts, 4, 1e-10, 0)
+    values, vectors = leading_pairs(scores, [1] * m, scales, shifts, 4, Precision(1e-10, 0))
     for scale_, shift, found, directions in zip(scales, shifts, values, vectors):
         matrix = scale_[:, None] * (scores @ scores.T) * scale_ - np.diag(shift)
         assert_allclose(found, np.linalg.eigvalsh(matrix)[::-1][:4], atol=1e-6)
         assert_allclose(directions @ matrix, found[:, None] * directions, atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    "blocks", [[40, 1, 25], [1, 59], [6] * 12, [30] * 6], ids=["panels", "rank 2", "many", "factor"]
+)
+def test_lanczos_on_blocks_of_orthogonal_rows_matches_lapack(blocks):
+    rng = np.random.default_rng(0)
+    scores = np.vstack([np.linalg.qr(rng.standard_normal((60, size)))[0].T for size in blocks])
+    scores *= rng.uniform(0.1, 3, (len(scores), 1))
+    scales = rng.uniform(0.5, 1, (1, len(scores)))
+    matrix = scales.T * (scores @ scores.T) * scales
+    values, vectors = leading_pairs(scores, blocks, scales, matrix.diagonal()[None], 4, Precision(1e-10, 0))
+    np.fill_diagonal(matrix, 0)
+    assert_allclose(values[0], np.linalg.eigvalsh(matrix)[::-1][:4], atol=1e-9)
+    assert_allclose(vectors[0] @ matrix, values.T * vectors[0], atol=1e-8)
+
+
+@pytest.mark.parametrize("rank", [0, 3, 119])
+def test_the_leading_axes_are_the_first_of_all_axes(rank):
+    rng = np.random.default_rng(0)
+    values = rng.standard_normal((150, rank)) * np.geomspace(1, 1e-3, rank) @ rng.standard_normal((rank, 149))
+    values -= values[:120].mean(axis=0)
+    found = Axes.leading(values, 120, 10)
+    _, singular_values, axes = np.linalg.svd(values[:120])
+    assert_allclose(found.variances[::-1], singular_values[: min(rank, 10)] ** 2 / 120)
+    assert_allclose(np.abs(found.test[::-1]), np.abs(axes[: found.rank] @ values[120:].T) / np.sqrt(120), atol=1e-7)
 
 
 def test_saved_and_in_a_pipeline(tmp_path):

@@ -8,6 +8,7 @@ import numpy as np
 from scipy.special import expit
 
 from mvdask.glm.folds import Split
+from mvdask.linalg.lanczos import Precision
 from mvdask.models.camcco.bayes import Bayes, mean_auc
 from mvdask.models.camcco.confounds import ConfoundBasis, VarianceModel
 from mvdask.models.camcco.labels import label_block
@@ -15,9 +16,9 @@ from mvdask.models.camcco.mcca import (
     FINAL,
     SEARCHING,
     Adjusted,
+    Axes,
     Block,
     Fusion,
-    Precision,
     fuse_cca,
     fuse_pca,
     held_out_agreement,
@@ -165,8 +166,10 @@ class _Fold:
         views = [self.views[path] for path in trial.modalities]
         if trial.method == "alone" and not views[0].is_rotated:
             return None
-        axes = [view.axes for view in views]
         count = max(trial.dimensions)
+        if trial.method == "alone" and precision is SEARCHING:
+            return fuse_pca([Axes.leading(views[0].values, len(self.train), count)], count, precision)
+        axes = [view.axes for view in views]
         if trial.method in ("alone", "pca"):
             return fuse_pca(axes, count, precision)
         labels = None if trial.method == "unlabelled" else label_block(sides, self.train, neighbours)
@@ -191,14 +194,14 @@ def score_trials(
     trials: Sequence[Trial],
     neighbours: Sequence[np.ndarray | None],
 ) -> list[np.ndarray]:
-    """For each trial, its held-out AUCs (shrinkages, dimensions), summed over the folds."""
-    totals = [np.zeros((len(trial.shrinkages), len(trial.dimensions))) for trial in trials]
+    """For each trial, its held-out AUCs as (folds, shrinkages, dimensions)."""
+    aucs = [np.empty((len(folds), len(trial.shrinkages), len(trial.dimensions))) for trial in trials]
     sides = [subjects.sides(trial) for trial in trials]
-    for train, test in folds:
+    for place, (train, test) in enumerate(folds):
         fold = _Fold.of(dict(zip(paths, blocks)), subjects, train, test)
         for number, trial in enumerate(trials):
-            totals[number] += _score(trial, fold, sides[number], neighbours[number])
-    return totals
+            aucs[number][place] = _score(trial, fold, sides[number], neighbours[number])
+    return aucs
 
 
 def _score(trial: Trial, fold: _Fold, sides: np.ndarray, neighbours: np.ndarray | None) -> np.ndarray:
@@ -233,7 +236,7 @@ def fit_decision(
     else:
         signs = _signs(fusion.scores[0])
         values = fusion.scores[0] * signs[:, None]
-        weights = [view.axes.rotation @ on_axes[0].T * signs for view, on_axes in zip(views, fusion.weights)]
+        weights = [view.axes.on_columns(on_axes[0]) * signs for view, on_axes in zip(views, fusion.weights)]
     maps = {}
     for path, view, matrix in zip(trial.modalities, views, weights):
         if view.present.any():

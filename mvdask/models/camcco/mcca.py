@@ -7,25 +7,16 @@ diagonal, so one decomposition of a block serves every shrinkage c and every set
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 
-from mvdask.linalg.lanczos import leading_pairs
+from mvdask.linalg.lanczos import Precision, leading_pairs
 from mvdask.models.camcco.confounds import VarianceModel, is_explained
 
 NEGLIGIBLE = 1e-13  # of a variance, relative to the one that it is rounded against
-
-
-class Precision(NamedTuple):
-    """How closely eigenvectors are found."""
-
-    tolerance: float  # the residual at which an iteration stops
-    most_dense: int  # the largest problem that is solved directly
-
-
 SEARCHING = Precision(tolerance=1e-6, most_dense=32)
 FINAL = Precision(tolerance=1e-11, most_dense=1000)
+PRINCIPAL = Precision(tolerance=1e-10, most_dense=100)  # tight, since the leading variances may lie decades apart
 
 
 @dataclass(frozen=True)
@@ -117,25 +108,48 @@ def _pseudo_inverse(moments: np.ndarray) -> np.ndarray:
 
 @dataclass(frozen=True)
 class Axes:
-    """Centred values on the principal axes of their training rows."""
+    """Centred values on the principal axes of their training rows, by rising variance."""
 
     variances: np.ndarray  # (rank,)
-    rotation: np.ndarray  # (width, rank)
     train: np.ndarray  # (rank, training rows), over the root of their number, so that products are covariances
     test: np.ndarray  # (rank, test rows), on the same scale
+    rotation: np.ndarray | None  # (rank, width); None if there are more columns than training rows
+    unrotated: np.ndarray | None = None  # (training rows, width), in that case
 
     @staticmethod
     def of(values: np.ndarray, n_train: int) -> "Axes":
         """Rotate centred values (training and then test rows, width)."""
-        train = values[:n_train] / np.sqrt(n_train)
-        test = values[n_train:] / np.sqrt(n_train)
-        wide = train.shape[1] > n_train
-        variances, vectors = np.linalg.eigh(train @ train.T if wide else train.T @ train)
+        values = values / np.sqrt(n_train)
+        train = values[:n_train]
+        test = values[n_train:]
+        is_wide = train.shape[1] > n_train
+        variances, vectors = np.linalg.eigh(train @ train.T if is_wide else train.T @ train)
         kept = variances > NEGLIGIBLE * variances.max(initial=0)
         variances = variances[kept]
-        vectors = vectors[:, kept]
-        rotation = train.T @ (vectors / np.sqrt(variances)) if wide else vectors
-        return Axes(variances, rotation, rotation.T @ train.T, rotation.T @ test.T)
+        vectors = vectors.T[kept]
+        if not is_wide:
+            return Axes(variances, vectors @ train.T, vectors @ test.T, vectors)
+        # The Gram's eigenvectors are the training rows' scores already, so the rotation need not be formed.
+        roots = np.sqrt(variances)[:, None]
+        return Axes(variances, vectors * roots, vectors @ (train @ test.T) / roots, None, train)
+
+    @staticmethod
+    def leading(values: np.ndarray, n_train: int, count: int) -> "Axes":
+        """The same on only the first `count` axes, which cost a fraction of all."""
+        values = values.T / np.sqrt(n_train)
+        width = len(values)
+        train = np.ascontiguousarray(values[:, :n_train])
+        pairs = leading_pairs(train, [1] * width, np.ones((1, width)), np.zeros((1, width)), count, PRINCIPAL)
+        variances, vectors = (part[0, ::-1] for part in pairs)
+        kept = variances > NEGLIGIBLE * variances[-1]
+        vectors = vectors[kept]
+        return Axes(variances[kept], vectors @ train, vectors @ values[:, n_train:], vectors)
+
+    def on_columns(self, weights: np.ndarray) -> np.ndarray:
+        """Turn weights (components, rank) on the axes into (width, components) on the values' columns."""
+        if self.rotation is not None:
+            return (weights @ self.rotation).T
+        return (weights / self.variances @ self.train @ self.unrotated).T
 
     @property
     def rank(self) -> int:
@@ -159,16 +173,16 @@ def fuse_cca(
     if not blocks:
         return fuse_pca(views, count, precision, copies=len(shrinkages))
     ranks = [block.rank for block in blocks]
+    starts = np.cumsum([0, *ranks[:-1]])
     variances = np.concatenate([block.variances for block in blocks])  # (axes,)
-    mean_variances = np.repeat([block.variances.mean() for block in blocks], ranks)
+    mean_variances = np.repeat(np.add.reduceat(variances, starts) / ranks, ranks)
     shrinkage = np.asarray(shrinkages)[:, None]
     scales = ((1 - shrinkage) * variances + shrinkage * mean_variances) ** -0.5  # (shrinkages, axes): D^(-1/2)
     # With v = D^(1/2) w the problem is symmetric, and the blocks C_jj to leave out are just its diagonal.
     train = np.concatenate([block.train for block in blocks])
-    eigenvalues, vectors = leading_pairs(train, scales, variances * scales**2, count, *precision)
+    eigenvalues, vectors = leading_pairs(train, ranks, scales, variances * scales**2, count, precision)
     vectors[np.abs(eigenvalues) < 1e-9] = 0  # any direction would do as well, so none is meant
     weights = vectors * scales[:, None]
-    starts = np.cumsum([0, *ranks[:-1]])
     norms = np.sqrt(np.add.reduceat(weights**2 * variances, starts, axis=-1))  # (shrinkages, components, blocks)
     weights /= np.repeat(np.where(norms > 1e-9, norms, np.inf), ranks, axis=-1)
     return _fusion(views, train, eigenvalues, weights)
@@ -182,7 +196,10 @@ def fuse_pca(views: Sequence[Axes], count: int, precision: Precision, copies: in
         eigenvalues = np.r_[views[0].variances[::-1], np.zeros(count)][None, :count]
         vectors = np.eye(count, n_axes)[None, :, ::-1]
     else:
-        eigenvalues, vectors = leading_pairs(train, np.ones((1, n_axes)), np.zeros((1, n_axes)), count, *precision)
+        ranks = [view.rank for view in views]
+        eigenvalues, vectors = leading_pairs(
+            train, ranks, np.ones((1, n_axes)), np.zeros((1, n_axes)), count, precision
+        )
     vectors = vectors * (eigenvalues > NEGLIGIBLE * eigenvalues[:, :1])[..., None]
     return _fusion(views, train, eigenvalues.repeat(copies, axis=0), vectors.repeat(copies, axis=0))
 

@@ -2,13 +2,13 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from itertools import combinations
+from itertools import combinations, compress
 from numbers import Integral
 from typing import NamedTuple
 
 import numpy as np
 
-from mvdask.engine.passes import AnyGraph, batched
+from mvdask.engine.passes import AnyGraph
 from mvdask.errors import InputError
 from mvdask.glm.folds import Split, Splitter
 from mvdask.models.camcco.bayes import Bayes
@@ -24,6 +24,7 @@ from mvdask.models.camcco.decisions import (
     score_trials,
 )
 from mvdask.models.camcco.labels import list_neighbours
+from mvdask.models.camcco.shortlist import SCREENING_FOLDS, contending, fusion_sizes
 from mvdask.runtime.graph import Ref
 from mvdask.runtime.schemas import saved
 
@@ -39,7 +40,7 @@ saved(
     from_format_1=lambda fields: fields | {"basis": None, "variances": None},
 )(Decision)
 
-FOLDS_PER_TASK = 5
+FOLDS_PER_TASK = 5  # a divisor of SCREENING_FOLDS
 SHRINKAGES = (1.0, 0.5, 0.1, 0.01)
 LEAST_GAIN = 0.02  # the share of the AUC's shortfall from 1 that a further test must remove
 MOST_FUSED = 4  # dimensions that are tried by default
@@ -122,7 +123,7 @@ class Search:
         self.blocks = blocks
         self.training = training
         self.new_graph = new_graph
-        self._aucs: dict[Trial, np.ndarray] = {}
+        self._fold_aucs: dict[Trial, np.ndarray] = {}  # (the folds scored so far, shrinkages, dimensions)
         self._splits: dict[tuple[int, ...], tuple[Subjects, list[Split]]] = {}
 
     def decisions(self, strategy: Strategy) -> list[Decision]:
@@ -161,7 +162,9 @@ class Search:
     def ranking(self, strategy: Strategy, sides: Sides) -> list[float]:
         """Each modality's AUC by itself, or NaN if the search had no need of it."""
         trials = [strategy.trial(sides, [path]) for path in strategy.modalities]
-        return [float(self._aucs[trial].max()) if trial in self._aucs else np.nan for trial in trials]
+        return [
+            _narrowed(trial, self._fold_aucs[trial]).auc if trial in self._fold_aucs else np.nan for trial in trials
+        ]
 
     def _choose(self, strategy: Strategy, sides: Sides, number: int) -> Tuned:
         """The modalities and settings of the decision with that number."""
@@ -183,36 +186,60 @@ class Search:
                     break
                 chosen = wider
             return chosen
-        fusions = tuned(*(ranked[:count] for count in range(2, len(ranked) + 1)))
         if strategy.selection == "ranked":
-            return _best(fusions)
-        best = _best(fusions)
+            return _best(tuned(*(ranked[:count] for count in range(2, len(ranked) + 1))))
+        fusions = [strategy.trial(sides, ranked[:count]) for count in fusion_sizes(len(ranked))]
+        best = _best([chosen, *self.tune(self._shortlist(fusions, strategy.trial(sides, ranked[:1])))])
         return best if best.is_worth_more_tests_than(chosen) else chosen
+
+    def _shortlist(self, trials: list[Trial], rival: Trial) -> list[Trial]:
+        """The trials, with only the shrinkages that the first folds leave a chance against the others and the rival."""
+        _, folds = self._split(rival)
+        if len(folds) <= SCREENING_FOLDS:
+            return trials
+        *masks, _ = contending(self._score([*trials, rival], SCREENING_FOLDS))
+        shortlist = []
+        for trial, mask in zip(trials, masks):
+            if mask.any():
+                shortlist.append(replace(trial, shrinkages=tuple(compress(trial.shrinkages, mask))))
+                self._fold_aucs.setdefault(shortlist[-1], self._fold_aucs[trial][:, mask])
+        return shortlist
 
     def tune(self, trials: list[Trial]) -> list[Tuned]:
         """Each trial at its best settings. The trials must be about the same classes."""
-        unscored = [trial for trial in dict.fromkeys(trials) if trial not in self._aucs]
-        if unscored:
-            self._aucs |= zip(unscored, self._score(unscored))
-        return [_narrowed(trial, self._aucs[trial]) for trial in trials]
+        if not trials:
+            return []
+        _, folds = self._split(trials[0])
+        return [_narrowed(trial, aucs) for trial, aucs in zip(trials, self._score(trials, len(folds)))]
 
-    def _score(self, trials: list[Trial]) -> list[np.ndarray]:
-        """Each trial's mean held-out AUCs (shrinkages, dimensions)."""
-        classes = trials[0].classes
-        if classes not in self._splits:
-            subjects = self.training.subjects(classes)
-            self._splits[classes] = subjects, self.training.folds(subjects)
-        subjects, folds = self._splits[classes]
+    def _split(self, trial: Trial) -> tuple[Subjects, list[Split]]:
+        """The subjects that a trial is about, and their folds."""
+        if trial.classes not in self._splits:
+            subjects = self.training.subjects(trial.classes)
+            self._splits[trial.classes] = subjects, self.training.folds(subjects)
+        return self._splits[trial.classes]
+
+    def _score(self, trials: list[Trial], n_folds: int) -> list[np.ndarray]:
+        """Each trial's held-out AUCs on the first folds, as (folds, shrinkages, dimensions). None is scored twice."""
+        subjects, folds = self._split(trials[0])
+        known = self._fold_aucs
+        for trial in trials:
+            known.setdefault(trial, np.empty((0, len(trial.shrinkages), len(trial.dimensions))))
         graph = self.new_graph()
-        paths = sorted({path for trial in trials for path in trial.modalities})
-        blocks = self._inputs(paths)
-        neighbours = [self._neighbours(graph, trial, subjects) for trial in trials]
-        tasks = [
-            graph.add(score_trials, blocks, paths, graph.share(subjects), some, graph.share(trials), neighbours)
-            for some in batched(folds, FOLDS_PER_TASK)
-        ]
-        # Rounded, so that equal AUCs tie however they were summed.
-        return [np.round(sum(parts) / len(folds), 9) for parts in zip(*graph.compute(tasks, "Searching"))]
+        unfinished = [trial for trial in dict.fromkeys(trials) if len(known[trial]) < n_folds]
+        neighbours = {trial: self._neighbours(graph, trial, subjects) for trial in unfinished}
+        batches = []
+        tasks = []
+        for start in range(min((len(known[trial]) for trial in unfinished), default=n_folds), n_folds, FOLDS_PER_TASK):
+            due = [trial for trial in unfinished if len(known[trial]) <= start]
+            paths = sorted({path for trial in due for path in trial.modalities})
+            inputs = (self._inputs(paths), paths, graph.share(subjects), folds[start : start + FOLDS_PER_TASK])
+            batches.append(due)
+            tasks.append(graph.add(score_trials, *inputs, graph.share(due), [neighbours[trial] for trial in due]))
+        for due, found in zip(batches, graph.compute(tasks, "Searching")):
+            for trial, aucs in zip(due, found):
+                known[trial] = np.concatenate([known[trial], aucs])
+        return [known[trial][:n_folds] for trial in trials]
 
     def fit(self, chosen: Sequence[Tuned]) -> list[Decision]:
         """Fit each narrowed trial on all the subjects of its classes, and note its AUC."""
@@ -244,8 +271,9 @@ def _best(candidates: list[Tuned]) -> Tuned:
     return max(candidates, key=lambda tuned: tuned.auc)
 
 
-def _narrowed(trial: Trial, aucs: np.ndarray) -> Tuned:
-    """Ties in `aucs` (shrinkages, dimensions) go to the fewest dimensions, then to the most shrinkage."""
+def _narrowed(trial: Trial, fold_aucs: np.ndarray) -> Tuned:
+    """`fold_aucs` is (folds, shrinkages, dimensions). Ties go to the fewest dimensions, then to the most shrinkage."""
+    aucs = fold_aucs.mean(axis=0).round(9)  # so that equal AUCs tie however they were summed
     dimension, shrinkage = np.unravel_index(aucs.T.argmax(), aucs.T.shape)
     narrowed = replace(trial, dimensions=(trial.dimensions[dimension],), shrinkages=(trial.shrinkages[shrinkage],))
     return Tuned(narrowed, float(aucs[shrinkage, dimension]))
