@@ -50,7 +50,7 @@ def test_pages_that_start_from_files_or_arrays(page, names):
 
 
 @pytest.mark.parametrize(
-    "page", ["staplr", "camcco", "elastic-net", "evaluation", "scaling", "report", "commands", "messy-data"]
+    "page", ["staplr", "camcco", "elastic-net", "evaluation", "scaling", "report", "commands", "messy-data", "scan"]
 )
 def test_pages_that_start_from_a_cohort(page, names):
     cohort = mvdask.write_cohort("cohort.zarr", names["views"], names["table"])

@@ -18,8 +18,9 @@ COMMANDS = {
     "plan": "show what a job would need, without reading the data",
     "fit": "fit a model to a cohort",
     "evaluate": "measure a model by repeated nested cross-validation",
+    "scan": "evaluate many outcomes on one cohort",
     "predict": "apply a saved model to a cohort",
-    "report": "write the HTML report of an evaluation",
+    "report": "write the HTML report of an evaluation or a scan",
 }
 
 

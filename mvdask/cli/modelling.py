@@ -1,4 +1,4 @@
-"""The options that `fit`, `evaluate` and `plan` share: a cohort, an outcome and a model."""
+"""The options that `fit`, `evaluate`, `scan` and `plan` share: a cohort, an outcome and a model."""
 
 import argparse
 from collections.abc import Iterator
@@ -13,7 +13,7 @@ from mvdask.cli import subjects
 from mvdask.cli.values import read_value
 from mvdask.errors import InputError, some
 from mvdask.models import CLASSIFIERS
-from mvdask.models.base import CohortEstimator
+from mvdask.models.base import CohortEstimator, Label
 
 # Where each paper's method differs from the defaults.
 PUBLISHED: dict[str, dict[str, object]] = {
@@ -26,6 +26,16 @@ _PARAMETER_OF = {"views": "views", "inner_folds": "cv", "standardize": "standard
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """The options of a command that has one outcome."""
+    outcome = parser.add_argument_group("outcome")
+    outcome.add_argument("--outcome", required=True, metavar="NAME", help="the subject variable to predict")
+    outcome.add_argument("--positive", metavar="LABEL", help="the case class; needed for two classes given as text")
+    outcome.add_argument("--classes", nargs="+", metavar="LABEL", help="keep only the subjects of these classes")
+    outcome.add_argument("--drop-missing", action="store_true", help="leave out the subjects who have no outcome")
+    add_all_but_outcome(parser)
+
+
+def add_all_but_outcome(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("cohort", help="a cohort store: a folder or a URL")
     _add_data_arguments(parser)
     subjects.add_arguments(parser)
@@ -34,8 +44,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def _add_data_arguments(parser: argparse.ArgumentParser) -> None:
     data = parser.add_argument_group("data")
-    data.add_argument("--outcome", required=True, metavar="NAME", help="the subject variable to predict")
-    data.add_argument("--positive", metavar="LABEL", help="the case class; needed for two classes given as text")
     data.add_argument("--views", nargs="+", metavar="PATH", help="the views or branches to use (default: all)")
     data.add_argument("--covariates", nargs="+", metavar="NAME", help="variables that enter the model unpenalised")
     data.add_argument("--confounds", nargs="+", metavar="NAME", help="variables to regress out of the features")
@@ -92,24 +100,35 @@ class FitArguments:
 def prepare(args: argparse.Namespace) -> FitArguments:
     """Open the cohort, keep the subjects asked for, and build the model. Call it once connected."""
     cohort = subjects.open_subjects(args.cohort, args)
-    model = _default_model(args, subjects.variable(cohort, args.outcome).dropna())
-    model.set_params(**_parameters(args, model))
-    options = Adjustments(groups=args.groups, covariates=args.covariates, confounds=args.confounds)
-    return FitArguments(model, cohort, args.outcome, options)
+    model = build_model(args, _positive(args, subjects.variable(cohort, args.outcome).dropna()))
+    return FitArguments(model, cohort, args.outcome, adjustments(args))
 
 
-def _default_model(args: argparse.Namespace, outcome: pd.Series) -> CohortEstimator:
+def adjustments(args: argparse.Namespace) -> Adjustments:
+    return Adjustments(groups=args.groups, covariates=args.covariates, confounds=args.confounds)
+
+
+def build_model(args: argparse.Namespace, positive: Label | None = None) -> CohortEstimator:
+    if args.family == "binomial":
+        model = getattr(mvdask, CLASSIFIERS[args.model])(pos_label=positive, random_state=args.seed)
+    elif args.model == "staplr":
+        model = mvdask.StaPLRRegressor(family=args.family, random_state=args.seed)
+    else:
+        raise InputError(f"--family {args.family} goes only with --model staplr.")
+    return model.set_params(**_parameters(args, model))
+
+
+def _positive(args: argparse.Namespace, outcome: pd.Series) -> Label | None:
     if args.family != "binomial":
-        if args.model != "staplr" or args.positive is not None:
+        if args.positive is not None:
             raise InputError(f"--family {args.family} goes only with --model staplr, and without --positive.")
-        return mvdask.StaPLRRegressor(family=args.family, random_state=args.seed)
+        return None
     classes = sorted(outcome.unique())
     if args.positive is None and len(classes) == 2 and isinstance(classes[0], str):
         raise InputError(
             f"The outcome {args.outcome!r} has the classes {some(classes)}. Name the cases with --positive."
         )
-    positive = None if args.positive is None else subjects.label_named(outcome, args.positive)
-    return getattr(mvdask, CLASSIFIERS[args.model])(pos_label=positive, random_state=args.seed)
+    return None if args.positive is None else subjects.label_named(outcome, args.positive)
 
 
 def _parameters(args: argparse.Namespace, model: CohortEstimator) -> dict[str, object]:

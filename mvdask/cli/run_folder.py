@@ -1,4 +1,4 @@
-"""The folder that `fit` and `evaluate` write to, and resume from.
+"""The folder that `fit`, `evaluate` and `scan` write to, and resume from.
 
 A run leaves a claim there while it works, and `run.json` once its results are whole. Each request has a claim of its
 own name, and looks for others only after writing it. So of two different runs at least one sees the other, on any
@@ -32,7 +32,11 @@ _INCIDENTAL |= {"scheduler", "workers", "memory", "progress", "part"}
 # What each command always writes. A user's file of such a name is noticed before the work, and any other after it.
 _MODEL = ["model/model.npz", "model/model.json"]
 _TABLES = ["metrics.csv", "comparison.csv", "importance.csv", "predictions.csv"]
-_RESULTS = {"fit": [*_MODEL, "summary.csv"], "evaluate": [*_MODEL, "evaluation.npz", "evaluation.json", *_TABLES]}
+_RESULTS = {
+    "fit": [*_MODEL, "summary.csv"],
+    "evaluate": [*_MODEL, "evaluation.npz", "evaluation.json", *_TABLES],
+    "scan": ["scan.json", "scan.csv", "views.csv"],
+}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -93,7 +97,7 @@ class RunFolder:
         self._is_half_written = True
         self._record(both)
         files.remove(f"{self.url}/{FINISHED}")
-        self._remove_report()
+        self._remove_reports(earlier)
         # A header says that what it describes is whole, so headers go last, and the model's before the evaluation's.
         order = sorted(contents, key=lambda path: (path.endswith(".json"), "/" not in path))
         written.replace_files(self.url, earlier, {path: contents[path] for path in order})
@@ -143,11 +147,14 @@ class RunFolder:
         for name in names:
             files.remove(f"{self.url}/{name}")
 
-    def _remove_report(self) -> None:
-        if files.exists(f"{self.url}/report.html"):
-            from mvdask.report.folder import remove_report  # its package loads Matplotlib
+    def _remove_reports(self, earlier: written.Manifest) -> None:
+        """Remove the run's report, and that of each evaluation within it."""
+        within = [path.removesuffix("evaluation.json") for path in earlier if path.endswith("/evaluation.json")]
+        for page in (f"{self.url}/{folder}report.html" for folder in ["", *within]):
+            if files.exists(page):
+                from mvdask.report.folder import remove_report  # its package loads Matplotlib
 
-            remove_report(f"{self.url}/report.html")
+                remove_report(page)
 
     def _header(self, name: str, **expected: type) -> dict[str, Any] | None:
         try:

@@ -19,8 +19,6 @@ _ORDERINGS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": opera
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("subjects and their variables")
-    group.add_argument("--classes", nargs="+", metavar="LABEL", help="keep only the subjects of these classes")
-    group.add_argument("--drop-missing", action="store_true", help="leave out the subjects who have no outcome")
     group.add_argument(
         "--where",
         nargs="+",
@@ -36,10 +34,7 @@ def open_subjects(path: str, args: argparse.Namespace) -> xr.DataTree:
     """Open a cohort, and keep the subjects that the options ask for."""
     cohort = mvdask.open_cohort(path)
     _declare_codings(cohort, args)
-    outcome = variable(cohort, args.outcome)
-    kept = outcome.notna() | (not args.drop_missing)
-    if args.classes:
-        kept = outcome.isin([label_named(outcome, text) for text in args.classes])
+    kept = _by_outcome(cohort, args)
     for condition in args.where or []:
         kept &= _meets(cohort, condition)
     if not kept.any():
@@ -48,6 +43,16 @@ def open_subjects(path: str, args: argparse.Namespace) -> xr.DataTree:
         return cohort
     print(f"Leaving out {(~kept).sum():,} of {len(kept):,} subjects.")
     return cohort.isel(subject=np.flatnonzero(kept))
+
+
+def _by_outcome(cohort: xr.DataTree, args: argparse.Namespace) -> pd.Series:
+    """Whether each subject's outcome lets them stay. A scan has many outcomes, each with subjects of its own."""
+    if "outcome" not in args:
+        return pd.Series(True, cohort.indexes["subject"])
+    outcome = variable(cohort, args.outcome)
+    if args.classes:
+        return outcome.isin([label_named(outcome, text) for text in args.classes])
+    return outcome.notna() | (not args.drop_missing)
 
 
 def variable(cohort: xr.DataTree, name: str) -> pd.Series:

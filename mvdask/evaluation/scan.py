@@ -1,4 +1,4 @@
-"""`scan`: evaluate many outcomes on one cohort, which is read and staged once."""
+"""`scan`: evaluate many outcomes on one cohort, which is staged once and has one Gram for each view."""
 
 import contextlib
 from collections.abc import Iterable, Mapping
@@ -16,7 +16,8 @@ from mvdask.engine.staging import staged
 from mvdask.engine.workspace import fingerprints
 from mvdask.errors import ConvergenceError, InputError, StoreError
 from mvdask.evaluation.comparisons import Compare
-from mvdask.evaluation.nested import FOLDS, read_part, evaluate
+from mvdask.evaluation.disclosure import SMALLEST_SHOWN
+from mvdask.evaluation.nested import FOLDS, evaluate, read_part
 from mvdask.evaluation.outer_folds import HoldOuts, OuterCV, checked_splits
 from mvdask.evaluation.result import Evaluation
 from mvdask.evaluation.scan_checks import obstacle
@@ -24,8 +25,9 @@ from mvdask.evaluation.scan_outcomes import Estimators, Outcome, Outcomes, Reque
 from mvdask.evaluation.scan_result import Scan
 from mvdask.evaluation.scan_saving import Failure
 from mvdask.models import reading
-from mvdask.models.analysis import Groups, PerSubject, is_splitter, subject_table, vector
+from mvdask.models.analysis import Analysis, Groups, PerSubject, is_splitter, subject_table, vector
 from mvdask.models.base import CohortEstimator
+from mvdask.models.preparation import sharing_grams
 from mvdask.models.provenance import table_digest
 from mvdask.models.reading import CohortLike, ReadViews
 from mvdask.runtime.checkpoint import digest
@@ -117,7 +119,7 @@ def scan(  # type: ignore[misc]  # The overloads leave out the arguments that do
         cv = checked_splits(list(cv), len(views.data.subjects), None)
     options = {"repeats": repeats, "ablate": ablate, "permutations": permutations, "random_state": random_state}
     results = {}
-    with staged(views.data) as data:
+    with staged(views.data) as data, _sharing_grams(data, chosen):
         job = _Job(replace(views, data=data), variables, cv, compare, options)
         shares = _shares(chosen, part)
         with progress_bar("Outcomes", len(shares), "outcome") as bar:
@@ -137,6 +139,15 @@ def _read_views(X: CohortLike, models: list[CohortEstimator]) -> ReadViews:
     data = reading.separate_views(X)
     needed = {path for model in models for path in reading.chosen(data, model.views).views}
     return ReadViews(data.only(list(needed)), None)
+
+
+def _sharing_grams(data: Data, outcomes: list[Outcome]) -> contextlib.AbstractContextManager[None]:
+    """One Gram for each view covers all who have any outcome. Which scans it leaves out depends on none of them."""
+    rows = np.unique(np.concatenate([outcome.rows for outcome in outcomes]))
+    if len(rows) < SMALLEST_SHOWN:
+        return contextlib.nullcontext()
+    rule = replace(outcomes[0].model.screening_rule(), by_class=False)
+    return sharing_grams(Analysis(data.take(rows), np.zeros(len(rows))), rule)
 
 
 def _shares(outcomes: list[Outcome], part: Share) -> list[tuple[Outcome, Share]]:

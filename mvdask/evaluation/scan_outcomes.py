@@ -124,7 +124,7 @@ def _aligned(table: pd.DataFrame, data: Data) -> pd.DataFrame:
 
 
 def suited(model: CohortEstimator, values: pd.Series, data: Data) -> CohortEstimator:
-    """The model, if it can predict such values; or else the StaPLR model that can, with the settings that they share."""
+    """The model, if it can predict such values; or else a StaPLR model that can, with the same settings."""
     if not _holds_classes(values, model, data):
         if is_classifier(model):
             return _with_settings_of(model, mvdask.StaPLRRegressor())

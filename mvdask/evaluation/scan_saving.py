@@ -4,7 +4,7 @@ import contextlib
 import os
 import re
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import asdict, dataclass
 
 from mvdask.errors import StoreError
@@ -31,7 +31,7 @@ def is_scan(path: str | os.PathLike[str]) -> bool:
     return files.exists(f"{files.locate(path)}/{HEADER}")
 
 
-def outcome_folders(names: Iterable[str]) -> dict[str, str]:
+def outcome_folders(names: Collection[str]) -> dict[str, str]:
     """Each outcome's folder within a scan's. A name that some file system would not keep apart gains a checksum."""
     plain = {name: re.sub(r"[^A-Za-z0-9_-]", "_", name)[:LONGEST_NAME] or "_" for name in names}
     uses = Counter(text.lower() for text in plain.values())

@@ -74,18 +74,20 @@ def _level_that_clears(lower_end: Callable[..., float]) -> float:
 def shareable(table: pd.DataFrame, results: Mapping[str, Evaluation | Failure]) -> pd.DataFrame:
     """The table without counts of one to four, and without reasons that may name a subject."""
     private = [isinstance(result, Failure) and not result.is_public for result in results.values()]
+    subjects = table["subjects"]
     cases = table["cases"].astype(float)
     return table.assign(
-        subjects=table["subjects"].astype("Int64").mask(disclosure.is_small(table["subjects"])),
-        cases=table["cases"].mask(disclosure.is_small(cases) | disclosure.is_small(table["subjects"] - cases)),
+        subjects=disclosure.masked(subjects.astype(float), subjects.max()).astype("Int64"),
+        cases=table["cases"].mask(disclosure.is_small(cases) | disclosure.is_small(subjects - cases)),
         reason=table["reason"].astype(object).mask(np.array(private), WITHHELD),
     )
 
 
 def readable(table: pd.DataFrame) -> pd.DataFrame:
     """The outcomes that were fitted, as text, with the strongest evidence first."""
+    everyone = table["subjects"].max()
     table = table[table["reason"].isna()].sort_values("p", kind="stable")
-    text = pd.DataFrame({"Subjects": table["subjects"].map(count_text)}).rename_axis("Outcome")
+    text = pd.DataFrame({"Subjects": table["subjects"].map(lambda count: disclosure.part_of(count, everyone))})
     if table["cases"].notna().any():
         text["Cases"] = [_cases_text(row.cases, row.subjects, row.positive) for row in table.itertuples()]
     text["Metric"] = table["metric"].map(title_of)
@@ -95,11 +97,7 @@ def readable(table: pd.DataFrame) -> pd.DataFrame:
         text["Gain"] = [number(gain, "+") for gain in table["gain"]]
     for name in ("p", "q"):
         text[name] = table[name].map("{:.2g}".format)
-    return text
-
-
-def count_text(count: int) -> str:
-    return f"<{disclosure.SMALLEST_SHOWN}" if disclosure.is_small(count) else f"{count:,}"
+    return text.rename_axis("Outcome")
 
 
 def _cases_text(cases: int, subjects: int, positive: str) -> str:

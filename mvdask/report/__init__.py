@@ -1,9 +1,10 @@
-"""The HTML report of an evaluation, and each of its figures as a function that returns Matplotlib axes."""
+"""The HTML report of an evaluation or a scan, and each of its figures as a function that returns Matplotlib axes."""
 
 from mvdask.report.brain import plot_brain_map
 from mvdask.report.canvas import numbers_of
 from mvdask.report.cascade import plot_cascade, plot_cascade_level
 from mvdask.report.page import write_report
+from mvdask.report.scan_figures import plot_scan_scores, plot_scan_views
 from mvdask.report.score_figures import (
     plot_breakdown,
     plot_calibration,
@@ -39,6 +40,8 @@ __all__ = [
     "plot_nonzero",
     "plot_permutations",
     "plot_roc",
+    "plot_scan_scores",
+    "plot_scan_views",
     "plot_weights",
     "write_report",
 ]

@@ -11,12 +11,15 @@ from mvdask.errors import InputError
 from mvdask.evaluation import Evaluation
 from mvdask.evaluation.findings import covariate_gain, findings
 from mvdask.evaluation.metrics import title_of
+from mvdask.evaluation.scan_result import Scan
 from mvdask.evaluation.wording import interval, number
 from mvdask.report import tables
 from mvdask.report.blocks import Card, Picture, Table
 from mvdask.report.cautions import cautions
+from mvdask.report.contents import Contents
 from mvdask.report.folder import save_report
 from mvdask.report.methods import methods
+from mvdask.report.scan_page import scan_contents
 from mvdask.report.sections import sections
 from mvdask.runtime import files, written
 
@@ -28,8 +31,8 @@ _HEADLINE = {
 }
 
 
-def write_report(result: Evaluation, path: str | os.PathLike[str], *, overwrite: bool = False) -> str:
-    """Write the report of an evaluation, as one page that needs nothing else.
+def write_report(result: Evaluation | Scan, path: str | os.PathLike[str], *, overwrite: bool = False) -> str:
+    """Write the report of an evaluation or a scan, as one page that needs nothing else.
 
     Its figures are also written as SVG, and all its numbers as CSV, to a folder beside it: report-figures for
     report.html.
@@ -37,7 +40,7 @@ def write_report(result: Evaluation, path: str | os.PathLike[str], *, overwrite:
     Parameters
     ----------
     result
-        What `evaluate` or `load_evaluation` returned.
+        What `evaluate`, `scan`, `load_evaluation` or `load_scan` returned.
     path
         An .html file, or a folder for report.html.
     overwrite
@@ -52,14 +55,13 @@ def write_report(result: Evaluation, path: str | os.PathLike[str], *, overwrite:
     --------
     >>> report.write_report(result, "report.html")
     """
-    if not isinstance(result, Evaluation):
-        raise InputError(f"A report needs what evaluate or load_evaluation returns, not a {type(result).__name__}.")
+    if not isinstance(result, Evaluation | Scan):
+        raise InputError(f"A report needs what evaluate, scan or their loaders return, not a {type(result).__name__}.")
     url = files.locate(path)
     url = url if url.lower().endswith((".html", ".htm")) else f"{url}/report.html"
     with matplotlib.style.context("default"):  # whatever the user's own style, the page stays legible
-        built = sections(result)
-    settings = tables.settings(result)
-    blocks = [*(block for section in built for block in section.blocks), settings]
+        contents = scan_contents(result) if isinstance(result, Scan) else _contents(result)
+    blocks = [*(block for section in contents.sections for block in section.blocks), contents.settings]
     figures = written.drafted(lambda folder: _write(blocks, folder))
     downloads = {block.name: _downloads(block.name, figures) for block in blocks}
     environment = jinja2.Environment(
@@ -69,18 +71,21 @@ def write_report(result: Evaluation, path: str | os.PathLike[str], *, overwrite:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    page = environment.get_template("page.html").render(
+    page = environment.get_template("page.html").render(**vars(contents), downloads=downloads)
+    save_report(url, page.encode(), figures, overwrite)
+    return url
+
+
+def _contents(result: Evaluation) -> Contents:
+    return Contents(
         record=result.record,
         cards=_cards(result),
         findings=findings(result),
-        sections=built,
-        downloads=downloads,
+        sections=sections(result),
         cautions=cautions(result),
         methods=methods(result),
-        settings=settings,
+        settings=tables.settings(result),
     )
-    save_report(url, page.encode(), figures, overwrite)
-    return url
 
 
 def _write(blocks: list[Picture | Table], folder: str) -> None:

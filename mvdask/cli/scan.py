@@ -1,0 +1,126 @@
+"""`mvdask scan`: evaluate many outcomes on one cohort, and write the results to a run folder."""
+
+import argparse
+import contextlib
+import sys
+
+import xarray as xr
+from sklearn.base import clone, is_classifier
+
+import mvdask
+from mvdask.cli import evaluate, modelling, run_folder, subjects, where
+from mvdask.cli.values import read_value
+from mvdask.cohort.inputs import from_cohort
+from mvdask.cohort.tables import write_table
+from mvdask.errors import InputError, counted, some
+from mvdask.evaluation.scan_outcomes import Outcome, Request
+from mvdask.evaluation.scan_result import Scan
+from mvdask.evaluation.scan_saving import outcome_folders
+from mvdask.models.base import CohortEstimator, Label
+
+MOST_REASONS = 10
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("outcomes")
+    many = {"nargs": "+", "action": "extend"}
+    group.add_argument(
+        "--outcomes", "--outcome", **many, required=True, metavar="NAME", help="names, or patterns such as 'icd_*'"
+    )
+    group.add_argument(
+        "--positive", **many, metavar="LABEL", help="case classes; each outcome takes the first that it has"
+    )
+    group.add_argument(
+        "--estimator",
+        **many,
+        metavar="NAME=ESTIMATOR",
+        help="for an outcome or a pattern, in place of the model: 'visits=StaPLRRegressor(family=poisson)'",
+    )
+    modelling.add_all_but_outcome(parser)
+    evaluate.add_evaluation_arguments(parser, one_outcome=False)
+
+
+def run(args: argparse.Namespace) -> int:
+    with where.connected(args), run_folder.opened(args) as folder:
+        cohort = subjects.open_subjects(args.cohort, args)
+        model = modelling.build_model(args)
+        options = evaluate.evaluation_options(args, model)
+        scan = mvdask.scan(
+            _estimators(args, model, cohort), cohort, part=args.part, **modelling.adjustments(args), **options
+        )
+        if scan is None:
+            print(evaluate.PART_DONE.format(*args.part))
+            return 0
+        folder.publish(lambda out: _write_results(scan, out), {})
+    print(f"{scan.describe()}\n\nThe results are in {folder.url}. For the figures, run: mvdask report {args.out}")
+    _warn(scan, folder.url)
+    return 0 if scan else 1
+
+
+def _estimators(args: argparse.Namespace, model: CohortEstimator, cohort: xr.DataTree) -> dict[str, CohortEstimator]:
+    """Each outcome's estimator, with its positive class."""
+    asked = dict.fromkeys(args.outcomes) | dict(map(_own_estimator, args.estimator or []))
+    outcomes = Request.of(model, asked).on(from_cohort(cohort))
+    estimators = {outcome.name: clone(outcome.model) for outcome in outcomes}
+    for text in args.positive or []:
+        labels = _labels_called(text, outcomes)
+        if not labels:
+            raise InputError(f"--positive names {text!r}, which is not a class of any outcome. Check its spelling.")
+        for name, label in labels.items():
+            if estimators[name].get_params()["pos_label"] is None:
+                estimators[name].set_params(pos_label=label)
+    return estimators
+
+
+def _own_estimator(text: str) -> tuple[str, CohortEstimator]:
+    # The estimator's own arguments hold equals signs too, and an outcome's name may hold brackets.
+    for place in (place for place, letter in enumerate(text) if letter == "="):
+        if text[place + 1 :].lstrip().partition("(")[0] in mvdask.__all__:
+            estimator = read_value(text[place + 1 :])
+            if isinstance(estimator, CohortEstimator):
+                return text[:place].strip(), estimator
+    raise InputError(
+        f"--estimator takes NAME=ESTIMATOR, such as 'visits=StaPLRRegressor(family=poisson)'; not {text!r}."
+    )
+
+
+def _labels_called(text: str, outcomes: list[Outcome]) -> dict[str, Label]:
+    """The class that a word names, for each outcome that has it."""
+    labels = {}
+    for outcome in outcomes:
+        if is_classifier(outcome.model):
+            with contextlib.suppress(InputError):
+                labels[outcome.name] = subjects.label_named(outcome.values, text)
+    return labels
+
+
+def _write_results(scan: Scan, out: str) -> None:
+    scan.save(out)
+    write_table(scan.table(), f"{out}/scan.csv")
+    write_table(scan.importance(), f"{out}/views.csv")
+    folders = outcome_folders(list(scan.table().index))
+    for name, result in scan.items():
+        evaluate.write_tables(result, f"{out}/{folders[name]}")
+
+
+def _warn(scan: Scan, url: str) -> None:
+    warnings = [f"{name!r} was not fitted. {reason}" for name, reason in scan.table()["reason"].dropna().items()]
+    if len(warnings) > MOST_REASONS:
+        warnings[MOST_REASONS:] = [f"{url}/scan.csv gives the reasons for all {len(warnings):,}."]
+    guessed = [
+        name
+        for name, result in scan.items()
+        if result.kind == "binary"
+        and isinstance(result.labels[0], str)
+        and not result.record["parameters"]["pos_label"]
+    ]
+    if guessed:
+        warnings.append(f"The class that sorts last is the case class of {some(guessed)}. Choose it with --positive.")
+    flagged = [name for name, result in scan.items() if len(result.tables["out_of_range"])]
+    if flagged:
+        warnings.append(
+            f"Subjects lie far outside the training range, for {counted(len(flagged), 'outcome')}: {some(flagged)}. "
+            f"See out_of_range.csv in their folders, under {url}/outcomes."
+        )
+    for warning in warnings:
+        print(f"warning: {warning}", file=sys.stderr)
