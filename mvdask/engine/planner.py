@@ -22,7 +22,8 @@ def plan_views(workloads: list[Workload], resources: Resources) -> list[ViewPlan
     for plan in plans:
         fits[plan.form] += plan.work.sets
     # One task for each fit beats spreading each over the workers, if there are enough fits to keep them all busy.
-    plenty = {form: count >= 2 * resources.threads or resources.threads == 1 for form, count in fits.items()}
+    threads = resources.most_threads
+    plenty = {form: count >= 2 * threads or threads == 1 for form, count in fits.items()}
     return [FORMS[plan.form].as_one_task(plan, plenty[plan.form], resources) or plan for plan in plans]
 
 

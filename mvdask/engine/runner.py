@@ -3,20 +3,28 @@
 from collections import defaultdict
 from dataclasses import replace
 
+import numpy as np
+
 from mvdask.cohort.views import AnyReader
 from mvdask.engine.forms import FORMS
 from mvdask.engine.gram_store import current_store
-from mvdask.engine.plan import Planned, Workload
+from mvdask.engine.plan import Planned, ViewPlan, Workload
 from mvdask.engine.planner import plan_views
-from mvdask.engine.results import absent_view
+from mvdask.engine.results import ViewFit, absent_view
 from mvdask.engine.workspace import Request, Workspace
+from mvdask.errors import some
 from mvdask.glm.estimators import Learner
 from mvdask.glm.penalty import PenaltyGrid
-from mvdask.runtime.graph import Ref, one_blas_thread
+from mvdask.runtime.cluster import Resources
+from mvdask.runtime.driving import add_driver
+from mvdask.runtime.graph import Graph, Ref, one_blas_thread
+
+THREADS_PER_DRIVER = 2
 
 
 def fit_views(space: Workspace, requests: list[Request]) -> dict[str, Ref]:
     """A ref to each request's `ViewFit`, by key. Forms that take rounds of graphs are computed before it returns."""
+    space.look_again()
     fits: dict[str, Ref] = {}
     by_view = defaultdict(list)
     for request in {request.key: request for request in requests}.values():
@@ -42,8 +50,40 @@ def _run(space: Workspace, groups: list[list[Request]], workloads: list[Workload
     fits: dict[str, Ref] = {}
     with one_blas_thread():
         for form, planned in by_form.items():
-            fits |= form.fit(space, planned)
+            driven = [view for view in planned if _is_driven_by_a_worker(view.plan, space.resources)]
+            fits |= form.fit(
+                space, [view for view in planned if not _is_driven_by_a_worker(view.plan, space.resources)]
+            )
+            fits |= _fit_from_workers(space, driven)
     return fits
+
+
+def _is_driven_by_a_worker(plan: ViewPlan, resources: Resources) -> bool:
+    """A spread fit's solver trades vectors with the workers in every round, so it belongs beside them if it fits."""
+    held = plan.task_bytes + plan.kept_bytes * plan.in_memory / resources.threads
+    has_room = held + plan.client_bytes <= resources.task_bytes
+    return plan.is_spread and plan.work.is_glm and has_room and not resources.one_machine
+
+
+def _fit_from_workers(space: Workspace, planned: list[Planned]) -> dict[str, Ref]:
+    """Views side by side, as many as there is memory for and each with some threads to itself."""
+    fits: dict[str, Ref] = {}
+    while planned:
+        space.look_again()
+        sizes = np.cumsum([plan.kept_bytes * plan.in_memory + plan.client_bytes for plan, _ in planned])
+        count = np.count_nonzero(sizes <= space.resources.total_bytes / 3)
+        count = max(1, min(count, space.resources.threads // THREADS_PER_DRIVER))
+        graph = Graph()
+        drivers = [add_driver(graph, fit_spread, space.afresh(), graph.share(view)) for view in planned[:count]]
+        for found in graph.compute(drivers, f"Fitting {some(view.plan.work.path for view in planned[:count])}"):
+            fits |= {key: space.graph.share(fit) for key, fit in found.items()}
+        planned = planned[count:]
+    return fits
+
+
+def fit_spread(space: Workspace, view: Planned) -> dict[str, ViewFit]:
+    fits = FORMS[view.plan.form].fit(space, [view])
+    return dict(zip(fits, space.graph.compute(list(fits.values()))))
 
 
 def _with_cohort_gram(work: Workload, reader: AnyReader) -> Workload:

@@ -45,6 +45,10 @@ class Workspace:
         fresh.graph = Graph()
         return fresh
 
+    def look_again(self) -> None:
+        """Take note of workers that have joined or left."""
+        self.resources = resources()
+
     def key(self, reader: AnyReader, *parts: object) -> str:
         """A key for something computed from a view's values and `parts`."""
         return digest([self._view_keys[member.path] for member in members(reader)], *parts)

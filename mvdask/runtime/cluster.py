@@ -10,6 +10,7 @@ import uuid
 from collections import Counter
 from collections.abc import Callable, Generator, Iterator
 from concurrent.futures import CancelledError
+from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, TypeVar
 from weakref import WeakKeyDictionary
@@ -31,6 +32,7 @@ T = TypeVar("T")
 PROCESS_BYTES = 350 * 2**20  # what a worker holds before its first task: Python, Dask, Numba
 # Compiling every model's kernels takes a worker to 450 MiB, and Dask stops giving it tasks at 80% of its limit.
 LEAST_WORKER_BYTES = 700 * 10**6
+MOST_EXPECTED_WORKERS = 64  # of an autoscaler that has no limit
 POLL_SECONDS = 2
 WorkerInfo = dict[str, Any]  # as `Client.scheduler_info` gives it
 
@@ -51,8 +53,34 @@ class _Checked:
 _checked: WeakKeyDictionary[Client, _Checked] = WeakKeyDictionary()
 
 
+_acting: ContextVar[Client | None] = ContextVar("mvdask_acting_client", default=None)
+
+
+@contextlib.contextmanager
+def acting_as_client(client: Client) -> Iterator[None]:
+    """Within the block, the running task computes its graphs through this client."""
+    token = _acting.set(client)
+    try:
+        yield
+    finally:
+        _acting.reset(token)
+
+
+def _check_not_cancelled() -> None:
+    """Dask cannot stop a running task, so one that computes graphs must notice for itself that no one waits for it."""
+    from distributed import get_worker
+
+    worker = get_worker()
+    task = worker.state.tasks.get(worker.get_current_task())
+    if task is None or task.state == "cancelled":
+        raise MvdaskError("The job was cancelled.")
+
+
 def current_client() -> Client | None:
-    """The user's client, or None. Inside a task it is always None."""
+    """The user's client, or None. Inside a task it is None, unless the task is `acting_as_client`."""
+    if _acting.get() is not None:
+        _check_not_cancelled()
+        return _acting.get()
     distributed = sys.modules.get("distributed")  # no client can exist without it, and it is slow to import
     if distributed is None:
         return None
@@ -283,6 +311,11 @@ class Resources:
     threads: int
     task_bytes: int  # what each thread may use for data
     one_machine: bool  # whether every worker sees the same temporary folder
+    growth: int = 0  # further threads that an autoscaler may add
+
+    @property
+    def most_threads(self) -> int:
+        return self.threads + self.growth
 
     @property
     def total_bytes(self) -> int:
@@ -306,11 +339,22 @@ def resources() -> Resources:
         return usable_bytes(limit) // workers[address]["nthreads"]
 
     share = min(map(task_bytes, workers))
+    threads = sum(worker["nthreads"] for worker in workers.values())
     return Resources(
-        threads=sum(worker["nthreads"] for worker in workers.values()),
+        threads=threads,
         task_bytes=min(share, chosen.memory or share),
         one_machine=all(_is_here(address, worker) for address, worker in workers.items()),
+        growth=max(_most_threads(client, threads // len(workers)) - threads, 0),
     )
+
+
+def _most_threads(client: Client, threads_per_worker: int) -> int:
+    """What the cluster may grow to: as the settings or the environment say, or as its own autoscaler does; else 0."""
+    stated = current().workers or dask.config.get("mvdask.most-threads", 0)
+    if stated:
+        return int(stated)
+    most_workers = getattr(getattr(client.cluster, "_adaptive", None), "maximum", 0)
+    return int(min(most_workers, MOST_EXPECTED_WORKERS)) * threads_per_worker
 
 
 def _is_here(address: str, worker: WorkerInfo) -> bool:

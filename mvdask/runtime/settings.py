@@ -57,7 +57,8 @@ def settings(
     memory
         What one task may use, such as ``"4GB"``. Default: a worker thread's share of the memory.
     workers
-        Threads to use when there is no ``distributed.Client``. Default: every core.
+        Threads to use when there is no ``distributed.Client``. Default: every core. On a cluster that scales
+        itself, the most threads that it may grow to, which the plans then allow for.
     checkpoint
         Folder or URL, seen by every worker, that keeps Grams and finished fits so that a job can resume.
     progress
@@ -84,7 +85,13 @@ def settings(
         progress=outer.progress if progress is None else progress,
         form=form or outer.form,
     )
-    token = _current.set(inner)
+    with using(inner):
+        yield
+
+
+@contextmanager
+def using(chosen: Settings) -> Iterator[None]:
+    token = _current.set(chosen)
     try:
         yield
     finally:

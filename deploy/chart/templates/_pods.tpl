@@ -143,6 +143,7 @@ worker:
 restartPolicy: Never
 {{ include "mvdask.pod" (dict "root" . "role" $job "name" "runner" "data" true) }}
       - {name: DASK_MVDASK__SCHEDULER_TIMEOUT, value: 1 minute}
+      - {name: DASK_MVDASK__MOST_THREADS, value: {{ mul .Values.worker.maximum .Values.worker.threads | quote }}}
     command:
       - sh
       - -c

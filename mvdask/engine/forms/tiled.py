@@ -105,7 +105,7 @@ def _grams_wanted(plan: ViewPlan, requests: list[Request]) -> list[_Wanted]:
 def _grams_at_once(plans: list[ViewPlan], resources: Resources) -> int:
     """Enough to give every thread a few tiles, as far as memory allows."""
     bands = -(-plans[0].work.n // plans[0].rows)
-    count = max(1, 4 * resources.threads // (bands * (bands + 1)))
+    count = max(1, 4 * resources.most_threads // (bands * (bands + 1)))
     while count > 1 and sum(plan.kept_bytes for plan in plans[:count] if plan.in_memory) > resources.total_bytes / 3:
         count -= 1
     return count

@@ -80,7 +80,7 @@ def _rivals(walk: Walk, known: np.ndarray, spline: np.ndarray) -> np.ndarray:
     stops = walk.stops[: len(known)]
     depths = -walk.grid.logs[: len(spline)]
     tie = TIE * walk.solver.objective.unit
-    doubt = walk.grid.path_range.roughness * np.abs(spline - np.interp(depths, depths[stops], known))
+    doubt = walk.roughness * np.abs(spline - np.interp(depths, depths[stops], known))
     suspects = np.union1d(np.argsort(spline, kind="stable")[:MAX_RIVALS], stops[first_best(known, tie)])
     return suspects[(spline - doubt)[suspects] <= (spline + doubt).min() + tie]
 

@@ -15,6 +15,11 @@ PLAUSIBLE = 2.0  # standard errors above the scouts' best loss, within which ano
 class ScoutedWalk(Walk):
     """For one mixing value and a smooth score."""
 
+    @property
+    def roughness(self) -> float:
+        # With this many rows, curves are smoother, and settling each near tie would cost a quarter of all products.
+        return super().roughness / 3
+
     def run(self) -> None:
         scouts = Walk(self.solver, self.grid, self.metric, n_models=1)
         scouts.run()

@@ -65,6 +65,11 @@ class Walk:
         if self.grid.is_tabulated:
             self._fill_in()
 
+    @property
+    def roughness(self) -> float:
+        """The doubt about a spline through the curves, as a share of its distance from straight lines."""
+        return self.grid.path_range.roughness
+
     def mean_scores(self, model: int) -> np.ndarray:
         """A model's mean score, as (mixing values, the solved columns in their order)."""
         sums = np.array([self.scores[column] for column in sorted(self.scores)])
