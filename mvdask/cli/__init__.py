@@ -2,12 +2,14 @@
 
 import argparse
 import gc
-import io
+import re
 import sys
+import warnings
 from collections.abc import Sequence
 from importlib import import_module
 
 from mvdask import __version__
+from mvdask.cli.terminal import prepare_streams, with_flags
 from mvdask.errors import MvdaskError, is_s3_error
 
 COMMANDS = {
@@ -27,8 +29,7 @@ COMMANDS = {
 def program() -> int:
     """The entry point. Start-up makes a million objects that live to the end, so the collector runs less often."""
     gc.set_threshold(200_000)
-    if isinstance(sys.stdout, io.TextIOWrapper):  # a log in a Windows code page cannot hold every name
-        sys.stdout.reconfigure(errors="backslashreplace")
+    prepare_streams()
     try:
         return main()
     finally:
@@ -38,12 +39,19 @@ def program() -> int:
 def main(argv: Sequence[str] | None = None) -> int:
     """Run a command, and return its exit status."""
     args = _parse(list(sys.argv[1:] if argv is None else argv))
+    flags = vars(args).pop("flags")  # A run folder records every option that is left.
+
+    def tell(label: str, message: object) -> None:
+        print(f"{label}: {with_flags(str(message), flags)}", file=sys.stderr)
+
     try:
-        return args.run(args) or 0
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_, **__: tell("warning", message)
+            return args.run(args) or 0
     except Exception as error:
         if not _explains_itself(error):
             raise
-        print(f"mvdask: error: {error}", file=sys.stderr)
+        tell("mvdask: error", error)
         return 1
     except KeyboardInterrupt:
         print("mvdask: interrupted. Run the same command again to resume.", file=sys.stderr)
@@ -59,7 +67,7 @@ def _parse(argv: list[str]) -> argparse.Namespace:
         if argv[:1] == [name]:  # only this command's imports are paid for
             module = import_module(f"mvdask.cli.{name}")
             module.add_arguments(subparser)
-            subparser.set_defaults(run=module.run)
+            subparser.set_defaults(run=module.run, flags=re.findall(r"--[a-z-]+", subparser.format_usage()))
     return parser.parse_args(argv)
 
 

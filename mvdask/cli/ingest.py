@@ -1,8 +1,6 @@
 """`mvdask ingest`: turn a study's files into a cohort store."""
 
 import argparse
-import sys
-import warnings
 
 import mvdask
 from mvdask.cli import where
@@ -23,8 +21,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     from mvdask.study.findings import counts_as_lines
 
-    with where.connected(args), warnings.catch_warnings():
-        warnings.showwarning = lambda message, *_, **__: print(f"warning: {message}", file=sys.stderr)
+    with where.connected(args):
         cohort = mvdask.ingest(args.study, args.store, overwrite=args.overwrite)
     print(*counts_as_lines(cohort.attrs["ingested"]), sep="\n")
     n_subjects = cohort.sizes["subject"]

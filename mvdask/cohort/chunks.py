@@ -131,8 +131,9 @@ class StoredMatrix:
     def read_checksums(self) -> bytes:
         """Read the checksums that the chunks have now, which costs four bytes a chunk."""
         names = [f"c/{i}/{j}" for i, j in np.ndindex(*self.grid)]
+        n_bytes = math.prod(self.chunks) * self.dtype.itemsize
         checksums = []
-        for name, checksum in zip(names, files.read_checksums(self.url, names)):
+        for name, checksum in zip(names, files.read_checksums(self.url, names, n_bytes)):
             if isinstance(checksum, Exception):
                 raise self._unreadable(f"{self.url}/{name}", checksum)
             checksums.append(checksum)

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
@@ -14,18 +15,22 @@ import zarr
 from numpy.typing import DTypeLike
 from xarray.backends import BackendArray
 from xarray.core import indexing
+from zarr.abc.buffer import Buffer
+from zarr.buffer import cpu
 from zarr.codecs import BytesCodec, Crc32cCodec
+from zarr.storage import MemoryStore
 
 from mvdask.cohort.chunks import StoredMatrix, chunk_shape
-from mvdask.cohort.hierarchy import branches_of
+from mvdask.cohort.hierarchy import as_path_part, branches_of
 from mvdask.cohort.variables import CATEGORICAL, CODING, NUMERIC, SubjectTable, check_variable_names, storable
-from mvdask.errors import StoreError
+from mvdask.errors import InputError, StoreError
 from mvdask.runtime import files
 from mvdask.runtime.checkpoint import digest
 from mvdask.runtime.cluster import on_worker
 
 FORMAT = 2
 _GROUP = {"zarr_format": 3, "node_type": "group"}
+_WINDOWS_RESERVED = re.compile(r"(con|prn|aux|nul|com\d|lpt\d)(\..*)?|.*[. ]", re.IGNORECASE)
 
 Attrs = dict[str, Any]  # The JSON attributes of a Zarr group.
 
@@ -170,25 +175,31 @@ def _metadata(url: str) -> Attrs:
 
 
 def _read_vector(url: str) -> np.ndarray:
-    if not files.exists(f"{url}/c/0"):  # Zarr would return its fill value in silence.
-        raise FileNotFoundError(f"{url}/c/0 is lost")
-    values = np.asarray(zarr.open_array(url, mode="r", zarr_format=3)[:])
+    stored = {name: cpu.Buffer.from_bytes(files.read_bytes(f"{url}/{name}")) for name in ("zarr.json", "c/0")}
+    values = np.asarray(zarr.open_array(MemoryStore(stored), mode="r", zarr_format=3)[:])
     return values.astype(object) if values.dtype.kind == "T" else values
 
 
 def _write_vector(url: str, dimension: str, values: np.ndarray) -> None:
     text = values.dtype.kind in "OUT"
+    stored: dict[str, Buffer] = {}
     array = zarr.create_array(
-        url,
+        MemoryStore(stored),
         shape=values.shape,
         chunks=values.shape,
         dtype=str if text else values.dtype,
         compressors=[Crc32cCodec()],
         dimension_names=[dimension],
         config={"write_empty_chunks": True},
-        overwrite=True,
     )
     array[:] = values
+    _write_array(url, stored)
+
+
+def _write_array(url: str, stored: dict[str, Buffer]) -> None:
+    """Write what Zarr made in memory. Given the URL itself, it would take some views' names for patterns."""
+    for name, content in stored.items():
+        files.write_bytes(f"{url}/{name}", content.to_bytes())
 
 
 def _write_group(url: str, attrs: Attrs) -> None:
@@ -217,13 +228,24 @@ def restart_store(url: str, table: SubjectTable, attrs: Attrs) -> None:
     begin_store(url, table, attrs)
 
 
+def check_folder_names(url: str, path: str) -> None:
+    """Refuse a view whose path cannot be folders on this machine."""
+    for name in path.split("/") if os.name == "nt" and files.is_local(url) else ():
+        if as_path_part(name) != name or _WINDOWS_RESERVED.fullmatch(name):
+            raise InputError(
+                f"View {path!r} cannot be stored on Windows, which forbids a folder called {name!r}. Rename it: avoid "
+                'the characters <>:"|?*, a dot or a space at the end, and the names of devices such as aux.'
+            )
+
+
 def begin_view(
     url: str, path: str, shape: tuple[int, int], dtype: DTypeLike, chunk_rows: int | None = None
 ) -> StoredMatrix:
     """Lay out a view's matrix, to be filled through `StoredMatrix.write`."""
     rows, columns = chunk_shape(*shape)
+    stored: dict[str, Buffer] = {}
     zarr.create_array(
-        f"{url}/views/{path}/X",
+        MemoryStore(stored),
         shape=shape,
         chunks=(chunk_rows or rows, columns),
         dtype=dtype,
@@ -231,8 +253,8 @@ def begin_view(
         compressors=[Crc32cCodec()],
         fill_value=np.inf,  # Data never holds it, so other readers can tell a lost chunk too.
         dimension_names=["subject", "feature"],
-        overwrite=True,
     )
+    _write_array(f"{url}/views/{path}/X", stored)
     return stored_matrix(url, path)
 
 

@@ -78,6 +78,8 @@ def write_cohort(
     numeric = frozenset([numeric] if isinstance(numeric, str) else numeric)
     _check_declarations(pd.DataFrame() if subjects is None else subjects.rename(columns=str), numeric, groups)
     data = replace(from_mapping(views, subjects), numeric=numeric, groups=groups)
+    for view_path in data.views:
+        store.check_folder_names(url, view_path)
     replacing = on_worker(check_target, url, overwrite)
     draft = f"{url}.{uuid.uuid4().hex[:8]}.partial" if replacing else url
     try:

@@ -18,7 +18,7 @@ from numba.extending import intrinsic
 from mvdask.glm.folds import HELD_OUT, TRAIN
 from mvdask.glm.losses import Loss
 from mvdask.glm.target import Target
-from mvdask.linalg.kernels import FASTMATH, kernel, read_only
+from mvdask.linalg.kernels import CAN_CACHE, FASTMATH, kernel, read_only
 
 _VECTOR = types.float64[::1]
 _OUTCOME = _VECTOR.copy(readonly=True)
@@ -54,7 +54,9 @@ def compile_objective(loss: Loss, target: Target, roles: np.ndarray, n_train: np
 @functools.cache
 def _address(function: Callable[..., object], signature: Signature) -> int:
     is_ours = function.__module__.startswith("mvdask.")  # another's may have no file to cache it beside
-    return cast(int, cfunc(signature, cache=is_ours, error_model="numpy", fastmath=FASTMATH)(function).address)
+    return cast(
+        int, cfunc(signature, cache=is_ours and CAN_CACHE, error_model="numpy", fastmath=FASTMATH)(function).address
+    )
 
 
 def _call_at_address(

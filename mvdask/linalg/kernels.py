@@ -6,7 +6,19 @@ from numba.extending import intrinsic
 
 # Sums may be reordered to vectorise, but NaN must survive to be caught.
 FASTMATH = {"reassoc", "contract", "nsz", "arcp"}
-kernel = njit(nogil=True, cache=True, error_model="numpy", fastmath=FASTMATH)
+
+
+def _can_cache() -> bool:
+    """Whether Numba finds a writable folder for its cache. A read-only install with no home has none."""
+    try:
+        njit(cache=True)(_can_cache)
+    except RuntimeError:
+        return False
+    return True
+
+
+CAN_CACHE = _can_cache()
+kernel = njit(nogil=True, cache=CAN_CACHE, error_model="numpy", fastmath=FASTMATH)
 
 
 @kernel

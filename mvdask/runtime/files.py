@@ -11,11 +11,13 @@ import shutil
 import time
 import uuid
 from collections.abc import Callable, Iterable, Iterator
+from pathlib import PurePath
 from typing import TypeVar
 
 import fsspec
 import google_crc32c
 import numpy as np
+from fsspec.core import has_magic
 from numpy.typing import DTypeLike
 
 from mvdask.errors import InputError, StoreError, counted
@@ -45,12 +47,25 @@ def locate(path: str | os.PathLike[str]) -> str:
             "The URL holds a password, which would reach logs and saved files. "
             "Remove it, and give credentials through the environment."
         )
-    return os.path.abspath(os.path.expanduser(url)) if is_local(url) else url.rstrip("/")
+    # Windows takes slashes too, so every path can be joined and split in one way.
+    return os.path.abspath(os.path.expanduser(url)).replace(os.sep, "/") if is_local(url) else url.rstrip("/")
 
 
 def filesystem(url: str) -> tuple[fsspec.AbstractFileSystem, str]:
-    # Other processes write beside this one, so a cached listing would go stale.
-    return fsspec.url_to_fs(url, use_listings_cache=False)
+    """Return a URL's storage, and its path there."""
+    protocol = "file" if is_local(url) else url.partition("://")[0]
+    try:
+        # Other processes write beside this one, so a cached listing would go stale.
+        if not is_local(url) and ("::" not in url or re.search(r"::\w+://", url)):
+            return fsspec.url_to_fs(url, use_listings_cache=False)
+        # fsspec would take the :: in a view's name for a chain of URLs.
+        fs = fsspec.filesystem(protocol, use_listings_cache=False)
+        return fs, fs._strip_protocol(url)
+    except (ImportError, ValueError) as error:
+        raise InputError(
+            f"Cannot open {url} ({error}). mvdask comes with support for folders, s3:// and https://. "
+            "Mount the storage as a folder, or install fsspec's package for it on every worker."
+        ) from None
 
 
 def is_http_error(error: BaseException | None) -> bool:
@@ -77,7 +92,7 @@ def exists(url: str) -> bool:
     """
     try:
         if is_local(url):
-            os.lstat(url)
+            _afresh(url, lambda: os.lstat(url))
         else:
             fs, path = filesystem(url)
             _patiently(lambda: fs.info(path))
@@ -90,10 +105,11 @@ def names_in(url: str) -> list[str]:
     """List the entries of a folder. An absent folder has none."""
     fs, path = filesystem(url)
     try:
-        entries = _patiently(lambda: fs.ls(path, detail=False))
+        entries = _afresh(url, lambda: _patiently(lambda: fs.ls(path, detail=False)))
     except FileNotFoundError:
         return []
-    return [entry.rstrip("/").rsplit("/", 1)[-1] for entry in entries]
+    # A bucket's console makes a folder as an empty object, which is then listed within itself.
+    return [entry.rstrip("/").rsplit("/", 1)[-1] for entry in entries if entry != f"{path}/"]
 
 
 def make_private_folder(url: str) -> None:
@@ -112,7 +128,11 @@ def remove(url: str) -> None:
     """Delete a file or a folder, if it is there, and make sure that it is gone."""
     fs, path = filesystem(url)
     with contextlib.suppress(FileNotFoundError):
-        fs.rm(path, recursive=True)
+        if is_local(url) or not has_magic(path):
+            fs.rm(path, recursive=True)
+        else:  # `rm` would take the name for a pattern, and delete what that matches.
+            for name in fs.find(path):
+                fs.rm_file(name)
     # S3 reports the objects that it kept within a successful reply, and s3fs drops that report.
     left = [] if is_local(url) else fs.find(path)
     if left:
@@ -175,9 +195,26 @@ def _patiently(read: Callable[[], T]) -> T:
         return read()
 
 
-def read_bytes(url: str, start: int | None = None) -> bytes:
+def _afresh(url: str, read: Callable[[], T]) -> T:
+    """Believe that a local file is absent only on a second look.
+
+    NFS remembers "not found" for up to a minute, even once another machine has written the file. Opening a folder
+    makes it ask the server again.
+    """
+    try:
+        return read()
+    except FileNotFoundError:
+        if not is_local(url):
+            raise
+    for folder in reversed(PurePath(url).parents):
+        with contextlib.suppress(OSError):
+            os.scandir(folder).close()
+    return read()
+
+
+def read_bytes(url: str) -> bytes:
     fs, path = filesystem(url)
-    return _patiently(lambda: fs.cat_file(path, start=start))
+    return _afresh(url, lambda: _patiently(lambda: fs.cat_file(path)))
 
 
 def announce(urls: Iterable[str]) -> None:
@@ -202,7 +239,7 @@ def read_checked(
     `room` is a byte array to read into, if it is large enough. `expected` is the checksum that the file must have.
     """
     if is_local(url):
-        raw = _patiently(lambda: _read_local(url, room))
+        raw = _afresh(url, lambda: _patiently(lambda: _read_local(url, room)))
     else:
         raw = np.frombuffer(read_bytes(url), np.uint8)
     body = raw[:-CHECKSUM_BYTES]
@@ -216,11 +253,16 @@ def read_checked(
     return body.view(dtype).reshape(shape)
 
 
-def read_checksums(folder: str, names: list[str]) -> list[bytes | Exception]:
-    """Read the checksum that ends each file of `write_checked`, or return the error that stopped that."""
+def read_checksums(folder: str, names: list[str], n_bytes: int) -> list[bytes | Exception]:
+    """Read the checksum that `write_checked` put after each array of `n_bytes`, or return the error in its place."""
     fs, root = filesystem(folder)
     paths = [f"{root}/{name}" for name in names]
-    return fs.cat_ranges(paths, [-CHECKSUM_BYTES] * len(paths), [None] * len(paths))
+    # Azure does not take a range that is counted from the end.
+    found = fs.cat_ranges(paths, [n_bytes] * len(paths), [n_bytes + CHECKSUM_BYTES] * len(paths))
+    return [
+        ChecksumError(path) if isinstance(checksum, bytes) and len(checksum) < CHECKSUM_BYTES else checksum
+        for path, checksum in zip(paths, found)
+    ]
 
 
 def _checksum(raw: np.ndarray) -> bytes:

@@ -1,7 +1,9 @@
 """How much memory this process may have, under a container's or a batch job's limit."""
 
 import contextlib
+import os
 import socket
+import sys
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
@@ -18,12 +20,19 @@ class Pool(NamedTuple):
 
 
 def memory_pool(root: Path = Path("/")) -> Pool:
-    """The tightest of this machine's memory and the limits of the cgroups that hold this process."""
+    """The tightest of this machine's memory, the limits of the cgroups that hold this process, and its RLIMIT_RSS."""
     machine = socket.gethostname()
     pools = [Pool(psutil.virtual_memory().total, machine, "")]
     for file in _limit_files(root):
         with contextlib.suppress(OSError, ValueError):  # no limit is an absent file, or the word "max"
             pools.append(Pool(int(file.read_text()), machine, str(file.parent)))
+    if sys.platform != "win32":
+        import resource
+
+        # Without cgroups, Slurm states a job's memory here, and ends the job if it uses more.
+        limit, _ = resource.getrlimit(resource.RLIMIT_RSS)
+        if limit > 0:
+            pools.append(Pool(limit, machine, f"job {os.environ.get('SLURM_JOB_ID', '')}"))
     return min(pools)
 
 

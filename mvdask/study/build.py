@@ -70,6 +70,8 @@ def _ingest(study: str, url: str, overwrite: bool) -> xr.DataTree:
         checked.findings.warn(
             SUBJECTS, f"the store still leaves out {who}. Restore the list, or if they may return, ask to overwrite it."
         )
+    for view in checked.views:
+        store.check_folder_names(url, view.path)
     if not overwrite:
         refuse_losses(url, existing, subjects, checked.views)
     for message in checked.findings.warnings:

@@ -11,8 +11,8 @@
 {{- if .Values.job.enabled }}
 {{- range $name := list "cohort" "out" }}
 {{- $path := get $.Values.job $name }}
-{{- if not (or (regexMatch "^(s3|gs|gcs|az|abfs|https?)://" $path) (and $.Values.data.claim (hasPrefix "/data/" (clean $path)))) }}
-{{- fail (printf "job.%s must be a URL, or a path under /data with data.claim set: pods share no other folder." $name) }}
+{{- if not (or (regexMatch "^(s3|https?)://" $path) (and $.Values.data.claim (hasPrefix "/data/" (clean $path)))) }}
+{{- fail (printf "job.%s must be a URL with s3:// or https://, or a path under /data with data.claim set: pods share no other folder, and the image opens no other storage." $name) }}
 {{- end }}
 {{- end }}
 {{- if and .Values.jupyter.enabled (eq .Values.job.kind "DaskJob") }}

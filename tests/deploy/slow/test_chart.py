@@ -67,6 +67,7 @@ def test_manifests_pass_strict_validation(release, values):
         ({"worker": {"minimum": 9}}, "above worker.maximum"),
         ({"job": JOB | {"out": "/tmp/run"}, "data": {"claim": "cohorts"}}, "job.out must be a URL"),
         ({"job": JOB | {"cohort": "/data/a"}}, "job.cohort must be a URL"),
+        ({"job": JOB | {"cohort": "gs://bucket/a"}}, "job.cohort must be a URL with s3://"),
         ({"job": JOB, "jupyter": {"enabled": True}}, "ends with the job"),
     ],
 )
