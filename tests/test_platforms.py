@@ -161,3 +161,10 @@ def test_a_closed_pipe_is_no_error():
     run = subprocess.run([sys.executable, "-m", "mvdask", "--help"], stdout=writer, stderr=subprocess.PIPE)
     os.close(writer)
     assert (run.returncode, run.stderr) == (0, b"")
+
+
+def test_a_class_within_one_group_is_named_with_its_counts():
+    views = {"v": np.random.default_rng(0).normal(size=(30, 3))}
+    model = mvdask.StaPLRClassifier(cv=3, pos_label="ill")
+    with pytest.raises(mvdask.InputError, match="'ill' has 8 subjects, in 1 of the 3 groups"):
+        mvdask.evaluate(model, views, np.repeat(["ill", "well"], [8, 22]), cv=3, groups=np.arange(30) // 10)

@@ -4,8 +4,11 @@ import contextlib
 from collections.abc import Iterator
 from dataclasses import replace
 
+import pandas as pd
+
 from mvdask.engine.gram_store import current_store, keeping_grams
 from mvdask.engine.staging import staged
+from mvdask.errors import InputError, counted
 from mvdask.models.analysis import Analysis
 from mvdask.models.codes import with_codes_as_levels
 from mvdask.models.grouping import with_found_groups
@@ -16,7 +19,25 @@ from mvdask.models.screening import ScreeningRule, screen_training
 def prepared(analysis: Analysis) -> Iterator[Analysis]:
     """The analysis with its views staged, each person's rows in one group, and its codes read as categories."""
     with staged(analysis.data) as data:
-        yield with_codes_as_levels(with_found_groups(replace(analysis, data=data)))
+        ready = with_codes_as_levels(with_found_groups(replace(analysis, data=data)))
+        try:
+            yield ready
+        except InputError as error:
+            # The folds see only codes, so the class is named here.
+            if "one group that holds a class" not in str(error):
+                raise
+            raise InputError(f"{_rarest_class(ready)} {error}") from None
+
+
+def _rarest_class(analysis: Analysis) -> str:
+    """Describe the class that lies in the fewest groups."""
+    groups = pd.Series(analysis.groups)
+    counts = groups.groupby(analysis.y).agg(["size", "nunique"]).sort_values("nunique", kind="stable")
+    n_subjects, n_groups = counts.iloc[0]
+    return (
+        f"The class {str(counts.index[0])!r} has {counted(n_subjects, 'subject')}, "
+        f"in {n_groups} of the {counted(groups.nunique(), 'group')}."
+    )
 
 
 def sharing_grams(analysis: Analysis, rule: ScreeningRule) -> contextlib.AbstractContextManager[None]:

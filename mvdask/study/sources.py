@@ -50,6 +50,10 @@ _READ_ERRORS: tuple[type[Exception], ...] = (  # type: ignore[assignment]  # The
 )
 
 
+class LayoutError(ValueError):
+    """A text file is sound, but its cells are not the numbers that were asked for."""
+
+
 def resolve(folder: str, path: str) -> str:
     """Return where a path in a study file leads. Windows' backslashes count as slashes."""
     path = path.replace("\\", "/")
@@ -150,6 +154,8 @@ def damage_named(url: str) -> Iterator[None]:
             yield
     except (InputError, MemoryError):
         raise
+    except LayoutError as error:
+        raise InputError(f"{url} cannot be read as numbers ({error}). Correct it, with NA for a gap.") from None
     except Exception as error:  # Parsers of damaged files raise errors of every type.
         raise InputError(f"{url} is damaged or of another format ({str(error)[:200]}). Restore it.") from None
 

@@ -104,6 +104,8 @@ def test_regional_time_series_give_connectivity(folder):
     for name, own in (("s1", table), ("s2", gappy)):
         expected = [own.corr().loc[tuple(pair.split("_"))] for pair in frame.columns]
         assert_allclose(frame.loc[name], expected, atol=1e-6)
+    table.T.to_csv(folder.path / "s1.csv")
+    assert "transpose = true" in folder.check('timeseries = "{subject}.csv"').errors[0]
     np.save(folder.path / "s1.npy", SERIES.T)
     view = 'timeseries = "{subject}.npy"\ntranspose = true\n'
     fisher = folder.frame(view + 'connectivity = "fisher-z"').loc["s1"]

@@ -38,6 +38,11 @@ def read_series(url: str, file: IO[bytes], options: ArrayOptions) -> Image:
     array = _open_binary(url, file, options) or text_table(url, _text(url, file), options)
     if len(array.shape) != 2:
         raise InputError(f"{url} has the shape {array.shape}, not time points by regions. Save it as such.")
+    if array.side and not options.transpose:
+        raise InputError(
+            f"{url} has names down its side, such as {array.side[0]!r}. If each row is a region, say "
+            "transpose = true. Otherwise remove that column."
+        )
     n_times, n_regions = array.shape[::-1] if options.transpose else array.shape
 
     def read(places: list[int]) -> Iterator[np.ndarray]:

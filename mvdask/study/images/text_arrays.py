@@ -11,6 +11,7 @@ import pyarrow as pa
 
 from mvdask.errors import InputError, some
 from mvdask.study.images.formats import FirstLine
+from mvdask.study.sources import LayoutError
 from mvdask.study.spec.records import ArrayOptions
 from mvdask.study.tables.cells import BLANKS, Numbers, tidy
 from mvdask.study.tables.delimited import find_separator
@@ -64,6 +65,8 @@ def text_matrix(url: str, text: str) -> Array:
         rows = rows[1:]
         while not top[-1]:
             top.pop()
+    if not rows:
+        raise LayoutError("it has a header and no values")
     first_cells = [tidy(row[0]) for row in rows if "".join(row).strip()]
     if _are_node_names(first_cells, top, rows):
         side = first_cells
@@ -109,7 +112,7 @@ def _squared(rows: TextRows, n_names: int) -> TextRows:
         return [row + [""] * (len(rows) - len(row)) for row in rows]
     size = n_names or min(len(rows), lengths[0])
     if min(lengths[:size]) < size:
-        raise ValueError("its rows differ in length")
+        raise LayoutError("its rows differ in length")
     margins = [*rows[size:], *(row[size:] for row in rows)]
     if not any("".join(margin).strip() for margin in margins):
         return [row[:size] for row in rows[:size]]
@@ -123,7 +126,7 @@ def _split(url: str, text: str) -> tuple[TextRows, list[str]]:
     lines = [line for line in lines if not line.startswith("#")]
     filled = [line for line in lines if line.strip(" \t,;")]
     if not filled:
-        raise ValueError("it is empty")
+        raise LayoutError("it is empty")
     # With every number made alike, one verdict serves all of a view's files.
     separator = find_separator(url, [re.sub(r"-?\d+", "1", line.strip(" ")) + "\n" for line in filled[-SAMPLE_LINES:]])
     if separator not in filled[-1].strip(" "):  # It is one column, whose header may hold anything.
@@ -154,11 +157,22 @@ def _named_column(url: str, rows: TextRows, comment: list[str], options: ArrayOp
     else:
         header = [tidy(name) for name in rows[0]]
         rows = rows[1:]
-    for key, name in (("value", value), ("name", options.name)):
-        if name is not None and name not in header:
+    if not rows:
+        raise LayoutError("it has a header and no values")
+
+    def column(key: str, name: str) -> list[str]:
+        places = [j for j, other in enumerate(header) if other.casefold() == name.casefold()]
+        if not places:
             raise InputError(f"{url} has no column {name!r}, which {key!r} names. It has {some(header, 10)}.")
-    values = [[row[header.index(value)]] for row in rows]
-    names = [tidy(row[header.index(options.name) if options.name else 0]) for row in rows]
+        if min(map(len, rows)) <= places[0]:
+            raise LayoutError(f"a row ends before the column {name!r}")
+        return [tidy(row[places[0]]) for row in rows]
+
+    values = [[cell] for cell in column("value", value)]
+    texts = [
+        name for name, cell in zip(header, rows[0]) if not _is_number(cell) and name.casefold() != value.casefold()
+    ]
+    names = column("name", options.name or (texts or header)[0])
     return Array((len(rows), 1), lambda: _numbers(values), side=names)
 
 
@@ -169,14 +183,14 @@ def _from_cells(rows: TextRows, header: bool | None) -> Array:
         top = [tidy(name) for name in rows[0]]
         rows = rows[1:]
     if not rows:
-        raise ValueError("it has a header and no values")
+        raise LayoutError("it has a header and no values")
     has_unnamed_side = bool(top) and (not top[0] or len(top) == len(rows[0]) - 1)
     if len(rows[0]) > 1 and (has_unnamed_side or not _is_number(rows[0][0])):
         side = [tidy(row[0]) for row in rows]
         rows = [row[1:] for row in rows]
         top = top[-len(rows[0]) :]
     if len({len(row) for row in rows}) != 1 or len(top) not in (0, len(rows[0])):
-        raise ValueError("its rows differ in length")
+        raise LayoutError("its rows differ in length")
     # pandas numbers what has no names from 0, and R from 1.
     if side in (counting(0, len(rows)), counting(1, len(rows))):
         side = []
@@ -212,7 +226,7 @@ def _numbers(rows: TextRows) -> np.ndarray:
     values, is_text = numbers.read([pa.array(flat)])
     is_text &= ~np.isinf(values)  # A matrix's diagonal may be infinite.
     if is_text.any():
-        raise ValueError(f"{flat[is_text.argmax()][:40]!r} is not a number")
+        raise LayoutError(f"{flat[is_text.argmax()][:40]!r} is not a number")
     if numbers.is_in_doubt:
-        raise ValueError(f"the comma in {numbers.comma_cell!r} may or may not be its decimal mark")
+        raise LayoutError(f"the comma in {numbers.comma_cell!r} may or may not be its decimal mark")
     return values.reshape(len(rows), -1)

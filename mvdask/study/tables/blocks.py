@@ -87,7 +87,13 @@ class FlatBlock:
     def numbers(self, reader: Numbers) -> Parsed:
         if self.apart:
             return self._by_column().numbers(reader)
-        by_row = self.flat.take(np.add.outer(self.row_starts, self.column_starts).ravel())
+        width = len(self.column_starts)
+        if width > len(self.row_starts) and (np.diff(self.column_starts) == 1).all():
+            by_row = pa.concat_arrays(
+                [self.flat.slice(start, width) for start in self.row_starts + self.column_starts[0]]
+            )
+        else:
+            by_row = self.flat.take(np.add.outer(self.row_starts, self.column_starts).ravel())
         return reader.read_rows(by_row, len(self.row_starts))
 
     def _by_column(self) -> ColumnBlock:

@@ -38,7 +38,7 @@ BLOCK_BYTES = 2**22
 SAMPLE_CHARS = 2**13  # The separator is found from about this much text, or from a few lines if they are long.
 SAMPLE_LINES = 4
 SAMPLE_CELLS = 2**9
-TOP_CHARS = 2**22  # Fewer rows than usual are searched for the header if they hold this much.
+LONG_LINE_CHARS = 2**16  # Only a few such lines are searched for the header.
 WIDE_COLUMNS = 2**11  # Arrow's cost for each column of each block outweighs its speed from here on.
 _GEO_TABLE = "!series_matrix_table_begin"
 _NAME_ENCODING = 'Save it as UTF-8, or name its encoding, as in encoding = "cp1252".'
@@ -98,13 +98,13 @@ def _decoding(url: str, encoding: str, advice: str = _NAME_ENCODING) -> Iterator
 def _top_lines(url: str, encoding: str, header_row: int) -> list[str]:
     top = []
     n_filled = 0
-    n_chars = 0
+    n_long = 0
     with text_lines(url, encoding) as lines:
         for line in lines:
             top.append(line)
             n_filled += bool(line.strip())
-            n_chars += len(line)
-            is_enough = n_filled >= TOP_ROWS or (n_chars > TOP_CHARS and len(line) > n_chars / 4 and n_filled > 2)
+            n_long += len(line) > LONG_LINE_CHARS
+            is_enough = n_filled >= TOP_ROWS or n_long >= SAMPLE_LINES
             if (is_enough and len(top) > header_row) or len(line) == MAX_LINE_CHARS:
                 break
     return top

@@ -77,7 +77,7 @@ def name_columns(url: str, header: HeaderRow, batches: Batches, id_name: str | N
     belongs one column to the right. Or the rows end with a separator, and their last column is then empty.
     """
     names = header.names + [""] * (header.width - len(header.names))
-    first = min(j for row in [names, *header.below] for j, cell in enumerate(row) if cell)
+    first = next(j for j in range(header.width) if any(row[j] for row in [names, *header.below]))
     sheet = Sheet(url, names, batches, first)
     if len(header.names) != header.width - 1 or not header.below:
         return sheet

@@ -93,6 +93,8 @@ class Leaks:
 
     def _named(self, names: list[str]) -> np.ndarray:
         wanted = {name.casefold() for name in names}
+        if not wanted:
+            return np.zeros(len(self._names), bool)
         return np.array([name.casefold() in wanted for name in self._names], bool)
 
     def _against_classes(self) -> tuple[np.ndarray, np.ndarray]:

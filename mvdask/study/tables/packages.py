@@ -72,8 +72,9 @@ def open_somascan(url: str) -> Sheet:
         matrix = np.array(values, float).reshape(len(values), len(reagents["SeqId"]))
     leading = [pa.array(column, pa.string()) for column in samples.values()]
     block = FlatBlock.of_rows(pa.array(matrix.ravel()), len(matrix)).after(leading)
-    first = list(samples).index("SampleId") if "SampleId" in samples else 0
-    return Sheet(url, [*samples, *reagents["SeqId"]], lambda places: iter([block.select(places)]), first, len(samples))
+    names = [tidy(name) for name in (*samples, *reagents["SeqId"])]
+    first = names.index("SampleId") if "SampleId" in names else 0
+    return Sheet(url, names, lambda places: iter([block.select(places)]), first, len(samples))
 
 
 def open_anndata(url: str, layout: Layout) -> Sheet:
