@@ -14,7 +14,7 @@ from sklearn.base import clone, is_classifier
 from mvdask.cohort.views import Data
 from mvdask.engine.staging import staged
 from mvdask.engine.workspace import fingerprints
-from mvdask.errors import ConvergenceError, InputError, StoreError
+from mvdask.errors import InputError, StoreError
 from mvdask.evaluation.comparisons import Compare
 from mvdask.evaluation.disclosure import SMALLEST_SHOWN
 from mvdask.evaluation.nested import FOLDS, evaluate, read_part
@@ -37,7 +37,7 @@ from mvdask.runtime.settings import current
 
 CHECKPOINT = "outcome"
 # What an outcome's values can cause, here or in a learner. A fault of the storage or the cluster stops the scan.
-_FAULTS_OF_AN_OUTCOME = (ValueError, ArithmeticError, ConvergenceError)
+_FAULTS_OF_AN_OUTCOME = (ValueError, TypeError, ArithmeticError, RuntimeError)
 
 Share = tuple[int, int] | None
 
@@ -118,16 +118,20 @@ def scan(  # type: ignore[misc]  # The overloads leave out the arguments that do
     if isinstance(cv, Iterable) and not isinstance(cv, str) and not is_splitter(cv):
         cv = checked_splits(list(cv), len(views.data.subjects), None)
     options = {"repeats": repeats, "ablate": ablate, "permutations": permutations, "random_state": random_state}
-    results = {}
+    results: dict[str, Evaluation | Failure] = {}
     with staged(views.data) as data, _sharing_grams(data, chosen):
         job = _Job(replace(views, data=data), variables, cv, compare, options)
         shares = _shares(chosen, part)
         with progress_bar("Outcomes", len(shares), "outcome") as bar:
             for outcome, share in shares:
-                results[outcome.name] = job.attempt(outcome, share)
+                found = job.attempt(outcome, share)
+                if found is not None and part is None:
+                    results[outcome.name] = found
                 bar.update()
+    if part is not None:
+        return None
     _refuse_common_fault(list(results.values()))
-    return None if part is not None else Scan({name: found for name, found in results.items() if found is not None})
+    return Scan(results)
 
 
 def _read_views(X: CohortLike, models: list[CohortEstimator]) -> ReadViews:
@@ -162,7 +166,7 @@ def _shares(outcomes: list[Outcome], part: Share) -> list[tuple[Outcome, Share]]
     return [(outcomes[place], (turn + 1, sharing) if sharing > 1 else None)]
 
 
-def _refuse_common_fault(results: list[Evaluation | Failure | None]) -> None:
+def _refuse_common_fault(results: list[Evaluation | Failure]) -> None:
     """One and the same error for several outcomes, and no success, is about the settings."""
     errors = [result.reason for result in results if isinstance(result, Failure) and not result.is_public]
     all_failed = all(isinstance(result, Failure) for result in results)

@@ -249,6 +249,20 @@ class OwnRidge(Ridge):
     """A learner that no file may name unasked."""
 
 
+class FussyRidge(Ridge):
+    def fit(self, X, y):
+        if y.mean() > 1000:
+            raise RuntimeError("too large")
+        return super().fit(X, y)
+
+
+def test_a_learner_that_fails_on_one_outcome_does_not_stop_the_rest(study):
+    views, table = study
+    outcomes = pd.DataFrame({"days": table["age"] * 365, "years": table["age"]})
+    scan = mvdask.scan(mvdask.StaPLRRegressor(cv=2, base=FussyRidge()), {"blood": views["blood"]}, outcomes, cv=2)
+    assert list(scan) == ["years"] and "too large" in scan.table().at["days", "reason"]
+
+
 def test_a_checkpoint_serves_only_the_same_question(study, tmp_path):
     views, table = study
     X = {"blood": views["blood"]}
