@@ -5,6 +5,10 @@ import io
 import re
 import sys
 from collections.abc import Collection
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from _typeshed import ReadableBuffer
 
 _FLAGS = {"pos_label": "--positive", "random_state": "--seed"}
 # These parameters of a model have no flag of their own.
@@ -53,13 +57,13 @@ def with_flags(message: str, flags: Collection[str]) -> str:
 class _Pipe(io.FileIO):
     """Drops what is written after its reader, such as `head`, has gone."""
 
-    def write(self, content: bytes) -> int:  # type: ignore[override]
+    def write(self, content: "ReadableBuffer") -> int:
         try:
             return super().write(content)
         except OSError as error:
             if error.errno not in (errno.EPIPE, errno.EINVAL):  # Windows gives the second.
                 raise
-            return len(content)
+            return memoryview(content).nbytes
 
 
 def prepare_streams() -> None:

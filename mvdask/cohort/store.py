@@ -175,7 +175,8 @@ def _metadata(url: str) -> Attrs:
 
 
 def _read_vector(url: str) -> np.ndarray:
-    stored = {name: cpu.Buffer.from_bytes(files.read_bytes(f"{url}/{name}")) for name in ("zarr.json", "c/0")}
+    names = ("zarr.json", "c/0")
+    stored: dict[str, Buffer] = {name: cpu.Buffer.from_bytes(files.read_bytes(f"{url}/{name}")) for name in names}
     values = np.asarray(zarr.open_array(MemoryStore(stored), mode="r", zarr_format=3)[:])
     return values.astype(object) if values.dtype.kind == "T" else values
 

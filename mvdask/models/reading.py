@@ -68,9 +68,9 @@ def has_separate_views(X: CohortLike) -> bool:
 
 
 def separate_views(X: CohortLike) -> Data:
-    if is_mudata(X):
-        return from_mudata(X)
-    return from_cohort(X) if isinstance(X, xr.DataTree) else from_mapping(X)
+    if isinstance(X, xr.DataTree):
+        return from_cohort(X)
+    return from_mudata(X) if is_mudata(X) else from_mapping(X)  # type: ignore[arg-type]
 
 
 def chosen(data: Data, views: ViewChoice) -> Data:

@@ -135,7 +135,7 @@ class _Update:
                 publications.append(graph.add(_publish, url, item.home, view, counts, sources[view.path]))
             if isinstance(item.section, ImageSection):
                 messages += item.section.screen(bands, self.subjects)
-                present = observed.any(axis=0)
+                present = observed.sum(axis=0) > 0
                 self.study.findings.counts[item.section.path] |= subject_counts(present)
         graph.compute(publications)
         attrs |= {"source": table_key, "ingested": self.study.findings.counts}

@@ -184,7 +184,7 @@ def opened(url: str, archives: Archives | None = None) -> Iterator[IO[bytes]]:
         if is_gzipped(url):
             # ISA-L is faster, but reads half a megabyte ahead.
             unpack = gzip.open if headers_only and not files.is_local(url) else igzip.open
-            file = stack.enter_context(unpack(file))  # type: ignore[operator]
+            file = stack.enter_context(unpack(file))  # type: ignore[arg-type]
         yield file
 
 

@@ -2,6 +2,7 @@
 
 import io
 import zipfile
+from pathlib import Path
 
 import nibabel as nib
 import numpy as np
@@ -143,6 +144,15 @@ def test_other_formats_of_nibabel_on_disk_or_zipped(folder, kind, name):
             archive.write(path, path.name)
     for place in ("", "all.zip/"):
         assert_allclose(folder.frame(f'images = "{place}{{subject}}{name[2:]}"').loc["s1"], expected, atol=1e-6)
+
+
+@pytest.mark.parametrize(("name", "time_axis"), [("minc1_4d.mnc", 0), ("example4d+orig.HEAD", 3)])
+def test_minc_has_time_first_and_afni_last(folder, name, time_axis):
+    samples = Path(nib.__file__).parent / "tests/data"
+    for path in samples.glob(f"{Path(name).stem}.*"):
+        folder.write(f"s1/{path.name}", path.read_bytes())
+    expected = nib.load(samples / name).get_fdata().take(1, time_axis).ravel()
+    assert_allclose(folder.frame(f'images = "{{subject}}/{name}"\nvolume = 2').loc["s1"], expected, rtol=1e-6)
 
 
 def test_labels_that_a_scale_factor_left_off_whole(folder):

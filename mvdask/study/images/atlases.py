@@ -104,7 +104,7 @@ def read_label_names(url: str) -> dict[str, str]:
     names = header.named("name") or header.named("label")
     if not numbers or not names:
         raise InputError(f"{url} needs the columns 'index' and 'name', as in a dseg.tsv. It has {some(sheet.names)}.")
-    labels = {}
+    labels: dict[str, str] = {}
     for batch in batches(sheet, [numbers[0], names[0]]):
         pairs = zip(
             cells.as_text(batch.column(numbers[0])).to_pylist(), cells.as_text(batch.column(names[0])).to_pylist()

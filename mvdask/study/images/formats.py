@@ -195,7 +195,8 @@ def _loaded(url: str) -> Image:
     urls = [url, *_companions(url)]
     with sources.on_disk(urls) as path:
         image: Any = nib.load(path)
-    shape = (*map(int, image.shape), 1, 1)
+    is_time_first = isinstance(image, nib.Minc1Image) and image.ndim == 4
+    shape = (*map(int, np.roll(image.shape, -1) if is_time_first else image.shape), 1, 1)
     grid = _grid("nifti", shape, image.affine)
     n_volumes = math.prod(shape[3:])
     check_size(url, grid.shape, n_volumes)
@@ -204,7 +205,9 @@ def _loaded(url: str) -> Image:
     def read(places: list[int]) -> Iterator[np.ndarray]:
         with sources.on_disk(urls) as path:
             proxy = nib.load(path).dataobj  # type: ignore[attr-defined]
-            values = np.array(proxy.get_unscaled() if has_one_scale else proxy)
+            values = np.asarray(proxy.get_unscaled() if has_one_scale else proxy).copy()
+        if is_time_first:
+            values = np.moveaxis(values, 0, -1)
         yield from values.reshape(-1, n_volumes, order="F").T[places]
 
     scaling = (float(image.dataobj.slope), float(image.dataobj.inter)) if has_one_scale else (1.0, 0.0)

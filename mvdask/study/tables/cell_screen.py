@@ -55,7 +55,7 @@ class CellScreen:
         extreme = np.where(-low > high, low, high)
         farther = np.abs(extreme) > np.abs(self._extreme)
         self._extreme[farther] = extreme[farther]
-        rows = np.argmax(values == extreme, axis=0)
+        rows = np.asarray(np.argmax(values == extreme, axis=0))
         self._whose[farther] = np.array(ids, object)[rows[farther]]
         if self._rows_wanted > 0:
             step = max(1, len(values) // self._rows_wanted)

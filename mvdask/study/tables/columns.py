@@ -141,7 +141,7 @@ class Header:
 
     def _listed_fields(self, fields: list[str | int]) -> list[str]:
         """Replace each range, such as "25011..25024", by the fields that the table has within it."""
-        listed = []
+        listed: list[str] = []
         for field in map(str, fields):
             low, _, high = field.partition("..")
             within = {held.number for held in self.fields.values() if high and int(low) <= held.number <= int(high)}

@@ -91,7 +91,7 @@ class Selection:
                 self._missing[j] = [*self._missing.get(j, []), *codes]
         self._replace = {j: new for name, new in spec.replace.items() for j in header.require(name, "replace")}
         self._to_recode = [k for k, j in enumerate(self.places) if j in self._missing or j in self._replace]
-        levels = {}
+        levels: dict[int, list[Cell]] = {}
         for name, declared in spec.categorical.items():
             renamed = [j for j, new_name in zip(self.places, self.names) if new_name == name] if spec.rename else []
             levels |= dict.fromkeys(header.matching(name) or renamed or header.require(name, "categorical"), declared)
