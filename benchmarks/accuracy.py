@@ -11,6 +11,7 @@ import argparse
 import subprocess
 import tempfile
 import time
+import warnings
 from functools import cache, partial
 from pathlib import Path
 
@@ -177,6 +178,7 @@ def main():
     parser.add_argument("--methods", nargs="+", choices=methods(""), default=list(methods("")))
     parser.add_argument("--again", nargs="+", choices=methods(""), default=[], help="methods to run despite the cache")
     args = parser.parse_args()
+    warnings.filterwarnings("ignore", ".*far outside the training range")
     (DATA / "accuracy").mkdir(parents=True, exist_ok=True)
     results = {}
     for cohort in args.cohorts:
