@@ -1,7 +1,10 @@
-"""The elastic net's 11 x 11 paths on a 249 x 190,981 view, against glmnet and adelie; and the whole paper-sized store.
+"""The default elastic net against glmnet and adelie, and on the whole paper-sized store.
 
+    python benchmarks/elastic_net.py shapes
     python benchmarks/elastic_net.py view --adelie ENV/bin/python --rscript Rscript
     python benchmarks/elastic_net.py store
+
+`shapes` fits 1,000 x 2,000 and 5,000 x 55,220 from arrays, beside glmnet as in interfaces.py. `view` is 249 x 190,981.
 
 Ours is the whole of `ElasticNetClassifier().fit`, reading the store. A peer is handed the scaled matrix in memory and
 the same lambdas, and walks one fold's path for some of the mixing values, on one core. Its total is EXTRAPOLATED:
@@ -13,39 +16,45 @@ import argparse
 import os
 import subprocess
 import tempfile
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 from harness import PeakMemory, load_view, paper_store, show, timed
-from mvdask.engine.problem import Problem
-from mvdask.glm.families import BINOMIAL, TRAIN
+from interfaces import SIZES, net_peer_seconds, simulate
 
 import mvdask
-from mvdask.glm.folds import Splitter
-from mvdask.glm.solvers.working_set.paths import InMemory, Paths
-from mvdask.glm.solvers.working_set.solver import Axes, spread
+from mvdask.glm.folds import TRAIN, Splitter, plan_folds
+from mvdask.glm.losses import BINOMIAL
+from mvdask.glm.objective import Objective
+from mvdask.glm.shrinkage import Shrinkage
+from mvdask.glm.solvers.protocol import LOOSE, PathPoint
+from mvdask.glm.solvers.working_set.solver import wide_solver
+from mvdask.glm.solvers.working_set.wide_view import InMemory
+from mvdask.glm.target import Target
 from mvdask.linalg.learn_scaling import learn_scaling
-from mvdask.models.elastic_net.search import cross_validate, net_setup
+from mvdask.runtime.connect import local_cluster
 
-HERE, VIEW, FOLD = Path(__file__).parent, "functional/alff", 1
+HERE = Path(__file__).parent
+VIEW = "functional/alff"
+FOLD = 1
 CORES = len(os.sched_getaffinity(0))
+SHAPES = {"square": (1_000, {"view": 2_000}), "large": SIZES["large"]}
 
 
 def fit(cohort, views=None, **settings):
     return mvdask.ElasticNetClassifier(views, pos_label="AD", **settings).fit(cohort, "diagnosis")
 
 
-def our_objectives(scaled, setup, ratio, lambdas):
-    """At each lambda of one fold's path, from the solver and tolerance that `fit` uses."""
-    values = scaled if ratio else Axes((scaled @ scaled.T).astype(float), 2e-7).scores
-    paths, train = Paths(InMemory(values), setup), setup.batch.folds.roles[FOLD] == TRAIN
-    cross_validate(paths, np.array([ratio]), lambdas[None])
-    points = [paths.at((ratio, FOLD), lam) for lam in lambdas.tolist()]
-    used = np.unique(np.concatenate([point.features for point in points]))
-    coef = spread(points, used)
-    eta = np.array([point.values[:1] for point in points]) + coef @ values[train][:, used].T.astype(float)
+def our_objectives(scaled, objective, ratio, lambdas):
+    """At each lambda of one fold's path, at the tolerance that `fit` uses near the best setting."""
+    solver = wide_solver(InMemory(scaled), objective, Shrinkage(not ratio))
+    solutions = solver.solve([PathPoint(np.array([FOLD]), ratio, lam) for lam in lambdas.tolist()], LOOSE)
+    train = objective.folds.roles[FOLD] == TRAIN
+    eta = solver.linear(solutions)[:, train]
+    coef = solver.coefficients(solutions)[:, 1:]
     penalty = ratio * np.abs(coef).sum(axis=1) + (1 - ratio) / 2 * np.square(coef).sum(axis=1)
-    return (np.logaddexp(0, eta) - setup.batch.y[train] * eta).mean(axis=1) + lambdas * penalty
+    return (np.logaddexp(0, eta) - objective.y[train] * eta).mean(axis=1) + lambdas * penalty
 
 
 def peer_path(command, folder, ratio, lambdas):
@@ -62,15 +71,16 @@ def compare_on_view(cohort, peers, ratios, repeats):
     ours, model = timed(lambda: fit(cohort, VIEW), repeats)
     without_ridge = timed(lambda: fit(cohort, VIEW, l1_ratios=np.arange(1, 11) / 10), repeats)[0]
     values, y = load_view(cohort, VIEW), (cohort["diagnosis"].to_numpy() == "AD").astype(float)
-    scaled, everyone = learn_scaling(values, True).apply(values), np.arange(len(y))
-    setup = net_setup(Problem(everyone, everyone[:0], BINOMIAL, y, None, Splitter(10, 0, True), True))
-    train, rows = setup.batch.folds.roles[FOLD] == TRAIN, []
+    scaled = learn_scaling(values, True).apply(values)
+    objective = Objective(BINOMIAL, Target(y), plan_folds(Splitter(10, 0, True), y, None, stacking=False))
+    train = objective.folds.roles[FOLD] == TRAIN
+    rows = []
     with tempfile.TemporaryDirectory() as folder:
         scaled[train].T.tofile(f"{folder}/x")
         y[train].tofile(f"{folder}/y")
         for ratio in ratios:
             lambdas = model.cv_results_["lambda"][np.isclose(model.cv_results_["l1_ratio"], ratio)].to_numpy()
-            reached = our_objectives(scaled, setup, ratio, lambdas)
+            reached = our_objectives(scaled, objective, ratio, lambdas)
             for peer, command in peers.items():
                 seconds, objectives = peer_path(command, folder, ratio, lambdas)
                 excess = reached[: len(objectives)] / objectives - 1
@@ -88,14 +98,24 @@ def compare_on_view(cohort, peers, ratios, repeats):
     show(f"Seconds on {CORES} cores", totals)
 
 
-def whole_store(cohort):
-    from distributed import Client, LocalCluster
+def compare_on_shapes(names):
+    mvdask.ElasticNetClassifier(n_lambdas=3).fit(*simulate(100, {"view": 700})[:2])  # compiles the kernels
+    for name in names:
+        views, y, _ = simulate(*SHAPES[name])
+        with PeakMemory() as peak:
+            seconds = timed(partial(mvdask.ElasticNetClassifier().fit, views, y), 3 if name == "square" else 1)[0]
+        peer = net_peer_seconds(views, y)
+        row = {
+            "seconds": seconds,
+            "peak GB": peak.own / 1e9,
+            "glmnet, extrapolated": peer,
+            "times faster": peer / seconds,
+        }
+        show(f"{len(y):,} x {sum(SHAPES[name][1].values()):,}, on {CORES} cores", [row])
 
-    with (
-        LocalCluster(n_workers=CORES, threads_per_worker=1, memory_limit="2GiB", host="127.0.0.1",
-                     dashboard_address="127.0.0.1:0") as cluster,
-        Client(cluster) as client,
-    ):  # fmt: skip
+
+def whole_store(cohort):
+    with local_cluster(CORES, "2GiB") as client:
         fit(cohort, "structural", n_lambdas=3)
         workers = client.run(os.getpid)
         with PeakMemory() as peak:
@@ -108,7 +128,8 @@ def whole_store(cohort):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("part", choices=["view", "store"])
+    parser.add_argument("part", choices=["shapes", "view", "store"])
+    parser.add_argument("--shapes", nargs="+", choices=list(SHAPES), default=list(SHAPES))
     parser.add_argument("--adelie", metavar="PYTHON", help="an interpreter that has adelie")
     parser.add_argument("--rscript", metavar="RSCRIPT", help="an Rscript that has glmnet")
     parser.add_argument("--l1-ratios", type=float, nargs="+", default=[0, 0.1, 0.3, 0.6, 1], help="to time peers at")
@@ -118,7 +139,9 @@ if __name__ == "__main__":
         "adelie": [args.adelie, HERE / "elastic_net_adelie.py"],
         "glmnet": [args.rscript, HERE / "elastic_net_glmnet.R"],
     }
-    if args.part == "store":
+    if args.part == "shapes":
+        compare_on_shapes(args.shapes)
+    elif args.part == "store":
         whole_store(paper_store())
     else:
         compare_on_view(paper_store(), {k: c for k, c in commands.items() if c[0]}, args.l1_ratios, args.repeats)

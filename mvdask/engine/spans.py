@@ -1,6 +1,7 @@
 """A wide view as runs of features on the workers, with one graph for each round of the working-set solver."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import cached_property
 from typing import TypeVar
 
@@ -8,12 +9,21 @@ import numpy as np
 
 from mvdask.cohort.chunks import CHUNK_COLUMNS
 from mvdask.cohort.views import AnyReader
+from mvdask.engine.bands import BandedRows
 from mvdask.engine.passes import add_up, join_scalings
 from mvdask.engine.plan import ViewPlan, too_large
 from mvdask.engine.readers import feature_runs, loaded, narrowed
 from mvdask.engine.scaled_view import ScaledView, learn
+from mvdask.glm.solvers.working_set.banded import solve_in_passes
 from mvdask.glm.solvers.working_set.screening import KktCheck, KktQuery, Shortlist, screen, union
-from mvdask.glm.solvers.working_set.segments import PenalisedObjective, Segment, SolvedSegment, solve_segments
+from mvdask.glm.solvers.working_set.segments import (
+    PenalisedObjective,
+    Segment,
+    SolvedSegment,
+    chains,
+    solve_segments,
+    working_table,
+)
 from mvdask.glm.solvers.working_set.wide_view import queries_of, without_queries
 from mvdask.linalg.scaling import LearntScaling, Scaling, Standardize
 from mvdask.runtime.cluster import Resources
@@ -23,10 +33,11 @@ T = TypeVar("T")
 
 BYTES_PER_WORKING_CELL = 16  # the working set's pieces, their join, a segment's design, and a block being read
 TASKS_PER_THREAD = 3
+CHAIN_GAIN = 2  # how many times faster segments are solved in a chain
 
 
 def capacity(n: int, resources: Resources) -> int:
-    """How many features of n subjects a working set can have."""
+    """How many features of n subjects one task can hold as a working set."""
     return resources.task_bytes // (BYTES_PER_WORKING_CELL * n)
 
 
@@ -41,17 +52,27 @@ class Spans:
         count = max(TASKS_PER_THREAD * resources.threads, 4 * plan.kept_bytes // resources.task_bytes)
         shares = _equal_shares(blocks, count, [block.stop - block.start for block in blocks])
         self.runs = [slice(share[0].start, share[-1].stop) for share in shares]
-        self._reader = reader
+        self.reader = reader
         self._subjects = subjects
 
     @cached_property
     def readers(self) -> list[Ref]:
         """Of each run. They are made on first use, since every fit may have its checkpoint."""
         graph = Graph()
-        readers = [graph.share(narrowed(self._reader, run)) for run in self.runs]
+        readers = [graph.share(narrowed(self.reader, run)) for run in self.runs]
         if self.plan.shares_read:
             readers = [graph.add(loaded, reader, self._subjects) for reader in readers]
         return graph.persist(readers)
+
+    def plan_bands(self, n: int, width: int, n_segments: int) -> ViewPlan:
+        """For a working set of n subjects. Its bands are kept if they take up to half of the free memory."""
+        resources = self.resources
+        row_bytes = BYTES_PER_WORKING_CELL * (width + n_segments)
+        if not self.plan.work.separable or row_bytes > resources.task_bytes:
+            raise too_large(self.plan.work, row_bytes * (1 if self.plan.work.separable else n), resources)
+        rows = min(resources.task_bytes // row_bytes, -(-n // resources.threads))
+        in_memory = 4 * n * width <= (resources.total_bytes - self.plan.kept_bytes) / 2
+        return replace(self.plan, rows=rows, in_memory=in_memory)
 
 
 class StreamedView:
@@ -75,16 +96,22 @@ class StreamedView:
         features = union(segment.candidates for segment in segments)
         # A solution's slopes take as much room as a feature, and are all kept only if they are to be checked.
         checked = sum(len(segment.lambdas) for segment in segments if segment.screened)
-        columns = len(features) + max(checked, *(len(segment.lambdas) for segment in segments))
-        if columns <= self.capacity:
+        if len(features) + max(checked, *(len(segment.lambdas) for segment in segments)) <= self.capacity:
             return self._round(penalised, segments, features)
-        if len(segments) == 1:
-            needed = columns * BYTES_PER_WORKING_CELL * len(self._subjects)
-            raise too_large(self._spans.plan.work, needed, self._spans.resources)
-        half = len(segments) // 2
-        solved, checks = self.run(penalised, segments[:half])
-        more_solved, more_checks = self.run(penalised, segments[half:])
-        return solved + more_solved, checks + more_checks
+        too_wide = [len(segment.candidates) + len(segment.lambdas) > self.capacity for segment in segments]
+        if len(segments) == 1 or (all(too_wide) and checked <= self.capacity):
+            return self._round_in_bands(penalised, segments, features)
+        if any(too_wide) and not all(too_wide):
+            in_first = np.array(too_wide)
+        else:
+            in_first = np.arange(len(segments)) < len(segments) // 2
+        solved: dict[int, SolvedSegment] = {}
+        checks: dict[int, KktCheck] = {}
+        for places in (np.flatnonzero(in_first).tolist(), np.flatnonzero(~in_first).tolist()):
+            own_solved, own_checks = self.run(penalised, [segments[place] for place in places])
+            solved.update(zip(places, own_solved))
+            checks.update(zip((place for place in places if len(solved[place].queried)), own_checks))
+        return [solved[place] for place in sorted(solved)], [checks[place] for place in sorted(checks)]
 
     def matmul(self, features: np.ndarray, coefficients: np.ndarray, subjects: np.ndarray | None = None) -> np.ndarray:
         subjects = self._subjects if subjects is None else subjects
@@ -123,18 +150,51 @@ class StreamedView:
             for view, run, own in zip(views, runs, self._by_run(features))
         ]
         shared = graph.share(penalised)
-        inputs = (graph.share(features), graph.add(np.concatenate, pieces), shared)
-        costs = [len(segment.lambdas) * (1 + len(segment.candidates)) for segment in segments]
-        shares = _equal_shares(segments, 2 * TASKS_PER_THREAD * self._spans.resources.threads, costs)
-        parts = [graph.add(solve_segments, *inputs, graph.share(share)) for share in shares]
+        inputs = (graph.share(features), graph.add(working_table, pieces, shared), shared)
+        parts = [graph.add(solve_segments, *inputs, graph.share(share)) for share in self._shares(segments)]
         solved = graph.add(join_solutions, parts)
         if not any(segment.screened for segment in segments):
             return graph.compute([solved])[0], []
-        queries = graph.add(join_queries, parts)
-        width = self._spans.block_width
-        lists = [graph.add(screen_span, *view, run.start, width, shared, queries) for view, run in zip(views, runs)]
-        found, checks = graph.compute([solved, graph.add(join_shortlists, lists, queries)])
+        found, checks = graph.compute([solved, self._add_checks(graph, views, shared, graph.add(join_queries, parts))])
         return found, checks
+
+    def _round_in_bands(
+        self, penalised: PenalisedObjective, segments: list[Segment], features: np.ndarray
+    ) -> tuple[list[SolvedSegment], list[KktCheck]]:
+        """The same, for a working set that no task can hold. The workers share its rows."""
+        self._count_round()
+        objective = penalised.objective
+        graph = Graph()
+        columns = [graph.share(narrowed(self._spans.reader, features)), graph.share(self.scaling.take(features))]
+        source, scaling = graph.persist(columns)
+        plan = self._spans.plan_bands(len(self._subjects), objective.n_free + len(features), len(segments))
+        rows = BandedRows(Graph, source, scaling, self._subjects, plan, objective)
+        solved = solve_in_passes(rows, features, self.variances[features], penalised, segments)
+        queries = queries_of(solved)
+        if not queries:
+            return solved, []
+        graph = Graph()
+        checks = self._add_checks(graph, self._views(graph), graph.share(penalised), graph.share(queries))
+        return without_queries(solved), graph.compute([checks])[0]
+
+    def _shares(self, segments: list[Segment]) -> list[list[Segment]]:
+        """The segments of each task. A chain is quicker in one task, so it is cut only to keep many threads busy."""
+        threads = self._spans.resources.threads
+        units = chains(segments)
+        if CHAIN_GAIN * len(units) < threads:
+            units = [[segment] for segment in segments]
+        costs = [sum((2 + len(segment.lambdas)) * (1 + len(segment.candidates)) for segment in unit) for unit in units]
+        shares = _equal_shares(units, 2 * TASKS_PER_THREAD * threads, costs)
+        return [[segment for unit in share for segment in unit] for share in shares]
+
+    def _add_checks(self, graph: Graph, views: list[tuple[Ref, Ref, Ref]], penalised: Ref, queries: Ref) -> Ref:
+        """One pass over the view, which answers every query."""
+        width = self._spans.block_width
+        lists = [
+            graph.add(screen_span, *view, run.start, width, penalised, queries)
+            for view, run in zip(views, self._spans.runs)
+        ]
+        return graph.add(join_shortlists, lists, queries)
 
     def _views(self, graph: Graph, subjects: np.ndarray | None = None) -> list[tuple[Ref, Ref, Ref]]:
         """For each run, the parts of its `ScaledView`."""

@@ -14,11 +14,12 @@ from mvdask.glm.fitting import fit_glm
 from mvdask.glm.folds import TRAIN, Splitter, plan_folds
 from mvdask.glm.losses import FAMILIES
 from mvdask.glm.objective import Objective
+from mvdask.glm.penalty import PenaltyGrid
 from mvdask.glm.shrinkage import Shrinkage
 from mvdask.glm.solvers.protocol import LOOSE
 from mvdask.glm.solvers.working_set import screening
 from mvdask.glm.solvers.working_set.paths import Paths
-from mvdask.glm.solvers.working_set.segments import PenalisedObjective
+from mvdask.glm.solvers.working_set.segments import PenalisedObjective, chains
 from mvdask.glm.solvers.working_set.solver import dense_rows
 from mvdask.glm.solvers.working_set.wide_view import InMemory
 from mvdask.glm.target import Target
@@ -181,9 +182,9 @@ def test_unscaled_features_and_outcome_of_any_size():
     )
 
 
-def test_a_working_set_that_cannot_fit_is_refused():
-    views, y = gappy()
-    with mvdask.settings(memory="200kB"), pytest.raises(InputError, match="more memory"):
+def test_memory_that_holds_hardly_a_feature_is_refused():
+    views, y = gappy(p=100, n=400)
+    with mvdask.settings(memory="200kB", form="working_set"), pytest.raises(InputError, match="more memory"):
         StaPLRClassifier(base=Penalty(positive=True), cv=3).fit(views, y)
 
 
@@ -192,3 +193,33 @@ def test_overflow_is_an_error_and_not_a_result():
     X[:, 0] *= 1e40
     with pytest.raises(ConvergenceError), np.errstate(all="ignore"):
         fit_sparse(InMemory(X), objective, Penalty(positive=True, lambdas=[1]))
+
+
+def test_chained_paths_are_optimal_and_a_rough_table_is_close():
+    X, objective = problem("binomial", 120, 900)
+    penalised = PenalisedObjective(objective, Shrinkage(False))
+    ratios = np.array([1.0, 0.7, 0.4, 0.1])
+    grid = PenaltyGrid(ratios, 40, 0.02)
+    table = fit_sparse(InMemory(X), objective, grid).table
+    paths = Paths(InMemory(X), penalised)
+    rows = dict(zip(ratios.tolist(), table.lambdas.tolist()))
+    paths.settle({(ratio, fit): lambdas for ratio, lambdas in rows.items() for fit in range(4)}, LOOSE / 100)
+    assert max(worst_violation(X, penalised, paths, ratio, lambdas) for ratio, lambdas in rows.items()) < 5e-3
+    losses = [[sum(paths.at((ratio, fit), lam).loss for fit in (1, 2, 3)) for lam in rows[ratio]] for ratio in rows]
+    exact = 2 * np.array(losses) / 120
+    assert_allclose(table.deviances, exact, rtol=1e-3)
+    assert table.deviances.argmin() == exact.argmin()
+
+
+def test_mixing_values_of_one_fit_form_a_chain():
+    X, objective = problem("binomial", 60, 80)
+    view = InMemory(X)
+    lengths = []
+
+    def counting(penalised, segments, run=view.run):
+        lengths.append([len(chain) for chain in chains(segments)])
+        return run(penalised, segments)
+
+    view.run = counting
+    fit_sparse(view, objective, PenaltyGrid(np.array([1.0, 0.7, 0.3]), 20, 0.1))
+    assert lengths[1] == [3, 3, 3]

@@ -16,7 +16,6 @@ from mvdask.glm.backends import WorkingSets
 from mvdask.glm.fitting import fit_glm
 from mvdask.glm.folds import Folds
 from mvdask.glm.penalty import Penalty, PenaltyGrid
-from mvdask.glm.solvers.working_set.paths import FEW_FEATURES
 from mvdask.glm.solvers.working_set.wide_view import InMemory
 from mvdask.runtime.cluster import Resources
 from mvdask.runtime.graph import Ref, resumed
@@ -25,6 +24,7 @@ from mvdask.runtime.progress import progress_bar
 # Up to these sizes, a lone fit is quicker in one task than in rounds: under one penalty, and under a grid of them.
 SMALL_CELLS = 2**24
 SMALL_GRID_CELLS = 2**12
+LEAST_COLUMNS = 64  # that a task must hold, for a block of features and the solutions that are checked against it
 # In a typical search.
 LAMBDAS = 100
 ROUNDS = 25
@@ -42,7 +42,7 @@ class WorkingSet(Form):
 
     def plans(self, work: Workload, resources: Resources) -> list[ViewPlan]:
         """How large a working set grows is known only as it runs, so a task may take all that it is allowed."""
-        columns = max(min(capacity(work.n, resources), work.p + LAMBDAS * work.columns), min(work.p, FEW_FEATURES))
+        columns = max(min(capacity(work.n, resources), work.p + LAMBDAS * work.columns), min(work.p, LEAST_COLUMNS))
         task = BYTES_PER_WORKING_CELL * work.n * columns
         solutions = 8 * LAMBDAS * work.columns * min(work.p, 2 * work.n) + 64 * work.p
         size = work.cells * work.itemsize

@@ -38,6 +38,7 @@ class PathRange:
     stride: int  # grid steps between the lambdas that are worth solving
     roughness: float  # doubt about a spline through those, as a share of its distance from straight lines
     lookahead: float = 1.0  # the ratio of lambdas that is best asked for in one call
+    table_tolerance: float = LOOSE  # that is enough for the settings of a table that are not near its best
 
     @staticmethod
     def of_ridge(objective: Objective, trace: float, frobenius: float, n_features: int) -> "PathRange":

@@ -13,6 +13,7 @@ from mvdask.linalg.auc import auc
 LEAST_GAIN = 1e-4  # in mean loss, over a decade
 ROUGH = 1e-4  # the tolerance for a stop that only has to show that it is no better
 CLEAR_RISE = 1.03
+NEAR_BEST = 1.001  # a ratio of scores, beyond the error of a rough table
 FITS_AT_ONCE = 110  # enough that a product is not bound by reading the features
 
 
@@ -64,6 +65,7 @@ class Walk:
                 self._record(stop, solutions)
         if self.grid.is_tabulated:
             self._fill_in()
+            self._sharpen()
 
     @property
     def roughness(self) -> float:
@@ -115,10 +117,23 @@ class Walk:
                 for solution in solutions:
                     self.solver.release(solution)
 
+    def _sharpen(self) -> None:
+        """Solve again, more closely, the settings of a rough table that might be its best."""
+        if self.grid.path_range.table_tolerance <= LOOSE:
+            return
+        means = self.mean_scores(model=0)
+        settings = np.argwhere(means <= NEAR_BEST * means.min()).tolist()
+        points = [self.grid.point(self.fits, row, column) for row, column in settings]
+        for (row, column), solution in zip(settings, self.solver.solve(points, LOOSE)):
+            self.scores[column][row] = self._scores_of(solution)
+            self.solver.release(solution)
+
     def _tolerance(self) -> float:
         if not self.grid.is_smooth:
             return TIGHT
-        if len(self.curves) < 3 or self.grid.is_tabulated:
+        if self.grid.is_tabulated:
+            return self.grid.path_range.table_tolerance
+        if len(self.curves) < 3:
             return LOOSE
         is_clear = self.curves[-2] > self.curves.min(axis=0) + self._least_gain
         is_past = is_clear & (self.curves[-1] > self.curves[-2])

@@ -15,11 +15,12 @@ import numpy as np
 from mvdask.errors import ConvergenceError
 from mvdask.glm.shrinkage import EXCLUDED
 from mvdask.glm.solvers.protocol import TIGHT
+from mvdask.glm.solvers.working_set.descent import RUN_REACH
 from mvdask.glm.solvers.working_set.screening import NO_FEATURES, KktCheck, union
 from mvdask.glm.solvers.working_set.segments import PenalisedObjective, Segment, SolvedSegment, SparseFit
 from mvdask.glm.solvers.working_set.wide_view import WideView
 
-SCOUT_REACH = 1.5  # as a ratio of lambdas
+SCOUT_REACH = RUN_REACH  # so that a segment is one run
 SCOUT_TOLERANCE = 1e-3
 LARGEST_VARIANCE = 1e30  # whose sums float32 can hold
 FEW_FEATURES = 600  # all of which are always candidates
@@ -51,13 +52,18 @@ class Paths:
 
     def settle(self, wanted: dict[PathKey, list[float]], tolerance: float) -> None:
         """Solve each path at its lambdas."""
+        todo = {
+            key: sorted({lam for lam in lambdas if not self._is_null(key, lam)}, reverse=True)
+            for key, lambdas in wanted.items()
+        }
         while True:
-            todo = {key: self._unsolved(key, lambdas, tolerance) for key, lambdas in wanted.items()}
+            todo = {key: self._unsolved(key, lambdas, tolerance) for key, lambdas in todo.items()}
             segments = [
                 part for key, left in todo.items() if left for part in self._next_segments(key, left, tolerance)
             ]
             if not segments:
                 return
+            segments.sort(key=lambda segment: (segment.chain, -segment.l1_ratio))
             solved, checks = self.view.run(self.penalised, segments)
             answers = iter(checks)
             for segment, found in zip(segments, solved):
@@ -90,7 +96,10 @@ class Paths:
         tolerances = np.full(len(segment.lambdas), segment.tolerance)
         if check is not None:
             violators = check.features[check.scores > 1 + 1e-5]
-            if not np.isin(violators, segment.candidates, assume_unique=True).all():
+            was_tried = np.zeros(self.view.n_features, bool)
+            was_tried[segment.candidates] = True
+            was_tried[solved.features] = True
+            if not was_tried[violators].all():
                 # Candidates only grow while a segment fails, so that it must succeed in the end.
                 check = replace(check, features=union([check.features, segment.candidates]))
                 tolerances[solved.queried] = np.inf
@@ -100,10 +109,9 @@ class Paths:
             self._solved[key][lam] = SparseFit(lam, solved.features, values, loss, tolerance)
 
     def _unsolved(self, key: PathKey, lambdas: Iterable[float], tolerance: float) -> list[float]:
-        """Those of the lambdas that need work, falling."""
+        """Those of the lambdas that need work."""
         known = self._solved[key]
-        lacking = {lam for lam in lambdas if lam not in known or known[lam].tolerance > tolerance}
-        return sorted((lam for lam in lacking if not self._is_null(key, lam)), reverse=True)
+        return [lam for lam in lambdas if lam not in known or known[lam].tolerance > tolerance]
 
     def _is_null(self, key: PathKey, lam: float) -> bool:
         l1_ratio, fit = key
@@ -114,11 +122,11 @@ class Paths:
         l1_ratio, fit = key
         row = self.penalised.weight_row(fit)
         top = replace(self.nulls[fit], lam=self.nulls[fit].lam / l1_ratio if l1_ratio else np.inf)
-        known = [*(self._solved[key][lam] for lam in sorted(self._solved[key])), top]
-        known_lambdas = [solution.lam for solution in known]
+        known = self._solved[key] | {top.lam: top}
+        known_lambdas = sorted(known)
 
         def start_above(lam: float) -> SparseFit:
-            return known[min(bisect_right(known_lambdas, lam), len(known) - 1)]
+            return known[known_lambdas[min(bisect_right(known_lambdas, lam), len(known) - 1)]]
 
         if not l1_ratio or len(self._allowed[row]) <= FEW_FEATURES:
             start = start_above(todo[0])
@@ -132,10 +140,15 @@ class Paths:
             start = start_above(run[0])
             below = max(bisect_right(checked, run[-1]) - 1, 0)
             around = tuple(checks[lam] for lam in checked[below : bisect_right(checked, run[0]) + 1])
-            candidates = union([self._unpenalised[row], start.features, *(check.features for check in around)])
+            guess = self._solved[key].get(run[-1])
+            used = [start.features, NO_FEATURES if guess is None else guess.features]
+            candidates = union([self._unpenalised[row], *used, *(check.features for check in around)])
             bounds = around if run[-1] >= checked[0] else ()  # a scout is always checked, to leave a check there
             norm = self._largest_norms[row]
-            return Segment(fit, l1_ratio, start, np.array(run), candidates, tolerance, checks=bounds, largest_norm=norm)
+            lambdas = np.array(run)
+            return Segment(
+                fit, l1_ratio, start, lambdas, candidates, tolerance, guess, checks=bounds, largest_norm=norm
+            )
 
         lowest = known_lambdas[0]
         segments = [segment(run, tolerance) for run in _runs([lam for lam in todo if lam >= lowest])]

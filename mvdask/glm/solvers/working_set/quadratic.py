@@ -1,7 +1,8 @@
 """One proximal Newton step on a working set: the minimum of a penalised quadratic model.
 
 A sweep of coordinate descent decides which coefficients are zero, and conjugate gradients move the rest, which
-coordinate descent alone does slowly when features are correlated. Shapes use m coefficients and n rows.
+coordinate descent alone does slowly when features are correlated. The cost lies in reading the features, so a sweep
+and a conjugate step each read them once. Shapes use m coefficients and n rows.
 """
 
 from typing import NamedTuple
@@ -9,12 +10,23 @@ from typing import NamedTuple
 import numpy as np
 
 from mvdask.glm.solvers.penalised import Penalties
+from mvdask.glm.solvers.working_set.columns import (
+    Design,
+    add_four,
+    add_one,
+    dot_four,
+    four_places,
+    local_model,
+    zero_gradients,
+)
 from mvdask.linalg.kernels import kernel
 
 LANES = 64  # rows are padded to a multiple of this, so that vectorised loops leave no remainder
 MAX_CYCLES = 40
 MAX_CONJUGATE_STEPS = 60
 MAX_HALVINGS = 12
+SWEEP_SHARE = 6e-3  # a sweep may gain as little as this share of what is left to gain
+NEAR_SCORE = 0.95  # a zero coefficient with a gradient above this share of its L1 penalty may enter within the step
 
 
 class Accuracy(NamedTuple):
@@ -24,10 +36,13 @@ class Accuracy(NamedTuple):
     negligible: float  # a gain in the objective
 
 
-class _Model(NamedTuple):
-    design: np.ndarray  # (m, n) in float32, a row for each coefficient
-    curvature: np.ndarray  # (n,) in float32
-    residual: np.ndarray  # (n,) in float32, the model's slope on each row at `target`
+class Model(NamedTuple):
+    """The loss's quadratic model at some coefficients, and a step from there."""
+
+    design: Design
+    slope: np.ndarray  # (n,) in float32, like the next two
+    curvature: np.ndarray
+    effect: np.ndarray  # of the step, on each row
     target: np.ndarray  # (m,), the coefficients after the step
     diagonal: np.ndarray  # (m,), of the Hessian; only for the working coefficients
     working: np.ndarray  # the coefficients that may move
@@ -35,7 +50,7 @@ class _Model(NamedTuple):
 
 @kernel
 def newton_step(
-    design: np.ndarray,
+    columns: np.ndarray,
     derivatives: tuple[np.ndarray, np.ndarray],
     b: np.ndarray,
     penalties: Penalties,
@@ -44,195 +59,210 @@ def newton_step(
 ) -> float:
     """Fill `result` with the step s, (m,), and its effect on each row, (n,). Returns s'Hs, or NaN if it failed.
 
-    `derivatives` holds the loss's slope and curvature on each row, at the coefficients `b`.
+    `columns` is (m, n) in float32. `derivatives` holds the loss's slope and curvature on each row, at `b`.
     """
-    slope, curvature = derivatives
-    step, effect = result
-    model = _model_at(design, slope, curvature, b, penalties)
-    goal = 0.0
-    gain = np.nan
-    for cycle in range(MAX_CYCLES):
-        change = _sweep(model, penalties)
-        if not cycle:
-            goal = max(accuracy.forcing * change, 6e-3 * accuracy.negligible)
-        elif change <= goal:
-            gain = 0.0
-            break
-        _conjugate_step(model, penalties, goal / 2)
+    model = model_at(Design(columns, np.arange(len(b))), derivatives, b, penalties, len(b) > 0)
+    last_change = minimise(model, penalties, accuracy)
+    gain = read_step(model, b, penalties, result)
+    return gain if last_change >= 0 else np.nan
 
-    single = np.zeros(len(effect), np.float32)
+
+@kernel
+def model_at(
+    design: Design, derivatives: tuple[np.ndarray, np.ndarray], b: np.ndarray, penalties: Penalties, may_enter: bool
+) -> Model:
+    """The model at `b`. A zero coefficient works if it is unpenalised, or if it `may_enter` and is near to doing so."""
+    l1, _, positive = penalties
+    n = design.table.shape[1]
+    slope = np.empty(n, np.float32)
+    curvature = np.empty(n, np.float32)
+    for i in range(n):
+        slope[i] = derivatives[0][i]
+        curvature[i] = derivatives[1][i]
+    working = np.empty(len(b), np.int64)
+    gradients = np.zeros(len(b))
+    if may_enter:
+        zero_gradients(design, b[None], slope[None], gradients[None])
+    size = 0
+    for a in range(len(b)):
+        descent = -gradients[a] if positive[a] else abs(gradients[a])
+        working[size] = a
+        size += b[a] != 0 or descent >= NEAR_SCORE * l1[a]
+    return Model(design, slope, curvature, np.zeros(n, np.float32), b.copy(), np.empty(len(b)), working[:size])
+
+
+@kernel
+def minimise(model: Model, penalties: Penalties, accuracy: Accuracy) -> float:
+    """Move the model's target to its minimum. Returns what the last sweep gained, or NaN if it failed."""
+    change = _sweep(model, penalties)
+    goal = max(accuracy.forcing * change, SWEEP_SHARE * accuracy.negligible)
+    for _ in range(MAX_CYCLES):
+        if change <= goal:
+            return change
+        _conjugate_step(model, penalties, goal / 2)
+        change = _sweep(model, penalties)
+    return np.nan
+
+
+@kernel
+def read_step(model: Model, b: np.ndarray, penalties: Penalties, result: tuple[np.ndarray, np.ndarray]) -> float:
+    """Fill `result` with the step s from `b` to the target, and with its effect. Returns s'Hs."""
+    step, effect = result
+    gain = 0.0
     for a in range(len(b)):
         step[a] = model.target[a] - b[a]
-        if step[a] != 0:
-            _add(design, a, np.float32(step[a]), single)
-            gain += penalties.l2[a] * step[a] ** 2
+        gain += penalties.l2[a] * step[a] ** 2
     for i in range(len(effect)):
-        effect[i] = single[i]
-        gain += curvature[i] * effect[i] ** 2
+        effect[i] = model.effect[i]
+        gain += model.curvature[i] * effect[i] ** 2
     return gain
 
 
 @kernel
-def _model_at(
-    design: np.ndarray, slope: np.ndarray, curvature: np.ndarray, b: np.ndarray, penalties: Penalties
-) -> _Model:
-    """The model at `b`. A coefficient works if it is not zero, or if it violates its KKT condition there."""
-    l1, l2, positive = penalties
-    m, n = design.shape
-    residual = np.empty(n, np.float32)
-    weight = np.empty(n, np.float32)
-    for i in range(n):
-        residual[i] = slope[i]
-        weight[i] = curvature[i]
-    target = np.empty(m)
-    diagonal = np.empty(m)
-    working = np.empty(m, np.int64)
-    size = 0
-    for a in range(m):
-        target[a] = b[a]
-        if b[a] == 0:
-            gradient = _dot(design, a, residual)
-            if not (-gradient if positive[a] else abs(gradient)) > l1[a]:
-                continue
-        square = np.float32(0)
-        for i in range(n):
-            square += weight[i] * design[a, i] * design[a, i]
-        diagonal[a] = square + l2[a] + 1e-200
-        working[size] = a
-        size += 1
-    return _Model(design, weight, residual, target, diagonal, working[:size])
-
-
-@kernel
-def _sweep(model: _Model, penalties: Penalties) -> float:
+def _sweep(model: Model, penalties: Penalties) -> float:
     """Minimise over each coefficient in turn, by soft thresholding. Returns about twice the objective's fall."""
-    design, curvature, residual, target, diagonal, working = model
+    (table, places), slope, curvature, effect, target, diagonal, working = model
     l1, l2, positive = penalties
     change = 0.0
-    for a in working:
-        partial = (diagonal[a] - l2[a]) * target[a] - _dot(design, a, residual)
-        shrunk = max(partial - l1[a], 0.0) if partial > 0 or positive[a] else min(partial + l1[a], 0.0)
-        best = shrunk / diagonal[a]
-        if best != target[a]:
-            move = np.float32(best - target[a])
-            for i in range(len(residual)):
-                residual[i] += move * curvature[i] * design[a, i]
+    gradients = np.empty(4)
+    hessian = np.empty((4, 4))
+    moves = np.empty(4, np.float32)
+    for first in range(0, len(working), 4):
+        four = four_places(places, working, first)
+        local_model(table, four, (slope, curvature, effect), gradients, hessian)
+        for j in range(4):
+            moves[j] = 0
+        for j in range(min(4, len(working) - first)):
+            a = working[first + j]
+            partial = hessian[j, j] * target[a] - gradients[j]
+            for earlier in range(j):
+                partial -= hessian[j, earlier] * moves[earlier]
+            diagonal[a] = hessian[j, j] + l2[a] + 1e-200
+            shrunk = max(partial - l1[a], 0.0) if partial > 0 or positive[a] else min(partial + l1[a], 0.0)
+            best = shrunk / diagonal[a]
             change += diagonal[a] * (best - target[a]) ** 2
+            moves[j] = best - target[a]
             target[a] = best
+        add_four(table, four, moves, effect)
     return change
 
 
-@kernel
-def _conjugate_step(model: _Model, penalties: Penalties, goal: float) -> None:
-    """Minimise over the non-zero coefficients as if their signs were fixed, then stop at zero those that cross it."""
-    design, _, residual, target, _, working = model
-    l1, l2, positive = penalties
-    free = np.empty(len(working), np.int64)
-    gradient = np.empty(len(working))
-    count = 0
-    for a in working:
-        if target[a] != 0:
-            free[count] = a
-            gradient[count] = _dot(design, a, residual) + l2[a] * target[a] + (l1[a] if target[a] > 0 else -l1[a])
-            count += 1
-    free = free[:count]
-    weighted_effect = np.empty(len(residual), np.float32)
-    move = _conjugate_gradients(model, penalties, free, gradient, goal)
+class _Face(NamedTuple):
+    """The coefficients that are not zero, and a move of theirs. All but `effect` have a number for each."""
 
-    trial = np.empty(count)
+    free: np.ndarray
+    gradient: np.ndarray  # of the model with its penalty, before the move
+    move: np.ndarray
+    effect: np.ndarray  # (n,) in float32
+
+
+@kernel
+def _conjugate_step(model: Model, penalties: Penalties, goal: float) -> None:
+    """Minimise over the non-zero coefficients as if their signs were fixed, then stop at zero those that cross it."""
+    (table, places), _, curvature, effect, target, _, _ = model
+    l1, l2, positive = penalties
+    free, gradient, move, move_effect = _conjugate_gradients(model, penalties, goal)
+    trial = np.empty(len(free))
+    trial_effect = np.empty(len(effect), np.float32)
     t = 1.0
     for _ in range(MAX_HALVINGS):
-        linear_change = 0.0
-        for f in range(count):
+        for i in range(len(effect)):
+            trial_effect[i] = np.float32(t) * move_effect[i]
+        change = 0.0
+        for f in range(len(free)):
             a = free[f]
-            crosses = (l1[a] > 0 or positive[a]) and (target[a] + t * move[f]) * target[a] < 0
-            trial[f] = -target[a] if crosses else t * move[f]
-            linear_change += gradient[f] * trial[f]
-        if linear_change + _curvature_along(model, l2, free, trial, weighted_effect) / 2 <= 0:
-            for f in range(count):
+            trial[f] = t * move[f]
+            if (l1[a] > 0 or positive[a]) and (target[a] + trial[f]) * target[a] < 0:
+                add_one(table, places[a], np.float32(-target[a] - trial[f]), trial_effect)
+                trial[f] = -target[a]
+            change += (gradient[f] + l2[a] * trial[f] / 2) * trial[f]
+        for i in range(len(effect)):
+            change += curvature[i] * trial_effect[i] * trial_effect[i] / 2
+        if change <= 0:
+            for f in range(len(free)):
                 target[free[f]] += trial[f]
-            for i in range(len(residual)):
-                residual[i] += weighted_effect[i]
+            for i in range(len(effect)):
+                effect[i] += trial_effect[i]
             return
         t /= 2
 
 
 @kernel
-def _conjugate_gradients(
-    model: _Model, penalties: Penalties, free: np.ndarray, gradient: np.ndarray, goal: float
-) -> np.ndarray:
+def _conjugate_gradients(model: Model, penalties: Penalties, goal: float) -> _Face:
     """Solve H[free, free] move = -gradient, until the signs that it implies are more wrong than its values."""
-    design, _, residual, target, diagonal, _ = model
+    _, slope, curvature, effect, target, diagonal, working = model
     l1, l2, positive = penalties
-    count = len(free)
-    weighted_effect = np.empty(len(residual), np.float32)
-    move = np.empty(count)
-    remainder = np.empty(count)
-    direction = np.empty(count)
-    hessian_product = np.empty(count)
-    product = 0.0
+    n = len(effect)
+    free = np.empty(len(working), np.int64)
+    remainder = np.empty(len(working))
+    count = 0
+    for a in working:
+        free[count] = a
+        remainder[count] = -l2[a] * target[a] - (l1[a] if target[a] > 0 else -l1[a])
+        count += target[a] != 0
+    face = _Face(free[:count], np.empty(count), np.zeros(count), np.zeros(n, np.float32))
+    direction = np.zeros(count)
+    direction_effect = np.zeros(n, np.float32)
+    weighted = np.empty(n, np.float32)
+    for i in range(n):
+        weighted[i] = slope[i] + curvature[i] * effect[i]
+    product = _update_remainder(model, face.free, weighted, remainder, direction_effect)
     for f in range(count):
-        move[f] = 0.0
-        remainder[f] = -gradient[f]
+        face.gradient[f] = -remainder[f]
         direction[f] = remainder[f] / diagonal[free[f]]
-        product += remainder[f] * direction[f]
+
+    descent_effect = np.empty(n, np.float32)
     for _ in range(MAX_CONJUGATE_STEPS):
-        if product <= goal:
-            break
-        curvature = _curvature_along(model, l2, free, direction, weighted_effect)
-        if not curvature > 0:
-            break
+        along = 0.0
         for f in range(count):
-            hessian_product[f] = _dot(design, free[f], weighted_effect) + l2[free[f]] * direction[f]
-        t = product / curvature
-        previous = product
-        product = 0.0
+            along += l2[free[f]] * direction[f] ** 2
+        for i in range(n):
+            along += curvature[i] * direction_effect[i] * direction_effect[i]
+        if product <= goal or not along > 0:
+            break
+        t = product / along
         overshoot = 0.0
         for f in range(count):
             a = free[f]
-            move[f] += t * direction[f]
-            remainder[f] -= t * hessian_product[f]
-            product += remainder[f] ** 2 / diagonal[a]
-            if (l1[a] > 0 or positive[a]) and (target[a] + move[f]) * target[a] < 0:
-                overshoot += diagonal[a] * (target[a] + move[f]) ** 2
+            face.move[f] += t * direction[f]
+            remainder[f] -= t * l2[a] * direction[f]
+            if (l1[a] > 0 or positive[a]) and (target[a] + face.move[f]) * target[a] < 0:
+                overshoot += diagonal[a] * (target[a] + face.move[f]) ** 2
+        for i in range(n):
+            face.effect[i] += np.float32(t) * direction_effect[i]
+            weighted[i] = np.float32(t) * curvature[i] * direction_effect[i]
+        previous = product
+        product = _update_remainder(model, face.free, weighted, remainder, descent_effect)
         if overshoot > product:
             break
         for f in range(count):
             direction[f] = remainder[f] / diagonal[free[f]] + product / previous * direction[f]
-    return move
+        for i in range(n):
+            direction_effect[i] = descent_effect[i] + np.float32(product / previous) * direction_effect[i]
+    return face
 
 
 @kernel
-def _curvature_along(
-    model: _Model, l2: np.ndarray, free: np.ndarray, direction: np.ndarray, weighted_effect: np.ndarray
+def _update_remainder(
+    model: Model, free: np.ndarray, weighted: np.ndarray, remainder: np.ndarray, effect: np.ndarray
 ) -> float:
-    """d'Hd, for a direction in the `free` coefficients. Leaves W X d in `weighted_effect`, (n,)."""
-    design = model.design
-    weight = model.curvature
-    for i in range(len(weighted_effect)):
-        weighted_effect[i] = 0
-    curvature = 0.0
-    for f in range(len(free)):
-        _add(design, free[f], np.float32(direction[f]), weighted_effect)
-        curvature += l2[free[f]] * direction[f] ** 2
-    for i in range(len(weighted_effect)):
-        curvature += weight[i] * weighted_effect[i] * weighted_effect[i]
-        weighted_effect[i] *= weight[i]
-    return curvature
-
-
-# These two index the design in place, since taking a row of it costs as much as the arithmetic.
-@kernel
-def _dot(design: np.ndarray, a: int, vector: np.ndarray) -> float:
-    """design[a] @ vector, in float32."""
-    result = np.float32(0)
-    for i in range(len(vector)):
-        result += design[a, i] * vector[i]
-    return np.float64(result)
-
-
-@kernel
-def _add(design: np.ndarray, a: int, multiple: np.float32, vector: np.ndarray) -> None:
-    """vector += multiple * design[a]"""
-    for i in range(len(vector)):
-        vector[i] += multiple * design[a, i]
+    """r -= X' weighted; then, for z = r / diagonal, leave X z in `effect` and return r'z. X has the `free` columns."""
+    table, places = model.design
+    diagonal = model.diagonal
+    for i in range(len(effect)):
+        effect[i] = 0
+    product = 0.0
+    gradients = np.empty(4)
+    z = np.empty(4, np.float32)
+    for first in range(0, len(free), 4):
+        four = four_places(places, free, first)
+        dot_four(table, four, weighted, gradients)
+        for j in range(4):
+            z[j] = 0
+        for j in range(min(4, len(free) - first)):
+            f = first + j
+            remainder[f] -= gradients[j]
+            z[j] = remainder[f] / diagonal[free[f]]
+            product += remainder[f] * z[j]
+        add_four(table, four, z, effect)
+    return product

@@ -61,8 +61,11 @@ def uncertain(slopes: np.ndarray, checks: tuple[KktCheck, ...], largest_norm: fl
     if not checks:
         return np.arange(len(slopes))
     known = np.array([check.slopes for check in checks], float)
-    shares = np.maximum(np.linalg.lstsq(known.T, slopes.T)[0].T, 0)
-    errors = np.linalg.norm(slopes - shares @ known, axis=1)
+    gram = known @ known.T
+    gram.flat[:: len(gram) + 1] += 1e-12 * gram.trace() + 1e-300  # any shares will do, so equal checks do no harm
+    shares = np.maximum(np.linalg.solve(gram, known @ slopes.T).T, 0)
+    residuals = slopes - shares @ known
+    errors = np.sqrt(np.vecdot(residuals, residuals))
     bounds = shares @ [check.cutoff for check in checks] + largest_norm * errors
     return np.flatnonzero(~(bounds <= 1))
 
@@ -151,4 +154,6 @@ def union(sets: Iterable[np.ndarray]) -> np.ndarray:
     distinct: Sequence[np.ndarray] = list({id(features): features for features in sets}.values())
     joined = np.concatenate([NO_FEATURES, *distinct], dtype=np.int32)
     joined.sort()
-    return joined[np.r_[True, joined[1:] != joined[:-1]][: len(joined)]]
+    is_first = np.ones(len(joined), bool)
+    is_first[1:] = joined[1:] != joined[:-1]
+    return joined[is_first]

@@ -1,22 +1,27 @@
 """Segments of elastic-net paths, each solved on its candidate features."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import groupby
+from typing import NamedTuple
 
 import numpy as np
 
 from mvdask.errors import ConvergenceError
-from mvdask.glm.compiled import CompiledObjective, derivatives, training_weights
+from mvdask.glm.compiled import CompiledObjective, derivatives, row_vectors, training_weights
 from mvdask.glm.objective import Objective
 from mvdask.glm.shrinkage import RELAXED_RIDGE, Shrinkage
 from mvdask.glm.solvers.newton import minimise_each
 from mvdask.glm.solvers.penalised import Penalties
-from mvdask.glm.solvers.working_set.descent import Path, follow
+from mvdask.glm.solvers.protocol import TIGHT
+from mvdask.glm.solvers.working_set.columns import Design
+from mvdask.glm.solvers.working_set.descent import Guide, Path, Stopping, follow
 from mvdask.glm.solvers.working_set.quadratic import LANES
-from mvdask.glm.solvers.working_set.screening import LOWEST_SCORE, KktCheck, KktQuery, room_for, uncertain
+from mvdask.glm.solvers.working_set.screening import LOWEST_SCORE, KktCheck, KktQuery, room_for, uncertain, union
+from mvdask.linalg.kernels import read_only
 
 MOST_EXACT_FEATURES = 1500
-COLUMNS_AT_ONCE = 256  # in building a design, to need no second copy of the whole
+COLUMNS_AT_ONCE = 256  # in removing confounds, to need no second copy of the whole
 
 
 @dataclass(frozen=True)
@@ -69,11 +74,19 @@ class Segment:
     lambdas: np.ndarray
     candidates: np.ndarray  # sorted, and including the start's features
     tolerance: float
+    guess: SparseFit | None = None  # a rough solution at the last lambda, on some of the candidates
     screened: bool = True  # False where the candidates are all that may enter
     checks: tuple[KktCheck, ...] = ()  # whose features are among the candidates
     largest_norm: float = np.inf  # of any feature, over its weight
     lowest_score: float = LOWEST_SCORE
     relaxed: bool = False  # fit the candidates without the penalty
+
+    @cached_property
+    def chain(self) -> tuple[int, bytes]:
+        """Equal for segments of one fit with the same L1 penalties, to within rounding."""
+        if self.relaxed or not self.l1_ratio:
+            return self.fit, self.candidates.tobytes() + self.lambdas.tobytes()
+        return self.fit, (self.l1_ratio * np.append(self.start.lam, self.lambdas)).astype(np.float32).tobytes()
 
 
 @dataclass(frozen=True)
@@ -87,80 +100,149 @@ class SolvedSegment:
     query: KktQuery | None  # for those rows
 
 
+def working_table(pieces: list[np.ndarray], penalised: PenalisedObjective) -> np.ndarray:
+    """The free columns and then the pieces' features, each as a padded row. All segments of a round share it."""
+    n = penalised.objective.n_rows
+    rows = [penalised.free_columns, *pieces]
+    table = np.empty((sum(map(len, rows)), n + -n % LANES), np.float32)
+    table[:, n:] = 0
+    np.concatenate(rows, out=table[:, :n])
+    return table
+
+
 def solve_segments(
     features: np.ndarray, table: np.ndarray, penalised: PenalisedObjective, segments: list[Segment]
 ) -> list[SolvedSegment]:
-    """`table` has a row for each of the sorted `features`, which include every segment's candidates."""
+    """`table` is the `working_table` of the sorted `features`, which include every segment's candidates."""
     compiled = penalised.objective.compiled()
+    n_free = penalised.objective.n_free
     solved = []
-    for segment in segments:
-        design = _design(table, np.searchsorted(features, segment.candidates), penalised, segment.fit)
-        solved.append(_summarise(_solve(compiled, design, penalised, segment), penalised, segment))
+    for chain in chains(segments):
+        last = None
+        for segment in chain:
+            if last is not None:
+                segment = replace(segment, candidates=union([segment.candidates, last.features]))
+            places = np.concatenate([np.arange(n_free), n_free + np.searchsorted(features, segment.candidates)])
+            design = _without_confounds(Design(read_only(table), places), penalised.objective, segment.fit)
+            path = _solve(compiled, design, penalised, segment, _guide(last, segment))
+            solved.append(summarise(path, penalised, segment))
+            used = _used(path, n_free)
+            last = _Link(segment.candidates[used[n_free:]], path.coefficients[:, used], path.etas)
     return solved
 
 
-def _design(table: np.ndarray, places: np.ndarray, penalised: PenalisedObjective, fit: int) -> np.ndarray:
-    """The free columns and then the candidates without their confounds, each as a padded row."""
-    n_free, n = penalised.free_columns.shape
-    design = np.empty((n_free + len(places), n + -n % LANES), np.float32)
-    design[:, n:] = 0
-    design[:n_free, :n] = penalised.free_columns
-    confounds = penalised.objective.confound_regression
-    for start in range(0, len(places), COLUMNS_AT_ONCE):
-        columns = table[places[start : start + COLUMNS_AT_ONCE]]
-        design[n_free + start : n_free + start + len(columns), :n] = confounds.remove(np.array([fit]), columns)
-    return design
+def chains(segments: list[Segment]) -> list[list[Segment]]:
+    """Runs of segments that differ only in their L2 penalty. Each is solved with the one before as its guide."""
+    return [list(chain) for _, chain in groupby(segments, key=lambda segment: segment.chain)]
 
 
-def _solve(compiled: CompiledObjective, design: np.ndarray, penalised: PenalisedObjective, segment: Segment) -> Path:
-    n_free = penalised.objective.n_free
+class _Link(NamedTuple):
+    """What a chain's next segment needs of the last. The start is the first row."""
+
+    features: np.ndarray
+    values: np.ndarray
+    etas: np.ndarray
+
+
+def _guide(last: _Link | None, segment: Segment) -> Guide:
+    if last is None:
+        return Guide(np.zeros((0, 0)), np.zeros((0, 0)))
+    n_free = len(segment.start.free_values)
+    coefficients = np.zeros((len(last.values), n_free + len(segment.candidates)))
+    coefficients[:, :n_free] = last.values[:, :n_free]
+    coefficients[:, n_free + np.searchsorted(segment.candidates, last.features)] = last.values[:, n_free:]
+    return Guide(coefficients, last.etas)
+
+
+def _without_confounds(design: Design, objective: Objective, fit: int) -> Design:
+    """Each fit removes the confounds in its own way, and so needs its own copy of the features."""
+    if objective.confounds is None:
+        return design
+    table = design.table[design.places]
+    for start in range(objective.n_free, len(table), COLUMNS_AT_ONCE):
+        columns = table[start : start + COLUMNS_AT_ONCE, : objective.n_rows]
+        columns[:] = objective.confound_regression.remove(np.array([fit]), columns)
+    return Design(read_only(table), np.arange(len(table)))
+
+
+def unsolved_path(segment: Segment, n: int) -> Path:
+    """Room for a segment's solutions on n rows, holding its start and its guess."""
+    n_free = len(segment.start.free_values)
     lambdas = np.concatenate([[segment.start.lam], segment.lambdas])
     k = len(lambdas)
-    path = Path(segment.fit, lambdas, np.zeros((k, len(design))), np.zeros((k, design.shape[1])), np.empty(k))
-    path.coefficients[0, :n_free] = segment.start.free_values
-    path.coefficients[0, n_free + np.searchsorted(segment.candidates, segment.start.features)] = segment.start.coef
+    coefficients = np.zeros((k, n_free + len(segment.candidates)))
+    for row, known in ((0, segment.start), (-1, segment.guess)):
+        if known is not None:
+            coefficients[row, :n_free] = known.free_values
+            coefficients[row, n_free + np.searchsorted(segment.candidates, known.features)] = known.coef
+    slopes = np.zeros((k, n), np.float32)
+    return Path(segment.fit, lambdas, coefficients, np.empty((k, n)), slopes, np.empty(k), segment.guess is not None)
 
+
+def unit_penalties(segment: Segment, penalised: PenalisedObjective) -> Penalties:
+    """Of the free columns and the candidates, at lambda 1."""
+    n_free = penalised.objective.n_free
     weights = np.concatenate([np.zeros(n_free), penalised.weights(segment.fit, segment.candidates)])
-    positive = (np.arange(len(design)) >= n_free) & penalised.shrinkage.positive
+    positive = (np.arange(len(weights)) >= n_free) & penalised.shrinkage.positive
+    if segment.relaxed:
+        return Penalties(0 * weights, RELAXED_RIDGE * (weights > 0), positive)
+    return Penalties(segment.l1_ratio * weights, (1 - segment.l1_ratio) * weights, positive)
+
+
+def _solve(
+    compiled: CompiledObjective, design: Design, penalised: PenalisedObjective, segment: Segment, guide: Guide
+) -> Path:
+    path = unsolved_path(segment, design.table.shape[1])
+    unit = unit_penalties(segment, penalised)
     tolerance = segment.tolerance * penalised.objective.unit
     if segment.relaxed:
-        _solve_exactly(
-            compiled, design, Penalties(0 * weights, RELAXED_RIDGE * (weights > 0), positive), path, 1, tolerance
-        )
+        _solve_exactly(compiled, design, unit, path, 1, tolerance)
         return path
-    unit = Penalties(segment.l1_ratio * weights, (1 - segment.l1_ratio) * weights, positive)
-    row = follow(compiled, design, unit, path, 1, tolerance)
-    while row < k:
+    stopping = Stopping(tolerance, confirms=segment.tolerance <= TIGHT)
+    row = follow(compiled, design, unit, (path, guide), 1, stopping)
+    while row < len(path.lambdas):
+        lam = path.lambdas[row]
         if np.count_nonzero(path.coefficients[row - 1]) > MOST_EXACT_FEATURES:
-            raise ConvergenceError(f"the elastic net did not converge at lambda {lambdas[row]:.3g}")
-        penalties = Penalties(lambdas[row] * unit.l1, lambdas[row] * unit.l2, positive)
-        _solve_exactly(compiled, design, penalties, path, row, tolerance)
-        row = follow(compiled, design, unit, path, row + 1, tolerance)
+            raise ConvergenceError(f"the elastic net did not converge at lambda {lam:.3g}")
+        _solve_exactly(compiled, design, Penalties(lam * unit.l1, lam * unit.l2, unit.positive), path, row, tolerance)
+        row = follow(compiled, design, unit, (path, guide), row + 1, stopping)
     return path
 
 
 def _solve_exactly(
-    compiled: CompiledObjective, design: np.ndarray, penalties: Penalties, path: Path, row: int, tolerance: float
+    compiled: CompiledObjective, design: Design, penalties: Penalties, path: Path, row: int, tolerance: float
 ) -> None:
     """Solve one row of the path by exact Newton steps in float64. They cost far more, but mind no conditioning."""
     n = len(compiled.y)
-    columns = design[:, :n].astype(float)
+    columns = design.table[design.places, :n].astype(float)
     state = path.coefficients[row : row + 1]
     state[0] = path.coefficients[row - 1]
     as_rows = Penalties(penalties.l1[None], penalties.l2[None], penalties.positive)
     [path.losses[row]] = minimise_each(compiled, columns, np.array([path.fit]), as_rows, state, tolerance)
     if np.isnan(path.losses[row]):
         raise ConvergenceError(f"the elastic net did not converge at lambda {path.lambdas[row]:.3g}")
-    weights = np.empty(n)
-    training_weights(compiled, path.fit, weights)
-    derivatives(compiled, state[0] @ columns, weights, path.slopes[row], np.empty(n))
+    path.slopes[row, :n] = slopes_at(compiled, path.fit, state[0] @ columns)
 
 
-def _summarise(path: Path, penalised: PenalisedObjective, segment: Segment) -> SolvedSegment:
+def slopes_at(compiled: CompiledObjective, fit: int, eta: np.ndarray) -> np.ndarray:
+    """The slope of a fit's mean loss on each row."""
+    weights, _, slopes, curvatures = row_vectors(len(eta))
+    training_weights(compiled, fit, weights)
+    derivatives(compiled, eta, weights, slopes, curvatures)
+    return slopes
+
+
+def _used(path: Path, n_free: int) -> np.ndarray:
+    """A mask of the free columns, and of the candidates that any row uses."""
+    used = path.coefficients.any(axis=0)
+    used[:n_free] = True
+    return used
+
+
+def summarise(path: Path, penalised: PenalisedObjective, segment: Segment) -> SolvedSegment:
     """Keep the features that any solution uses, and ask for a KKT check where the earlier ones leave doubt."""
     objective = penalised.objective
-    used = np.count_nonzero(path.coefficients[1:], axis=0) > 0
-    used[: objective.n_free] = True
+    used = _used(path, objective.n_free)
     features = segment.candidates[used[objective.n_free :]]
     queried = np.zeros(0, int)
     query = None

@@ -16,6 +16,9 @@ from mvdask.glm.solvers.working_set.wide_view import InMemory, WideView
 from mvdask.linalg.eigen import FLOAT64_RESOLUTION, gram_axes
 
 LOOKAHEAD = 4  # lambdas within this ratio share their passes over the view
+# The held-out rows' errors average out, so this keeps a mean deviance within about 1 part in 1,000 at any size.
+TABLE_TOLERANCE_PER_ROW = 3e-7
+ROUGHEST_TABLE = 1e-3
 
 
 def wide_solver(view: WideView, objective: Objective, shrinkage: Shrinkage) -> "WorkingSetSolver":
@@ -38,7 +41,9 @@ class WorkingSetSolver:
 
     def path_range(self, l1_ratio: float) -> PathRange:
         if l1_ratio:
-            return PathRange.of_lasso(self.objective, self.entry_lambdas().max() / l1_ratio, 1, LOOKAHEAD)
+            path_range = PathRange.of_lasso(self.objective, self.entry_lambdas().max() / l1_ratio, 1, LOOKAHEAD)
+            tolerance = min(TABLE_TOLERANCE_PER_ROW * self.objective.n_rows, ROUGHEST_TABLE)
+            return replace(path_range, table_tolerance=tolerance)
         inverses = inverse_weights(self._penalised.weights(0, np.arange(self._view.n_features)))
         trace = self.objective.n_rows * float(self._view.variances @ inverses)
         # The trace stands in for the Frobenius norm, which it bounds.

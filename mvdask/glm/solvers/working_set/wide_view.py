@@ -5,8 +5,14 @@ from typing import Protocol
 
 import numpy as np
 
-from mvdask.glm.solvers.working_set.screening import KktCheck, KktQuery, screen
-from mvdask.glm.solvers.working_set.segments import PenalisedObjective, Segment, SolvedSegment, solve_segments
+from mvdask.glm.solvers.working_set.screening import KktCheck, KktQuery, screen, union
+from mvdask.glm.solvers.working_set.segments import (
+    PenalisedObjective,
+    Segment,
+    SolvedSegment,
+    solve_segments,
+    working_table,
+)
 
 
 class WideView(Protocol):
@@ -48,7 +54,9 @@ class InMemory:
         self.variances = np.einsum("ij,ij->i", self._table, self._table, dtype=float) / len(values)
 
     def run(self, penalised: PenalisedObjective, segments: list[Segment]) -> tuple[list[SolvedSegment], list[KktCheck]]:
-        solved = solve_segments(np.arange(self.n_features), self._table, penalised, segments)
+        features = union(segment.candidates for segment in segments)
+        columns = self._table if len(features) == self.n_features else self._table[features]
+        solved = solve_segments(features, working_table([columns], penalised), penalised, segments)
         queries = queries_of(solved)
         lists = screen([(0, self._table.T)], queries, penalised.shrinkage)
         return solved, [KktCheck.of(query, [found]) for query, found in zip(queries, lists)]
