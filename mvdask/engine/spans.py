@@ -49,7 +49,7 @@ class Spans:
         self.resources = resources
         self.block_width = int(np.clip(capacity(len(subjects), resources) // 4, 1, CHUNK_COLUMNS))
         blocks = feature_runs(reader, self.block_width)
-        count = max(TASKS_PER_THREAD * resources.threads, 4 * plan.kept_bytes // resources.task_bytes)
+        count = max(TASKS_PER_THREAD * resources.most_threads, 4 * plan.kept_bytes // resources.task_bytes)
         shares = _equal_shares(blocks, count, [block.stop - block.start for block in blocks])
         self.runs = [slice(share[0].start, share[-1].stop) for share in shares]
         self.reader = reader
@@ -70,7 +70,7 @@ class Spans:
         row_bytes = BYTES_PER_WORKING_CELL * (width + n_segments)
         if not self.plan.work.separable or row_bytes > resources.task_bytes:
             raise too_large(self.plan.work, row_bytes * (1 if self.plan.work.separable else n), resources)
-        rows = min(resources.task_bytes // row_bytes, -(-n // resources.threads))
+        rows = min(resources.task_bytes // row_bytes, -(-n // resources.most_threads))
         in_memory = 4 * n * width <= (resources.total_bytes - self.plan.kept_bytes) / 2
         return replace(self.plan, rows=rows, in_memory=in_memory)
 
@@ -179,7 +179,7 @@ class StreamedView:
 
     def _shares(self, segments: list[Segment]) -> list[list[Segment]]:
         """The segments of each task. A chain is quicker in one task, so it is cut only to keep many threads busy."""
-        threads = self._spans.resources.threads
+        threads = self._spans.resources.most_threads
         units = chains(segments)
         if CHAIN_GAIN * len(units) < threads:
             units = [[segment] for segment in segments]
