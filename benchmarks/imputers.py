@@ -43,7 +43,8 @@ def main():
                 {path: view[rows] for path, view in views.items()} for rows in (slice(TRAIN), slice(TRAIN, None))
             )
             for name, imputer in list(IMPUTERS.items())[: 1 if mechanism == "none" else None]:
-                p = mvdask.StaPLRClassifier(imputer=imputer).fit(train, y[:TRAIN]).predict_proba(test)[:, 1]
+                model = mvdask.StaPLRClassifier(imputer=imputer, standardize=True, stack_on="response")
+                p = model.fit(train, y[:TRAIN]).predict_proba(test)[:, 1]
                 rows.append((mechanism, name, roc_auc_score(y[TRAIN:], p), log_loss(y[TRAIN:], p)))
     table = pd.DataFrame(rows, columns=["missing", "imputer", "AUC", "log-loss"])
     print(table.groupby(["missing", "imputer"], sort=False).agg(["mean", "sem"]).round(3))
