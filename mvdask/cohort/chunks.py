@@ -32,7 +32,7 @@ def chunk_shape(n_rows: int, n_columns: int) -> tuple[int, int]:
 
 def as_slice(index: np.ndarray) -> Selection:
     """Return the same selection as a slice where possible, which NumPy serves without a copy."""
-    if len(index) and index[-1] - index[0] == len(index) - 1 and (np.diff(index) == 1).all():
+    if len(index) and index[-1] - index[0] == len(index) - 1 and (index[1:] > index[:-1]).all():
         return slice(int(index[0]), int(index[-1]) + 1)
     return index
 
@@ -108,8 +108,8 @@ class StoredMatrix:
     def announce(self, rows: np.ndarray, columns: np.ndarray) -> None:
         """Say that this block will be read soon."""
         if files.is_local(self.url):
-            bands = np.unique(rows // self.chunks[0])
-            strips = np.unique(columns // self.chunks[1])
+            bands = np.flatnonzero(np.bincount(rows // self.chunks[0]))
+            strips = np.flatnonzero(np.bincount(columns // self.chunks[1]))
             files.announce(self.chunk_url(i, j) for i, j in product(bands, strips))
 
     def write(self, row: int, column: int, block: np.ndarray) -> np.ndarray:

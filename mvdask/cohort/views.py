@@ -64,27 +64,29 @@ class Reader:
 
     def read(self, subjects: np.ndarray, features: slice | np.ndarray = slice(None)) -> np.ndarray:
         """The block for these subject positions, C-contiguous, with NaN for what is missing. Never write to it."""
-        rows, columns = self._locate(subjects, features)
+        rows = self.rows[subjects]
         there = rows != ABSENT
         if isinstance(self.matrix, StoredMatrix):
-            found = self.matrix.read(rows[there], columns)
+            found = self.matrix.read(rows[there], self._columns(features))
+        elif self.columns is None and isinstance(features, slice):
+            found = self.matrix[as_slice(rows[there]), features]
         else:
-            found = self.matrix[outer(as_slice(rows[there]), as_slice(columns))]
+            found = self.matrix[outer(as_slice(rows[there]), as_slice(self._columns(features)))]
         if there.all():
             return np.ascontiguousarray(found, self.dtype)
-        block = np.full((len(rows), len(columns)), np.nan, self.dtype)
+        block = np.full((len(rows), found.shape[1]), np.nan, self.dtype)
         block[there] = found
         return block
 
     def announce(self, subjects: np.ndarray, features: slice) -> None:
         """Say that this block will be read soon."""
         if isinstance(self.matrix, StoredMatrix):
-            rows, columns = self._locate(subjects, features)
-            self.matrix.announce(rows[rows != ABSENT], columns)
+            rows = self.rows[subjects]
+            self.matrix.announce(rows[rows != ABSENT], self._columns(features))
 
-    def _locate(self, subjects: np.ndarray, features: slice | np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def _columns(self, features: slice | np.ndarray) -> np.ndarray:
         columns = _feature_numbers(features, self.n_features)
-        return self.rows[subjects], columns if self.columns is None else self.columns[columns]
+        return columns if self.columns is None else self.columns[columns]
 
     def fingerprint(self) -> str:
         """A digest that changes whenever the view's values do."""

@@ -28,6 +28,7 @@ class Grams:
     shared: np.ndarray | None  # the part that is the same for all sets
     own: np.ndarray | None  # (sets, subjects, subjects)
     sizes: np.ndarray  # the lowest typical variance of a block, and the highest variance of any feature
+    scaling: LearntScaling | None = None  # kept for a lone set, whose coefficients then need not learn it again
 
     @property
     def is_precise(self) -> bool:
@@ -89,6 +90,7 @@ def stream_grams(
     n = len(subjects)
     trains = [subjects[mask] for mask in masks]
     grams = Grams(subjects, None, None, np.array([np.inf, 0.0]))
+    lone_scalings = []
     for strip in strips(narrowed(reader, span), subjects, most_cells=np.inf):
         # Unscaled and complete, a block serves every set, since each is centred afterwards.
         if not standardize and len(trains) > 1:
@@ -103,6 +105,8 @@ def stream_grams(
         for number, train in enumerate(trains):
             scaling = learn(strip, train, standardize)
             _add_product(grams, grams.own[number], strip, scaling)
+            lone_scalings += [scaling] if len(trains) == 1 else []
+    grams.scaling = LearntScaling.join(lone_scalings) if lone_scalings else None
     for part in (grams.shared, grams.own):
         if part is not None:
             finite(reader, part.diagonal(axis1=-2, axis2=-1))
@@ -131,4 +135,5 @@ def sum_grams(parts: list[Grams]) -> Grams:
     sizes = np.array([min(part.sizes[0] for part in parts), max(part.sizes[1] for part in parts)])
     shared = total([part.shared for part in parts])
     own = total([part.own for part in parts])
-    return Grams(parts[0].subjects, shared, own, sizes)
+    scalings = [part.scaling for part in parts if part.scaling is not None]
+    return Grams(parts[0].subjects, shared, own, sizes, LearntScaling.join(scalings) if scalings else None)

@@ -73,7 +73,7 @@ def add_rmatmuls(
 def rmatmul_span(
     reader: AnyReader, span: slice, standardize: Standardize, trains: list[np.ndarray], duals: list[np.ndarray]
 ) -> list[Coefficients]:
-    """Learning the scalings again, from the same read, costs less than keeping them."""
+    """Learning the scalings again, from the same read, costs less than keeping many."""
     everyone = trains[0] if len(trains) == 1 else np.unique(np.concatenate(trains))
     parts = []
     for strip in strips(narrowed(reader, span), everyone, most_cells=BLOCK_CELLS if len(trains) == 1 else HELD_CELLS):
@@ -91,6 +91,23 @@ def join_coefficients(parts: list[list[Coefficients]], number: int) -> Coefficie
     """One training set's, from runs of the features that each have every set's."""
     scalings, products = zip(*(part[number] for part in parts))
     return LearntScaling.join(list(scalings)), np.concatenate(products)
+
+
+def add_rmatmul(graph: Graph, source: Ref, train: np.ndarray, p: int, scaling: Ref, duals: Ref) -> Ref:
+    """As `add_rmatmuls`, for one training set whose scaling is known."""
+    rows = graph.share(train)
+    parts = [graph.add(known_rmatmul_span, source, rows, span, scaling, duals) for span in pass_spans(len(train), p)]
+    return graph.add(with_scaling, scaling, parts)
+
+
+def known_rmatmul_span(
+    reader: AnyReader, train: np.ndarray, span: slice, scaling: LearntScaling, duals: np.ndarray
+) -> np.ndarray:
+    return ScaledView(reader, train, scaling).of_features(span).rmatmul(duals, scaling.dtype)
+
+
+def with_scaling(scaling: LearntScaling, parts: list[np.ndarray]) -> Coefficients:
+    return scaling, np.concatenate(parts)
 
 
 def add_gram_products(

@@ -143,7 +143,7 @@ class ScaledView:
     def _cached_blocks(self, dtype: DTypeLike) -> Iterator[tuple[slice, slice, np.ndarray]]:
         """Runs of rows and features, with Z[rows, features], small enough to stay in the cache for a thin product."""
         n, p = self.shape
-        width = CHUNK_COLUMNS * max(1, BLOCK_CELLS // (max(n, 1) * CHUNK_COLUMNS))
+        width = CHUNK_COLUMNS * max(1, BLOCK_CELLS // (2 * max(n, 1) * CHUNK_COLUMNS))
         for features in feature_blocks(0, p, width):
             scaling = self.scaling.take(features)
             for rows in feature_blocks(0, n, BLOCK_CELLS // (features.stop - features.start)):

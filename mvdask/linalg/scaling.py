@@ -1,6 +1,7 @@
 """How a view's features are centred, scaled and filled. `learn_scaling` finds these numbers on the training rows."""
 
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Literal
 
 import numpy as np
@@ -90,7 +91,7 @@ class LearntScaling(Scaling):
     def is_finite(self) -> bool:
         return bool(np.isfinite(self.variance.sum()))
 
-    @property
+    @cached_property
     def variance_ratio(self) -> float:
         """The largest variance over the median one; infinite if float32 could not even hold the squares."""
         varying = self.variance[self.variance > 0]

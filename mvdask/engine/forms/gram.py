@@ -8,7 +8,7 @@ from mvdask.cohort.views import AnyReader
 from mvdask.engine.forms.base import Form
 from mvdask.engine.forms.direct import is_narrow
 from mvdask.engine.grams import Grams, add_grams, gram_spans, gram_task_bytes, sets_per_read
-from mvdask.engine.passes import Coefficients, add_rmatmuls, batched, pass_spans
+from mvdask.engine.passes import Coefficients, add_rmatmul, add_rmatmuls, batched, pass_spans
 from mvdask.engine.plan import ITERATIONS, SECONDS_PER_SCALED_CELL, Cost, Planned, ViewPlan, Workload
 from mvdask.engine.readers import ViewOutline
 from mvdask.engine.results import ViewFit, glm_predictions, linear_view, naming, with_model
@@ -17,6 +17,7 @@ from mvdask.engine.workspace import Request, Workspace, by_training_rows, subjec
 from mvdask.glm.backends import fit_gram
 from mvdask.glm.folds import Folds
 from mvdask.glm.penalty import Penalty
+from mvdask.linalg.scaling import LearntScaling
 from mvdask.runtime.cluster import Resources
 from mvdask.runtime.graph import Ref
 
@@ -55,19 +56,23 @@ class Gram(Form):
         fits: dict[str, Ref] = {}
         for plan, requests in planned:
             for sets in batched(by_training_rows(requests), plan.sets_per_read):
-                duals = _add_dual_fits(space, sets)
+                grams = _add_grams(space, sets)
+                duals = _add_dual_fits(space, sets, grams)
                 wanted = [request for same in sets for request in same if request.training.keep_models]
-                fits |= duals | add_models(space, wanted, duals)
+                fits |= duals | add_models(space, wanted, duals, grams if len(sets) == 1 else None)
         return fits
 
 
-def _add_dual_fits(space: Workspace, sets: list[list[Request]]) -> dict[str, Ref]:
-    graph = space.graph
+def _add_grams(space: Workspace, sets: list[list[Request]]) -> Ref:
     first = sets[0][0]
     subjects = subjects_of([request for requests in sets for request in requests])
     trains = [requests[0].training.train for requests in sets]
-    grams = add_grams(space, first.reader, subjects, trains, first.training.standardize)
-    outline = graph.share(ViewOutline.of(first.reader))
+    return add_grams(space, first.reader, subjects, trains, first.training.standardize)
+
+
+def _add_dual_fits(space: Workspace, sets: list[list[Request]], grams: Ref) -> dict[str, Ref]:
+    graph = space.graph
+    outline = graph.share(ViewOutline.of(sets[0][0].reader))
     return {
         request.key: graph.add(
             fit_from_gram, grams, number, outline, *space.inputs(request), key=request.key, save=True
@@ -88,19 +93,27 @@ def fit_from_gram(
     return replace(glm_predictions(rows, fit, cross @ fit.coef), model=fit if training.keep_models else None)
 
 
-def add_models(space: Workspace, requests: list[Request], fits: dict[str, Ref]) -> dict[str, Ref]:
-    """The second pass, which turns dual fits into the features' coefficients."""
+def add_models(space: Workspace, requests: list[Request], fits: dict[str, Ref], lone: Ref = None) -> dict[str, Ref]:
+    """The second pass, which turns dual fits into the features' coefficients. `lone` is their one set's `Grams`."""
     if not requests:
         return {}
     graph = space.graph
     reader = requests[0].reader
     source = graph.share(reader)
     duals = [(request.rows.train, graph.add(dual_of, fits[request.key])) for request in requests]
-    products = add_rmatmuls(graph, source, reader.n_features, requests[0].training.standardize, duals)
+    if lone is None:
+        products = add_rmatmuls(graph, source, reader.n_features, requests[0].training.standardize, duals)
+    else:
+        scaling = graph.add(scaling_of, lone)
+        products = [add_rmatmul(graph, source, train, reader.n_features, scaling, dual) for train, dual in duals]
     return {
         request.key: graph.add(attach_model, fits[request.key], product, source, graph.share(request.training))
         for request, product in zip(requests, products)
     }
+
+
+def scaling_of(grams: Grams) -> LearntScaling | None:
+    return grams.scaling
 
 
 def dual_of(fit: ViewFit) -> np.ndarray:
