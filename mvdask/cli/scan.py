@@ -13,7 +13,7 @@ from mvdask.cli.values import read_value
 from mvdask.cohort.inputs import from_cohort
 from mvdask.cohort.tables import write_table
 from mvdask.errors import InputError, counted, some
-from mvdask.evaluation.scan_outcomes import Outcome, Request
+from mvdask.evaluation.scan_outcomes import Outcome, OutcomeChoice
 from mvdask.evaluation.scan_result import Scan
 from mvdask.evaluation.scan_saving import outcome_folders
 from mvdask.models.base import CohortEstimator, Label
@@ -23,16 +23,26 @@ MOST_REASONS = 10
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("outcomes")
-    many = {"nargs": "+", "action": "extend"}
     group.add_argument(
-        "--outcomes", "--outcome", **many, required=True, metavar="NAME", help="names, or patterns such as 'icd_*'"
+        "--outcomes",
+        "--outcome",
+        nargs="+",
+        action="extend",
+        required=True,
+        metavar="NAME",
+        help="names, or patterns such as 'icd_*'",
     )
     group.add_argument(
-        "--positive", **many, metavar="LABEL", help="case classes; each outcome takes the first that it has"
+        "--positive",
+        nargs="+",
+        action="extend",
+        metavar="LABEL",
+        help="case classes; each outcome takes the first that it has",
     )
     group.add_argument(
         "--estimator",
-        **many,
+        nargs="+",
+        action="extend",
         metavar="NAME=ESTIMATOR",
         help="for an outcome or a pattern, in place of the model: 'visits=StaPLRRegressor(family=poisson)'",
     )
@@ -60,7 +70,7 @@ def run(args: argparse.Namespace) -> int:
 def _estimators(args: argparse.Namespace, model: CohortEstimator, cohort: xr.DataTree) -> dict[str, CohortEstimator]:
     """Each outcome's estimator, with its positive class."""
     asked = dict.fromkeys(args.outcomes) | dict(map(_own_estimator, args.estimator or []))
-    outcomes = Request.of(model, asked).on(from_cohort(cohort))
+    outcomes = OutcomeChoice.of(model, asked).on(from_cohort(cohort))
     estimators = {outcome.name: clone(outcome.model) for outcome in outcomes}
     for text in args.positive or []:
         labels = _labels_called(text, outcomes)
@@ -75,7 +85,7 @@ def _estimators(args: argparse.Namespace, model: CohortEstimator, cohort: xr.Dat
 def _own_estimator(text: str) -> tuple[str, CohortEstimator]:
     # The estimator's own arguments hold equals signs too, and an outcome's name may hold brackets.
     for place in (place for place, letter in enumerate(text) if letter == "="):
-        if text[place + 1 :].lstrip().partition("(")[0] in mvdask.__all__:
+        if text[place + 1 :].lstrip().partition("(")[0] in dir(mvdask):
             estimator = read_value(text[place + 1 :])
             if isinstance(estimator, CohortEstimator):
                 return text[:place].strip(), estimator

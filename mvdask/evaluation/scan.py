@@ -21,7 +21,7 @@ from mvdask.evaluation.nested import FOLDS, evaluate, read_part
 from mvdask.evaluation.outer_folds import HoldOuts, OuterCV, checked_splits
 from mvdask.evaluation.result import Evaluation
 from mvdask.evaluation.scan_checks import obstacle
-from mvdask.evaluation.scan_outcomes import Estimators, Outcome, Outcomes, Request, suited_comparisons
+from mvdask.evaluation.scan_outcomes import Estimators, Outcome, OutcomeChoice, Outcomes, suited_comparisons
 from mvdask.evaluation.scan_result import Scan
 from mvdask.evaluation.scan_saving import Failure
 from mvdask.models import reading
@@ -108,12 +108,12 @@ def scan(  # type: ignore[misc]  # The overloads leave out the arguments that do
     >>> found = scan(StaPLRClassifier(), cohort, ["stroke", "icd_*"], cv=5, covariates=["age", "sex"])  # doctest: +SKIP
     >>> found.table().query("q < 0.05")  # doctest: +SKIP
     """
-    request = Request.of(model, outcomes)
+    choice = OutcomeChoice.of(model, outcomes)
     if part is not None:
-        for estimator in request.models:
+        for estimator in choice.models:
             read_part(part, estimator)
-    views = _read_views(X, request.models)
-    chosen = request.on(views.data)
+    views = _read_views(X, choice.models)
+    chosen = choice.on(views.data)
     variables = _Variables.of(views.data, groups, leave_out, covariates=covariates, confounds=confounds, by=by)
     if isinstance(cv, Iterable) and not isinstance(cv, str) and not is_splitter(cv):
         cv = checked_splits(list(cv), len(views.data.subjects), None)
@@ -255,14 +255,13 @@ class _Job:
 
         asked = {name: _described(value) for name, value in keywords.items()}
         key = digest(self._cohort_key, clone(outcome.model), outcome.rows, _described(outcome.values), asked)
-        parts = None
-        if has_checkpoint(CHECKPOINT, key):
+        try:
+            dataset, *others = resumed(CHECKPOINT, key, run)
+        except StoreError:
+            if not has_checkpoint(CHECKPOINT, key):
+                raise
             # A custom learner is not trusted when it is read back. Its outer folds have checkpoints of their own.
-            with contextlib.suppress(StoreError):
-                parts = resumed(CHECKPOINT, key, run)
-        else:
-            parts = resumed(CHECKPOINT, key, run)
-        dataset, *others = parts or run()
+            dataset, *others = run()
         return Evaluation(xr.Dataset.from_dict(dataset), *others)
 
     @cached_property

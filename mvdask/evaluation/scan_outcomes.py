@@ -37,7 +37,7 @@ class Outcome:
 
 
 @dataclass(frozen=True)
-class Request:
+class OutcomeChoice:
     """What `model` and `outcomes` ask for, whichever of the two holds the dict."""
 
     default: CohortEstimator | None
@@ -45,15 +45,16 @@ class Request:
     outcomes: list[str] | pd.DataFrame
 
     @staticmethod
-    def of(model: CohortEstimator | Estimators, outcomes: Outcomes) -> "Request":
+    def of(model: CohortEstimator | Estimators, outcomes: Outcomes) -> "OutcomeChoice":
         given = {**(model if isinstance(model, Mapping) else {}), **(outcomes if isinstance(outcomes, Mapping) else {})}
         estimators = {name: estimator for name, estimator in given.items() if estimator is not None}
         default = None if isinstance(model, Mapping) else model
-        request = Request(default, estimators, _listed(list(given) if outcomes is None else outcomes))
-        for estimator in request.models or [model]:
+        choice = OutcomeChoice(default, estimators, _listed(list(given) if outcomes is None else outcomes))
+        candidates: Sequence[object] = choice.models or [model]
+        for estimator in candidates:
             if not is_evaluable(estimator):
                 raise InputError(f"scan needs mvdask estimators, such as StaPLRClassifier(), not {estimator!r}.")
-        return request
+        return choice
 
     @property
     def models(self) -> list[CohortEstimator]:
@@ -175,7 +176,8 @@ def suited_comparisons(compare: Compare, outcome: Outcome, is_adjusted: bool) ->
 
 
 def _one_by_one(compare: Compare) -> Iterator[Comparison]:
-    for item in compare if isinstance(compare, list | tuple) else [compare]:
+    items = compare if isinstance(compare, Sequence) and not isinstance(compare, str) else [compare]
+    for item in items:
         yield {type(item).__name__: item} if isinstance(item, CohortEstimator) else item
 
 

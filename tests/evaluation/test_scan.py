@@ -22,7 +22,7 @@ from mvdask.cohort.inputs import from_cohort
 from mvdask.engine import staging
 from mvdask.engine.scaled_view import ScaledView
 from mvdask.evaluation import scan as scanning
-from mvdask.evaluation.scan_outcomes import Request, matching, suited_comparisons
+from mvdask.evaluation.scan_outcomes import OutcomeChoice, matching, suited_comparisons
 from mvdask.evaluation.scan_saving import outcome_folders
 
 N = 60
@@ -151,7 +151,7 @@ def test_what_only_a_covariate_predicts_is_no_finding():
     ],
 )
 def test_each_outcome_gets_an_estimator_of_its_type(cohort, model, name, kind, parameters):
-    [outcome] = Request.of(model, name).on(from_cohort(cohort))
+    [outcome] = OutcomeChoice.of(model, name).on(from_cohort(cohort))
     assert type(outcome.model).__name__ == kind
     assert parameters.items() <= outcome.model.get_params().items()
 
@@ -159,8 +159,11 @@ def test_each_outcome_gets_an_estimator_of_its_type(cohort, model, name, kind, p
 def test_a_dict_names_estimators_in_either_place(cohort):
     counts = mvdask.StaPLRRegressor(family="poisson")
     data = from_cohort(cohort)
-    for request in (Request.of({"v*": MODEL, "visits": counts}, None), Request.of(MODEL, {"visits": counts})):
-        assert [(outcome.name, outcome.model) for outcome in request.on(data)] == [("visits", counts)]
+    for choice in (
+        OutcomeChoice.of({"v*": MODEL, "visits": counts}, None),
+        OutcomeChoice.of(MODEL, {"visits": counts}),
+    ):
+        assert [(outcome.name, outcome.model) for outcome in choice.on(data)] == [("visits", counts)]
 
 
 def test_patterns_keep_their_order_and_a_name_stands_for_itself():
@@ -169,7 +172,7 @@ def test_patterns_keep_their_order_and_a_name_stands_for_itself():
 
 
 def test_each_outcome_gets_the_comparisons_that_suit_it(cohort):
-    classes, number = Request.of(MODEL, ["diagnosis", "age"]).on(from_cohort(cohort))
+    classes, number = OutcomeChoice.of(MODEL, ["diagnosis", "age"]).on(from_cohort(cohort))
     asked = ["flat", "elastic-net", "covariates", "pca", "misspelt", {"other": mvdask.StaPLRClassifier()}]
     assert suited_comparisons(asked, number, False) == ["flat", "misspelt", {}]
     *names, rivals = suited_comparisons(asked, classes, True)
@@ -227,10 +230,10 @@ def test_one_gram_serves_all_outcomes(stored, tmp_path):
 
 def test_a_table_of_outcomes_is_matched_by_id_and_may_lack_subjects(cohort, study):
     shuffled = study[1][["age"]].iloc[10:].sample(frac=1, random_state=0)
-    [outcome] = Request.of(MODEL, shuffled).on(from_cohort(cohort))
+    [outcome] = OutcomeChoice.of(MODEL, shuffled).on(from_cohort(cohort))
     pd.testing.assert_series_equal(outcome.values, study[1]["age"].iloc[10:], check_names=False, check_index_type=False)
     with pytest.raises(mvdask.InputError, match="same ids"):
-        Request.of(MODEL, shuffled.reset_index(drop=True)).on(from_cohort(cohort))
+        OutcomeChoice.of(MODEL, shuffled.reset_index(drop=True)).on(from_cohort(cohort))
 
 
 @pytest.mark.parametrize(("count", "left"), [(2, 0), (4, 1)])
