@@ -36,7 +36,8 @@ def check_scratch(purpose: str, size: int) -> str:
             f"{purpose} take {format_bytes(size)} in a folder that every worker sees. "
             "Name one with mvdask.settings(checkpoint=...) or --checkpoint."
         )
-    if (free := on_worker(files.free_bytes, root)) < size:
+    free = on_worker(files.free_bytes, root)
+    if free < size:
         raise InputError(
             f"{purpose} take {format_bytes(size)} in {root}, which has {format_bytes(int(free))} free. "
             "Free some space, keep checkpoints elsewhere, or keep none."
@@ -67,7 +68,8 @@ def staged(data: Data) -> Iterator[Data]:
     lazy = {path: matrix for path, matrix in matrices.items() if dask.is_dask_collection(matrix)}
     if lazy and sum(matrix.nbytes for matrix in lazy.values()) <= SMALL_BYTES:
         loaded = {path: _loaded(data.views[path], matrix) for path, matrix in dask.compute(lazy)[0].items()}
-        data, lazy = replace(data, views=data.views | loaded), {}
+        data = replace(data, views=data.views | loaded)
+        lazy = {}
     arrays = {path: matrix for path, matrix in matrices.items() if isinstance(matrix, np.ndarray)}
     if arrays and current_client() and sum(m.nbytes for m in arrays.values()) > resources().task_bytes / 4:
         lazy |= arrays
