@@ -52,18 +52,22 @@ class Experiment:
 
     def assemble(self, folds: Sequence[OuterFold], computed: Stacker, title: str) -> list[FoldResult]:
         trainings = [self.training_of(fold) for fold in folds]
-        fits = _fit(computed, trainings, [[self.recipe, *self.flat.values()]] * len(folds), title)
+        recipes = [self.recipe, *self.flat.values()]
+        nodes = iter(computed.fit([(recipe, training) for training in trainings for recipe in recipes], title))
+        fits = [[FittedRecipe(training, recipe, next(nodes)) for recipe in recipes] for training in trainings]
         results = [self._result(main, dict(zip(self.flat, flat))) for main, *flat in fits]
         if self.extras.ablate:
-            self._ablate(computed, trainings, results)
+            self._ablate(computed, [main for main, *_ in fits], results)
         return results
 
-    def _ablate(self, stacker: Stacker, trainings: list[TrainingSet], results: list[FoldResult]) -> None:
+    def _ablate(self, stacker: Stacker, mains: list[FittedRecipe], results: list[FoldResult]) -> None:
         """Add to each result the predictions without each node, and from only the leading views."""
         nodes = list(self.recipe.hierarchy.walk())
         lacking = [self.recipe.only([v for v in self.recipe.readers if not is_within(v, node)]) for node in nodes]
-        recipes = [lacking + self._leading(result) for result in results]
-        for result, refits in zip(results, _fit(stacker, trainings, recipes, "Refitting without each view")):
+        subsets = [(main.training, lacking + self._leading(result)) for main, result in zip(mains, results)]
+        refitted = stacker.refit(self.recipe, subsets, "Refitting without each view")
+        for main, result, (training, recipes), branches in zip(mains, results, subsets, refitted):
+            refits = (FittedRecipe(training, recipe, main.nodes | own) for recipe, own in zip(recipes, branches))
             predictions = [self.shape(refit.predict()) for refit in refits]
             result.without = dict(zip(nodes, predictions))
             result.leading = predictions[len(nodes) :]
@@ -95,14 +99,3 @@ class Experiment:
             leaves = pd.Index(self.recipe.hierarchy.cut(depth), name=dimension)
             details[f"flat_{dimension}_weight"] = pd.Series(list(fitted.stack.weights().values()), leaves)
         return details
-
-
-def _fit(
-    stacker: Stacker, trainings: list[TrainingSet], recipes: list[list[Recipe]], title: str
-) -> list[list[FittedRecipe]]:
-    """Fit each training's own list of recipes, all in one graph."""
-    pairs = [(recipe, training) for training, own in zip(trainings, recipes) for recipe in own]
-    nodes = iter(stacker.fit(pairs, title))
-    return [
-        [FittedRecipe(training, recipe, next(nodes)) for recipe in own] for training, own in zip(trainings, recipes)
-    ]

@@ -51,7 +51,9 @@ class FittedRecipe:
         outputs = {path: self.nodes[path].test for path in self.recipe.readers}
         covariates = None if training.covariates is None else training.covariates[len(training.train) :]
         confounds = None if training.confounds is None else training.confounds[len(training.train) :]
-        return self.stack.predict(outputs, len(training.test), covariates, confounds)
+        branches = {path: self.nodes[path].model for path in self.recipe.hierarchy.children}
+        stack = Stack(list(outputs), branches, float(training.y.mean()), ranges=None)  # only the MRM needs the ranges
+        return stack.predict(outputs, len(training.test), covariates, confounds)
 
     def view_alone(self, path: str) -> np.ndarray:
         """One view's own predictions. Those who lack the view get its mean output."""

@@ -1,5 +1,6 @@
 """The whole StaPLR graph: learners' fits feed views, and views feed branches, up to the root."""
 
+from collections import defaultdict
 from dataclasses import replace
 
 import numpy as np
@@ -22,6 +23,7 @@ from mvdask.runtime.checkpoint import digest
 from mvdask.runtime.graph import Ref
 
 Requests = dict[tuple[str, str], Request]  # by the view's path and the learner's name
+KnownBranches = dict[tuple[str, ...], str]  # a branch's key, by its path and its children's keys
 
 
 def requests_of(space: Workspace, pair: tuple[Recipe, TrainingSet]) -> Requests:
@@ -44,7 +46,6 @@ class Stacker:
 
     def fit(self, pairs: list[tuple[Recipe, TrainingSet]], title: str) -> list[dict[str, ViewFit]]:
         """Fit each recipe on its training set, and return its nodes by path. A branch's `model` is its `Branch`."""
-        graph = self.space.graph
         requests = [requests_of(self.space, pair) for pair in pairs]
         pending = [request for own in requests for request in own.values() if request.key not in self._nodes]
         if len(pairs) == 1:
@@ -53,27 +54,59 @@ class Stacker:
             # A branch needs one training set of all views, but a read serves all training sets of one view.
             self.fit_views(pending, f"{title}: views")
             title = f"{title}: branches"
-        trees = [self._add_nodes(recipe, training, own) for (recipe, training), own in zip(pairs, requests)]
-        wanted = list(dict.fromkeys(key for tree in trees for key in tree.values()))
-        self._nodes |= zip(wanted, graph.persist([self._nodes[key] for key in wanted], title))
-        results = dict(zip(wanted, graph.compute([self._nodes[key] for key in wanted])))
-        return [{path: results[key] for path, key in tree.items()} for tree in trees]
+        trees = []
+        for (recipe, training), own in zip(pairs, requests):
+            views = self._add_views(own, training)
+            trees.append(views | self._add_branches(recipe, training, views, known={}))
+        return self._compute(trees, title)
+
+    def refit(
+        self, whole: Recipe, subsets: list[tuple[TrainingSet, list[Recipe]]], title: str
+    ) -> list[list[dict[str, ViewFit]]]:
+        """For each training set on which `whole` was fitted, the branches of some recipes with part of its views.
+
+        There are about as many recipes as views, so the work for each must not grow with the views that it keeps.
+        """
+        trees = []
+        for training, recipes in subsets:
+            views = self._add_views(requests_of(self.space, (whole, training)), training)
+            known: KnownBranches = {}
+            trees += [self._add_branches(recipe, training, views, known) for recipe in recipes]
+        fitted = iter(self._compute(trees, title))
+        return [[next(fitted) for _ in recipes] for _, recipes in subsets]
 
     def fit_views(self, requests: list[Request], title: str) -> None:
         """Fit these views now, and hold them for later calls of `fit`."""
         fits = fit_views(self.space, requests)
         self._nodes |= zip(fits, self.space.graph.persist(list(fits.values()), title))
 
-    def _add_nodes(self, recipe: Recipe, training: TrainingSet, requests: Requests) -> dict[str, str]:
-        """Add a task for every view and branch that has none yet. Returns each one's key, by path."""
-        by_view: dict[str, dict[str, Request]] = {path: {} for path in recipe.readers}
+    def _compute(self, trees: list[dict[str, str]], title: str) -> list[dict[str, ViewFit]]:
+        """Turn each tree's keys into their fits."""
+        graph = self.space.graph
+        wanted = list(dict.fromkeys(key for tree in trees for key in tree.values()))
+        self._nodes |= zip(wanted, graph.persist([self._nodes[key] for key in wanted], title))
+        results = dict(zip(wanted, graph.compute([self._nodes[key] for key in wanted])))
+        return [{path: results[key] for path, key in tree.items()} for tree in trees]
+
+    def _add_views(self, requests: Requests, training: TrainingSet) -> dict[str, str]:
+        """Add a task for every view that has none yet. Returns each one's key, by path."""
+        by_view: dict[str, dict[str, Request]] = defaultdict(dict)
         for (path, name), request in requests.items():
             by_view[path][name] = request
-        keys = {path: self._add_view(own, training) for path, own in by_view.items()}
+        return {path: self._add_view(own, training) for path, own in by_view.items()}
+
+    def _add_branches(
+        self, recipe: Recipe, training: TrainingSet, views: dict[str, str], known: KnownBranches
+    ) -> dict[str, str]:
+        """Likewise for the branches, given the views' keys. `known` spares digests among subsets of one recipe."""
+        keys: dict[str, str] = {}
         for path in recipe.hierarchy.branches_upward():
             # Sorting keeps the order of the views from mattering.
-            children = {child: keys[child] for child in sorted(recipe.hierarchy.children[path])}
-            keys[path] = self._add_branch(path, children, _stacking(recipe, path, list(children)), training)
+            children = {child: views.get(child) or keys[child] for child in sorted(recipe.hierarchy.children[path])}
+            inputs = (path, *children.values())
+            if inputs not in known:
+                known[inputs] = self._add_branch(path, children, _stacking(recipe, path, list(children)), training)
+            keys[path] = known[inputs]
         return keys
 
     def _add_view(self, requests: dict[str, Request], training: TrainingSet) -> str:
