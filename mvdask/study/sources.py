@@ -87,8 +87,9 @@ def suffix(url: str) -> str:
 
 def refuse_unread_format(url: str) -> None:
     """Name a well-known format that is not read, which would otherwise seem to be damaged text."""
+    own = suffix(url)
     for name, suffixes in _UNREAD_FORMATS.items():
-        if suffix(url) in suffixes:
+        if own in suffixes:
             way_out = "Unpack it, or name a member as in a.zip/b.csv" if name == "an archive" else "Convert it"
             raise InputError(
                 f"{url} is {name}, which mvdask does not read here. {way_out}. "

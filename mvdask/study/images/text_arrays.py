@@ -21,6 +21,7 @@ TITLE_ROWS = 5
 SAMPLE_LINES = 8
 USUAL_VALUE = "relative_abundance"  # MetaPhlAn's column.
 _WHOLE_NUMBER = re.compile(r"-?\d+")
+_PLAIN_NUMBER = re.compile(r"-?\d+(?:\.\d+)?(?:[eE][-+]?\d+)?")
 _NUMBER = re.compile(r"[-+\N{MINUS SIGN}]?(\.?\d[\d.,\s']*(e[-+]?\d+)?|inf|infinity)", re.IGNORECASE)
 
 
@@ -128,13 +129,13 @@ def _split(url: str, text: str) -> tuple[TextRows, list[str]]:
     if not filled:
         raise LayoutError("it is empty")
     # With every number made alike, one verdict serves all of a view's files.
-    separator = find_separator(url, [re.sub(r"-?\d+", "1", line.strip(" ")) + "\n" for line in filled[-SAMPLE_LINES:]])
+    separator = find_separator(url, [_PLAIN_NUMBER.sub("1", line.strip(" ")) + "\n" for line in filled[-SAMPLE_LINES:]])
     if separator not in filled[-1].strip(" "):  # It is one column, whose header may hold anything.
         return [[line.strip().strip('"')] for line in filled], []
     lines = [line.strip() for line in filled] if separator == " " else lines
     rows = list(csv.reader(lines, delimiter=separator, skipinitialspace=True))
     comment = next(csv.reader([line.strip() for line in comments[-1:]], delimiter=separator, skipinitialspace=True), [])
-    return _below_titles(rows), comment
+    return _below_titles(rows) if len(rows) > 1 else rows, comment
 
 
 def _below_titles(rows: TextRows) -> TextRows:
