@@ -24,7 +24,7 @@ from mvdask.glm.solvers.working_set.segments import (
     solve_segments,
     working_table,
 )
-from mvdask.glm.solvers.working_set.wide_view import queries_of, without_queries
+from mvdask.glm.solvers.working_set.wide_view import queries_of, solve_and_check, without_queries
 from mvdask.linalg.scaling import LearntScaling, Scaling, Standardize
 from mvdask.runtime.cluster import Resources
 from mvdask.runtime.graph import Graph, Ref
@@ -33,6 +33,7 @@ T = TypeVar("T")
 
 BYTES_PER_WORKING_CELL = 16  # the working set's pieces, their join, a segment's design, and a block being read
 TASKS_PER_THREAD = 3
+MOST_HELD_CELLS = 2**23  # of a view that is kept whole between rounds, on every worker
 CHAIN_GAIN = 2  # how many times faster segments are solved in a chain
 
 
@@ -91,12 +92,16 @@ class StreamedView:
         self.variances = self.scaling.variance
         self.n_features = len(self.variances)
         self.capacity = capacity(len(subjects), spans.resources)
+        self._held: tuple[PenalisedObjective, Ref, Ref] | None = None  # and refs to it and to its table
 
     def run(self, penalised: PenalisedObjective, segments: list[Segment]) -> tuple[list[SolvedSegment], list[KktCheck]]:
         features = union(segment.candidates for segment in segments)
         # A solution's slopes take as much room as a feature, and are all kept only if they are to be checked.
         checked = sum(len(segment.lambdas) for segment in segments if segment.screened)
-        if len(features) + max(checked, *(len(segment.lambdas) for segment in segments)) <= self.capacity:
+        room = self.capacity - max(checked, *(len(segment.lambdas) for segment in segments))
+        if 2 * self.n_features <= room and self.n_features * len(self._subjects) <= MOST_HELD_CELLS:
+            return self._round_on_whole_view(penalised, segments)
+        if len(features) <= room:
             return self._round(penalised, segments, features)
         too_wide = [len(segment.candidates) + len(segment.lambdas) > self.capacity for segment in segments]
         if len(segments) == 1 or (all(too_wide) and checked <= self.capacity):
@@ -144,19 +149,31 @@ class StreamedView:
         self._count_round()
         graph = Graph()
         views = self._views(graph)
-        runs = self._spans.runs
-        pieces = [
-            graph.add(fetch, *view, features[own] - run.start)
-            for view, run, own in zip(views, runs, self._by_run(features))
-        ]
         shared = graph.share(penalised)
-        inputs = (graph.share(features), graph.add(working_table, pieces, shared), shared)
+        inputs = (graph.share(features), self._add_table(graph, views, features, shared), shared)
         parts = [graph.add(solve_segments, *inputs, graph.share(share)) for share in self._shares(segments)]
         solved = graph.add(join_solutions, parts)
         if not any(segment.screened for segment in segments):
             return graph.compute([solved])[0], []
         found, checks = graph.compute([solved, self._add_checks(graph, views, shared, graph.add(join_queries, parts))])
         return found, checks
+
+    def _round_on_whole_view(
+        self, penalised: PenalisedObjective, segments: list[Segment]
+    ) -> tuple[list[SolvedSegment], list[KktCheck]]:
+        """The same, for a small view. It is read once, and each task checks its own solutions."""
+        self._count_round()
+        if self._held is None or self._held[0] is not penalised:
+            graph = Graph()
+            shared = graph.share(penalised)
+            table = self._add_table(graph, self._views(graph), np.arange(self.n_features), shared)
+            shared, table = graph.persist([shared, table])
+            self._held = (penalised, shared, table)
+        _, shared, table = self._held
+        graph = Graph()
+        tasks = [graph.add(solve_and_check, table, shared, graph.share(share)) for share in self._shares(segments)]
+        parts = graph.compute(tasks)
+        return [found for solved, _ in parts for found in solved], [check for _, checks in parts for check in checks]
 
     def _round_in_bands(
         self, penalised: PenalisedObjective, segments: list[Segment], features: np.ndarray
@@ -186,6 +203,13 @@ class StreamedView:
         costs = [sum((2 + len(segment.lambdas)) * (1 + len(segment.candidates)) for segment in unit) for unit in units]
         shares = _equal_shares(units, 2 * TASKS_PER_THREAD * threads, costs)
         return [[segment for unit in share for segment in unit] for share in shares]
+
+    def _add_table(self, graph: Graph, views: list[tuple[Ref, Ref, Ref]], features: np.ndarray, penalised: Ref) -> Ref:
+        pieces = [
+            graph.add(fetch, *view, features[own] - run.start)
+            for view, run, own in zip(views, self._spans.runs, self._by_run(features))
+        ]
+        return graph.add(working_table, pieces, penalised)
 
     def _add_checks(self, graph: Graph, views: list[tuple[Ref, Ref, Ref]], penalised: Ref, queries: Ref) -> Ref:
         """One pass over the view, which answers every query."""

@@ -8,6 +8,7 @@ from numpy.testing import assert_allclose
 
 import mvdask
 from mvdask import ConvergenceError, InputError, Penalty, StaPLRClassifier, StaPLRRegressor
+from mvdask.engine import spans
 from mvdask.engine.forms import working_set
 from mvdask.glm.backends import WorkingSets, fit_features
 from mvdask.glm.fitting import fit_glm
@@ -120,7 +121,8 @@ def test_adaptive_ridge_on_axes_agrees_with_the_features():
     cramped.capacity = 0
     rotated, direct = fit_sparse(InMemory(X), objective, penalty), fit_sparse(cramped, objective, penalty)
     assert_allclose(rotated.coef, direct.coef, atol=1e-3)
-    assert_allclose(rotated.out_of_fold, direct.out_of_fold, atol=1e-2)
+    # In the folds the pilot's held-out loss is flat at small lambdas, so the two solvers may stop at different ones.
+    assert_allclose(rotated.out_of_fold, direct.out_of_fold, atol=2e-2)
 
 
 def gappy(p=900, n=70, family="binomial"):
@@ -209,6 +211,20 @@ def test_chained_paths_are_optimal_and_a_rough_table_is_close():
     exact = 2 * np.array(losses) / 120
     assert_allclose(table.deviances, exact, rtol=1e-3)
     assert table.deviances.argmin() == exact.argmin()
+
+
+def test_a_small_view_is_fetched_once_for_all_rounds(monkeypatch):
+    views, y = gappy()
+    fetched = []
+
+    def counting(*args, fetch=spans.fetch):
+        fetched.append(len(args[-1]))
+        return fetch(*args)
+
+    monkeypatch.setattr(spans, "fetch", counting)
+    with mvdask.settings(workers=2):
+        mvdask.ElasticNetClassifier(l1_ratios=[0.5, 1], n_lambdas=10, cv=3).fit(views, y)
+    assert sum(fetched) == 900
 
 
 def test_mixing_values_of_one_fit_form_a_chain():

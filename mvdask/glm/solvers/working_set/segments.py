@@ -198,7 +198,8 @@ def _solve(
     if segment.relaxed:
         _solve_exactly(compiled, design, unit, path, 1, tolerance)
         return path
-    stopping = Stopping(tolerance, confirms=segment.tolerance <= TIGHT)
+    # A wide ridge has directions that hardly move its training rows, and an estimate of a step overlooks them.
+    stopping = Stopping(tolerance, confirms=segment.tolerance <= TIGHT or not segment.l1_ratio)
     row = follow(compiled, design, unit, (path, guide), 1, stopping)
     while row < len(path.lambdas):
         lam = path.lambdas[row]

@@ -5,7 +5,8 @@ from typing import Protocol
 
 import numpy as np
 
-from mvdask.glm.solvers.working_set.screening import KktCheck, KktQuery, screen, union
+from mvdask.glm.objective import Objective
+from mvdask.glm.solvers.working_set.screening import KktCheck, KktQuery, screen
 from mvdask.glm.solvers.working_set.segments import (
     PenalisedObjective,
     Segment,
@@ -44,6 +45,17 @@ def without_queries(solved: list[SolvedSegment]) -> list[SolvedSegment]:
     return [replace(segment, query=None) if segment.query else segment for segment in solved]
 
 
+def solve_and_check(
+    table: np.ndarray, penalised: PenalisedObjective, segments: list[Segment]
+) -> tuple[list[SolvedSegment], list[KktCheck]]:
+    """`WideView.run`, given the `working_table` of the whole view."""
+    columns = table[penalised.objective.n_free :, : penalised.objective.n_rows]
+    solved = solve_segments(np.arange(len(columns)), table, penalised, segments)
+    queries = queries_of(solved)
+    lists = screen([(0, columns.T)], queries, penalised.shrinkage)
+    return without_queries(solved), [KktCheck.of(query, [found]) for query, found in zip(queries, lists)]
+
+
 class InMemory:
     """A `WideView` of values of shape (rows, features)."""
 
@@ -52,14 +64,10 @@ class InMemory:
         self.n_features = len(self._table)
         self.capacity = self.n_features
         self.variances = np.einsum("ij,ij->i", self._table, self._table, dtype=float) / len(values)
+        self._last: tuple[Objective, np.ndarray] | None = None  # an objective and its working table
 
     def run(self, penalised: PenalisedObjective, segments: list[Segment]) -> tuple[list[SolvedSegment], list[KktCheck]]:
-        features = union(segment.candidates for segment in segments)
-        columns = self._table if len(features) == self.n_features else self._table[features]
-        solved = solve_segments(features, working_table([columns], penalised), penalised, segments)
-        queries = queries_of(solved)
-        lists = screen([(0, self._table.T)], queries, penalised.shrinkage)
-        return solved, [KktCheck.of(query, [found]) for query, found in zip(queries, lists)]
+        return solve_and_check(self._working_table(penalised), penalised, segments)
 
     def matmul(self, features: np.ndarray, coefficients: np.ndarray) -> np.ndarray:
         return coefficients @ self._table[features]
@@ -70,3 +78,12 @@ class InMemory:
     def gram(self, multipliers: np.ndarray) -> np.ndarray:
         weighted = self._table * multipliers[:, None]
         return weighted.T @ weighted
+
+    def _working_table(self, penalised: PenalisedObjective) -> np.ndarray:
+        """Of all the features. It is built once for an objective, and then serves as their only copy."""
+        objective = penalised.objective
+        if self._last is None or self._last[0] is not objective:
+            table = working_table([self._table], penalised)
+            self._table = table[objective.n_free :, : objective.n_rows]
+            self._last = (objective, table)
+        return self._last[1]
