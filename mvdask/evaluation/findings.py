@@ -159,7 +159,10 @@ def _few_views(result: Performance) -> str:
 
 def _rivals(result: Performance) -> str:
     table = result.comparison().drop([MODEL, COVARIATES, AVAILABILITY], errors="ignore").dropna(subset="difference")
-    table = table[table["difference_low"] < table["difference_high"]]  # a flat model may be the model itself
+    # Without branches, a flat model is the model itself.
+    own = result.predictions_of()
+    copies = [name for name in table.index if np.allclose(result.predictions_of(name), own, equal_nan=True)]
+    table = table.drop(copies)
     if table.empty:
         return ""
     better = table[table["verdict"] == "better"]

@@ -131,6 +131,8 @@ class Estimate:
             return Interval(value, value, value)
         variance = self.design.variance(self.by_group - other.by_group, self.by_fit - other.by_fit)
         variance += self._unseen_variance() + other._unseen_variance()
+        # Two models may agree in every fold and yet differ in their final fits, so one trial counts as in doubt.
+        variance += self.design.inflation / (self.trials * other.trials)
         margin = self.design.quantile(tests) * np.sqrt(variance)
         return Interval(value, value - margin, value + margin)
 

@@ -117,6 +117,11 @@ def test_a_selected_view_that_fails_its_test_is_unconfirmed(planted, monkeypatch
     assert "unconfirmed" in line
 
 
+def test_a_view_that_no_fit_selected_may_still_cost_a_little(planted):
+    pet = planted.importance().loc["pet"]
+    assert pet["selected"] == pet["lost"] == 0 and -0.03 < pet["lost_low"] < 0 < pet["lost_high"]
+
+
 def test_verdicts_follow_the_metrics_direction(planted):
     for metric in (None, "log_loss"):
         verdicts = planted.comparison(metric)["verdict"]
