@@ -136,7 +136,8 @@ class RowPasses:
     matmul: Callable[[np.ndarray], np.ndarray]
 
     def solvers(self, objective: Objective) -> SolverFactory | None:
-        return partial(tall_solver, Passes(self.rows(objective), objective))
+        passes = Passes(self.rows(objective), objective, len(self.varies))
+        return partial(tall_solver, passes, passes.moments())
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ import numpy as np
 from mvdask.glm.shrinkage import Shrinkage
 from mvdask.glm.solvers.penalised import PenalisedSolver, Penalties
 from mvdask.glm.solvers.protocol import Solver
-from mvdask.glm.solvers.streaming import Iterate, Passes, StreamingRidgeSolver
+from mvdask.glm.solvers.streaming import Iterate, Passes, SecondMoments, StreamingRidgeSolver
 from mvdask.glm.solvers.working_set.quadratic import LANES, Accuracy, newton_step
 from mvdask.linalg.kernels import kernel
 
@@ -18,28 +18,29 @@ LEAST_EIGENVALUE = 1e-6  # of the correlations, below which their float32 sums a
 FORCING = 1e-4  # a pass costs far more than a model, so each model is solved closely
 
 
-def tall_solver(passes: Passes, shrinkage: Shrinkage) -> Solver:
+def tall_solver(passes: Passes, moments: SecondMoments, shrinkage: Shrinkage) -> Solver:
     if shrinkage.is_plain_ridge:
-        return StreamingRidgeSolver(passes)
-    return PenalisedSolver(ProximalPasses(passes), shrinkage)
+        return StreamingRidgeSolver(passes, moments)
+    return PenalisedSolver(ProximalPasses(passes, moments), shrinkage)
 
 
 class ProximalPasses:
     """A `Minimiser`."""
 
-    def __init__(self, passes: Passes) -> None:
+    def __init__(self, passes: Passes, moments: SecondMoments) -> None:
         self.passes = passes
+        self._feature_moments = moments.features
         self.objective = passes.objective
         self.width = passes.width
-        spreads = np.sqrt(np.maximum(np.diag(passes.covariances), 0))
+        spreads = np.sqrt(np.maximum(np.diag(moments.covariances), 0))
         spreads[spreads == 0] = spreads.max() or 1
-        eigenvalues, axes = np.linalg.eigh(passes.covariances / np.outer(spreads, spreads))
+        eigenvalues, axes = np.linalg.eigh(moments.covariances / np.outer(spreads, spreads))
         self._root = np.zeros((self.width, LANES * (self.width // LANES + 1)), np.float32)
         self._root[0, 0] = 1
         self._root[1:, 1 : self.width] = spreads[:, None] * axes * np.sqrt(np.maximum(eigenvalues, LEAST_EIGENVALUE))
 
     def moments(self, multipliers: np.ndarray) -> np.ndarray:
-        return self.passes.feature_moments * np.outer(multipliers, multipliers)
+        return self._feature_moments * np.outer(multipliers, multipliers)
 
     def gradients(self, fits: np.ndarray, states: np.ndarray) -> np.ndarray:
         return self.passes.evaluate(fits, states).gradients

@@ -51,6 +51,11 @@ class Evaluated(NamedTuple):
     gradients: np.ndarray  # (k, width), of the mean loss
 
 
+class SecondMoments(NamedTuple):
+    features: np.ndarray  # X'X
+    covariances: np.ndarray  # of the covariates and then the features, without the confounds
+
+
 class Iterate(NamedTuple):
     """Where k fits stand. Gradients are of the loss alone."""
 
@@ -68,22 +73,28 @@ Proposer = Callable[[Iterate, Penalties, float], np.ndarray]
 class Passes:
     """An objective on streamed rows, and a line search on it along whatever steps a caller proposes."""
 
-    def __init__(self, rows: Rows, objective: Objective) -> None:
+    def __init__(self, rows: Rows, objective: Objective, n_features: int) -> None:
         self.rows = rows
         self.objective = objective
-        moments = rows.moments()
-        features = slice(objective.n_free - 1, None)
-        self.width = 1 + len(moments)
-        self.feature_moments = moments[features, features]
+        self.width = objective.n_free + n_features
         self._slopes = None  # each fit's regression of the columns on the confounds: (fits, confounds, width - 1)
         if objective.confounds is not None:
             sums = rows.confound_sums()
+            self._confound_sums = sums[0].copy()
             self._slopes = objective.confound_regression.inverses @ sums
-            self._slopes[:, :, : features.start] = 0  # covariates keep their confounds
+            self._slopes[:, :, : objective.n_free - 1] = 0  # covariates keep their confounds
+
+    def moments(self) -> SecondMoments:
+        """They take a pass, and room for the square of the columns."""
+        products = self.rows.moments()
+        features = slice(self.objective.n_free - 1, None)
+        adjusted = products
+        confounds = self.objective.confounds
+        if self._slopes is not None and confounds is not None:
             slopes = self._slopes[0]
-            shared = sums[0].T @ slopes
-            moments = moments - shared - shared.T + slopes.T @ (objective.confounds.T @ objective.confounds) @ slopes
-        self.covariances = moments / objective.n_rows
+            shared = self._confound_sums.T @ slopes
+            adjusted = products - shared - shared.T + slopes.T @ (confounds.T @ confounds) @ slopes
+        return SecondMoments(products[features, features], adjusted / self.objective.n_rows)
 
     def linear(self, fits: np.ndarray, states: np.ndarray) -> np.ndarray:
         return self.rows.linear(self._with_confounds(fits, states))
@@ -148,16 +159,17 @@ def _predicted_gains(at: Iterate, penalties: Penalties, steps: np.ndarray) -> np
 class StreamingRidgeSolver(WarmStartedSolver):
     """Plain ridge, whose starting Hessians all have the axes of X'X."""
 
-    def __init__(self, passes: Passes) -> None:
+    def __init__(self, passes: Passes, moments: SecondMoments) -> None:
         super().__init__(passes.objective)
         self.passes = passes
+        self._moments = moments
         n_covariates = self.objective.n_free - 1
-        eigenvalues, self._axes = np.linalg.eigh(passes.covariances[n_covariates:, n_covariates:])
+        eigenvalues, self._axes = np.linalg.eigh(moments.covariances[n_covariates:, n_covariates:])
         self._variances = np.maximum(eigenvalues, 0)
-        self._free_variances = np.r_[1, passes.covariances.diagonal()[:n_covariates] + 1e-300]
+        self._free_variances = np.r_[1, moments.covariances.diagonal()[:n_covariates] + 1e-300]
 
     def path_range(self, l1_ratio: float) -> PathRange:
-        moments = self.passes.feature_moments
+        moments = self._moments.features
         return PathRange.of_ridge(self.objective, np.trace(moments), float(np.linalg.norm(moments)), len(moments))
 
     def null_states(self, fits: np.ndarray) -> np.ndarray:
@@ -175,20 +187,32 @@ class StreamingRidgeSolver(WarmStartedSolver):
         return self.passes.descend(settings.fits, penalties, states, tolerance, self._lbfgs_steps)
 
     def _lbfgs_steps(self, at: Iterate, penalties: Penalties, tolerance: float) -> np.ndarray:
-        """The two-loop recursion."""
-        step = -(at.gradients + penalties.l2 * at.states)
-        pending = []
-        for move, change in zip(at.moves[::-1], (at.changes + penalties.l2 * at.moves)[::-1]):
-            curvature = np.sum(move * change, axis=1, keepdims=True)
-            rho = np.divide(1, curvature, out=np.zeros_like(curvature), where=curvature > 0)
-            alpha = rho * np.sum(move * step, axis=1, keepdims=True)
-            step = step - alpha * change
-            pending.append((move, change, rho, alpha))
         n_free = self.objective.n_free
         curvatures = at.curvatures[:, None]
-        step[:, :n_free] /= curvatures * self._free_variances
-        diagonal = curvatures * self._variances + penalties.l2[:, n_free:]
-        step[:, n_free:] = (step[:, n_free:] @ self._axes / diagonal) @ self._axes.T
-        for move, change, rho, alpha in reversed(pending):
-            step += move * (alpha - rho * np.sum(change * step, axis=1, keepdims=True))
-        return step
+
+        def initial(vector: np.ndarray) -> np.ndarray:
+            free = vector[:, :n_free] / (curvatures * self._free_variances)
+            diagonal = curvatures * self._variances + penalties.l2[:, n_free:]
+            return np.hstack([free, (vector[:, n_free:] @ self._axes / diagonal) @ self._axes.T])
+
+        gradients = at.gradients + penalties.l2 * at.states
+        return -lbfgs_product(gradients, at.moves, at.changes + penalties.l2 * at.moves, initial)
+
+
+def lbfgs_product(
+    vector: np.ndarray, moves: np.ndarray, changes: np.ndarray, initial: Callable[[np.ndarray], np.ndarray]
+) -> np.ndarray:
+    """Each fit's inverse Hessian times its row of `vector`, (k, width), by the two-loop recursion.
+
+    `initial` is that product before any update. `moves` and the gradient's `changes` are (steps, k, width).
+    """
+    curvatures = np.vecdot(moves, changes)[..., None]
+    rho = np.divide(1, curvatures, out=np.zeros_like(curvatures), where=curvatures > 0)
+    alpha = np.empty_like(curvatures)
+    for h in reversed(range(len(moves))):
+        alpha[h] = rho[h] * np.vecdot(moves[h], vector)[:, None]
+        vector = vector - alpha[h] * changes[h]
+    vector = initial(vector)
+    for h in range(len(moves)):
+        vector += (alpha[h] - rho[h] * np.vecdot(changes[h], vector)[:, None]) * moves[h]
+    return vector

@@ -9,10 +9,9 @@ from functools import partial
 
 import numpy as np
 
-from mvdask.glm.objective import Objective
 from mvdask.glm.solvers.penalised import Penalties
 from mvdask.glm.solvers.protocol import TIGHT
-from mvdask.glm.solvers.streaming import Iterate, Passes, Rows
+from mvdask.glm.solvers.streaming import Iterate, Passes, Rows, lbfgs_product
 from mvdask.glm.solvers.working_set.segments import (
     PenalisedObjective,
     Segment,
@@ -29,26 +28,13 @@ FINEST_TOLERANCE = TIGHT / 100  # that sums in float32 can meet
 MAX_HALVINGS = 30
 
 
-class _PassesWithoutMoments(Passes):
-    """X'X would be too large."""
-
-    def __init__(self, rows: Rows, objective: Objective, width: int) -> None:
-        self.rows = rows
-        self.objective = objective
-        self.width = width
-        self._slopes = None
-        if objective.confounds is not None:
-            self._slopes = objective.confound_regression.inverses @ rows.confound_sums()
-            self._slopes[:, :, : objective.n_free - 1] = 0
-
-
 def solve_in_passes(
     rows: Rows, features: np.ndarray, variances: np.ndarray, penalised: PenalisedObjective, segments: list[Segment]
 ) -> list[SolvedSegment]:
     """`rows` has the sorted `features`, which include every segment's candidates, and have these `variances`."""
     objective = penalised.objective
     n_free = objective.n_free
-    passes = _PassesWithoutMoments(rows, objective, n_free + len(features))
+    passes = Passes(rows, objective, len(features))
     propose = partial(_projected_steps, np.concatenate([np.mean(objective.free_columns**2, axis=1), variances]))
     compiled = objective.compiled()
     paths = [unsolved_path(segment, objective.n_rows) for segment in segments]
@@ -106,17 +92,8 @@ def _inverse_hessian_times(
     vector: np.ndarray, moves: np.ndarray, changes: np.ndarray, diagonal: np.ndarray
 ) -> np.ndarray:
     """By BFGS updates of a multiple of `diagonal`, (k, m), for the `moves` and gradient `changes`, (steps, k, m)."""
-    curvatures = np.vecdot(moves, changes)[..., None]
-    usable = curvatures > 0
-    inverses = np.divide(1, curvatures, out=np.zeros_like(curvatures), where=usable)
-    shares = np.empty_like(curvatures)
-    for h in reversed(range(len(moves))):
-        shares[h] = inverses[h] * np.vecdot(moves[h], vector)[:, None]
-        vector = vector - shares[h] * changes[h]
-    scale = np.ones((len(vector), 1))
-    for h in range(len(moves)):
-        np.divide(curvatures[h], np.vecdot(changes[h], changes[h] / diagonal)[:, None], out=scale, where=usable[h])
-    vector = scale * vector / diagonal
-    for h in range(len(moves)):
-        vector += (shares[h] - inverses[h] * np.vecdot(changes[h], vector)[:, None]) * moves[h]
-    return vector
+    scale = np.ones(len(vector))
+    for move, change in zip(moves, changes):  # the latest step with any curvature sets the multiple
+        curvature = np.vecdot(move, change)
+        np.divide(curvature, np.vecdot(change, change / diagonal), out=scale, where=curvature > 0)
+    return lbfgs_product(vector, moves, changes, lambda rest: scale[:, None] * rest / diagonal)
