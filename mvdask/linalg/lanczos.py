@@ -61,8 +61,9 @@ def leading_pairs(
         return values, vectors
     starts = np.cumsum([0, *blocks[:-1]])
     reach = np.repeat(starts, blocks)
-    # A step reads at most half of C, or else the scores twice. But C has to be formed and held.
-    is_factor = m > 2 * n
+    # A step reads at most half of C, or else the scores twice. But the part of C that is formed must be held too.
+    n_formed = m * m if len(blocks) > MOST_PANELS else int(reach.sum())
+    is_factor = n_formed > 2 * m * n or int(reach.sum()) > m * n
     matrix = np.ascontiguousarray(scores) if is_factor else _between_blocks(scores, starts)
     diagonals = -shifts if is_factor else scales**2 * np.einsum("ij,ij->i", scores, scores) - shifts
     for i, (scale, diagonal) in enumerate(zip(scales, diagonals)):

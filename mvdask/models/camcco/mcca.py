@@ -136,14 +136,16 @@ class Axes:
     @staticmethod
     def leading(values: np.ndarray, n_train: int, count: int) -> "Axes":
         """The same on only the first `count` axes, which cost a fraction of all."""
-        values = values.T / np.sqrt(n_train)
-        width = len(values)
-        train = np.ascontiguousarray(values[:, :n_train])
-        pairs = leading_pairs(train, [1] * width, np.ones((1, width)), np.zeros((1, width)), count, PRINCIPAL)
-        variances, vectors = (part[0, ::-1] for part in pairs)
-        kept = variances > NEGLIGIBLE * variances[-1]
-        vectors = vectors[kept]
-        return Axes(variances[kept], vectors @ train, vectors @ values[:, n_train:], vectors)
+        train = values[:n_train]
+        is_wide = train.shape[1] > n_train
+        rows = train if is_wide else train.T  # whichever has the smaller Gram
+        size = len(rows)
+        pairs = leading_pairs(rows, [1] * size, np.ones((1, size)), np.zeros((1, size)), count, PRINCIPAL)
+        squares, vectors = (part[0, ::-1] for part in pairs)
+        kept = squares > NEGLIGIBLE * squares[-1]
+        rotation = vectors[kept] @ train / np.sqrt(squares[kept, None]) if is_wide else vectors[kept]
+        scores = rotation @ values.T / np.sqrt(n_train)
+        return Axes(squares[kept] / n_train, scores[:, :n_train], scores[:, n_train:], rotation)
 
     def on_columns(self, weights: np.ndarray) -> np.ndarray:
         """Turn weights (components, rank) on the axes into (width, components) on the values' columns."""
