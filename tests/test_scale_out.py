@@ -68,7 +68,10 @@ def test_an_autoscaling_cluster_is_planned_for_its_full_size():
     def tasks():
         return mvdask.plan(StaPLRClassifier(), views, y).views["tasks"].item()
 
-    with LocalCluster(n_workers=1, host="127.0.0.1", protocol="tcp", processes=False, **QUIET) as cluster, Client(cluster):
+    with (
+        LocalCluster(n_workers=1, host="127.0.0.1", protocol="tcp", processes=False, **QUIET) as cluster,
+        Client(cluster),
+    ):
         assert tasks() == 1
         with dask.config.set({"mvdask.most-threads": 8}):
             assert tasks() > 100

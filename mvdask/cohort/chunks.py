@@ -110,7 +110,7 @@ class StoredMatrix:
         if files.is_local(self.url):
             bands = np.flatnonzero(np.bincount(rows // self.chunks[0]))
             strips = np.flatnonzero(np.bincount(columns // self.chunks[1]))
-            files.announce(self.chunk_url(i, j) for i, j in product(bands, strips))
+            files.announce(self.chunk_url(i, j) for i, j in product(bands.tolist(), strips.tolist()))
 
     def write(self, row: int, column: int, block: np.ndarray) -> np.ndarray:
         """Store a block that starts on a chunk's corner and ends on one, or at the matrix's edge.

@@ -14,8 +14,12 @@ from mvdask.linalg.scaling import LearntScaling, has_gross_outlier
 
 
 class CohortGram(Protocol):
-    diagonal: np.ndarray
-    is_resolved: bool  # whether float32 holds it well enough
+    @property
+    def diagonal(self) -> np.ndarray: ...
+
+    @property
+    def is_resolved(self) -> bool:
+        """Whether float32 holds it well enough."""
 
     def multiply(self, block: np.ndarray) -> np.ndarray:
         """block @ K, for a float32 block of shape (k, subjects)."""

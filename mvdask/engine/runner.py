@@ -71,7 +71,7 @@ def _fit_from_workers(space: Workspace, planned: list[Planned]) -> dict[str, Ref
     while planned:
         space.look_again()
         sizes = np.cumsum([plan.kept_bytes * plan.in_memory + plan.client_bytes for plan, _ in planned])
-        count = np.count_nonzero(sizes <= space.resources.total_bytes / 3)
+        count = int(np.count_nonzero(sizes <= space.resources.total_bytes / 3))
         count = max(1, min(count, space.resources.threads // THREADS_PER_DRIVER))
         graph = Graph()
         drivers = [add_driver(graph, fit_spread, space.afresh(), graph.share(view)) for view in planned[:count]]

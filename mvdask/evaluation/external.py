@@ -34,7 +34,7 @@ def with_test_cohort(
 ) -> Analysis:
     """The analysis with the test subjects after its own. What is `given` must cover them too."""
     has_outcome = isinstance(test, tuple) and len(test) == 2
-    X, y = test if has_outcome else (test, given.y)
+    X, y = test if isinstance(test, tuple) and has_outcome else (test, given.y)
     data = reading.separate_views(X) if reading.has_separate_views(X) else reading.training_data(X, model.views)[0]
     for role, value in vars(given).items():
         is_needed = value is not None and value is not False and not (role == "y" and has_outcome)

@@ -55,8 +55,8 @@ class CellScreen:
         extreme = np.where(-low > high, low, high)
         farther = np.abs(extreme) > np.abs(self._extreme)
         self._extreme[farther] = extreme[farther]
-        rows = np.asarray(np.argmax(values == extreme, axis=0))
-        self._whose[farther] = np.array(ids, object)[rows[farther]]
+        whose = np.array(ids, object).take(np.argmax(values == extreme, axis=0))
+        self._whose = np.where(farther, whose, self._whose)
         if self._rows_wanted > 0:
             step = max(1, len(values) // self._rows_wanted)
             self._sample.append(np.abs(values[::step][: self._rows_wanted]))

@@ -51,7 +51,7 @@ def solve_in_passes(
         l1[j, places[j]], l2[j, places[j]], _ = unit_penalties(segment, penalised)
 
     for row in range(1, max(len(path.lambdas) for path in paths)):
-        going = np.flatnonzero([row < len(path.lambdas) for path in paths])
+        going = [j for j, path in enumerate(paths) if row < len(path.lambdas)]
         lambdas = np.array([[paths[j].lambdas[row]] for j in going])
         moved = states[going]
         penalties = Penalties(lambdas * l1[going], lambdas * l2[going], positive)

@@ -235,7 +235,7 @@ def slopes_at(compiled: CompiledObjective, fit: int, eta: np.ndarray) -> np.ndar
 
 def _used(path: Path, n_free: int) -> np.ndarray:
     """A mask of the free columns, and of the candidates that any row uses."""
-    used = path.coefficients.any(axis=0)
+    used = np.count_nonzero(path.coefficients, axis=0) > 0
     used[:n_free] = True
     return used
 
