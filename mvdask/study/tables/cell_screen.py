@@ -54,7 +54,7 @@ class CellScreen:
         self._high = np.fmax(self._high, high)
         extreme = np.where(-low > high, low, high)
         farther = np.abs(extreme) > np.abs(self._extreme)
-        self._extreme[farther] = extreme[farther]
+        self._extreme = np.where(farther, extreme, self._extreme)
         whose = np.array(ids, object).take(np.argmax(values == extreme, axis=0))
         self._whose = np.where(farther, whose, self._whose)
         if self._rows_wanted > 0:
