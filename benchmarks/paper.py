@@ -52,10 +52,9 @@ def main(parts):
     bare = bare_gram_seconds(cohort)
     rows = [{"job": "bare Gram", "seconds": bare}]
     rows.append(measure("one fit", lambda: mvdask.StaPLRClassifier().fit(cohort, "diagnosis"), bare, 3))
-    for standardize in (True, False) if "experiment" in parts else ():
-        model = mvdask.StaPLRClassifier(standardize=standardize)
-        name = f"10 x 10, standardize={standardize}"
-        rows.append(measure(name, lambda m=model: mvdask.evaluate(m, cohort, "diagnosis", cv=10, repeats=10), bare))
+    if "experiment" in parts:
+        model = mvdask.StaPLRClassifier()
+        rows.append(measure("10 x 10", lambda: mvdask.evaluate(model, cohort, "diagnosis", cv=10, repeats=10), bare))
     show(f"Paper size, {peers.CORES} cores", rows)
     if "peers" in parts:
         time_peers(cohort, rows[1]["seconds"])

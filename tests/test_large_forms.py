@@ -131,13 +131,15 @@ def test_elastic_net_on_a_tall_cohort_matches_its_working_sets(on_cluster):
         tall = clone(model).fit(views, y, **extra)
         with on_cluster():
             assert_array_equal(model.fit(views, y, **extra).cv_results_, tall.cv_results_)
-    assert_allclose(tall.cv_results_, held.cv_results_, rtol=2e-4)
+    # Deviances that cannot be the best are only solved to the documented 1 part in 1,000.
+    assert_allclose(tall.cv_results_, held.cv_results_, rtol=1e-3)
+    assert_allclose(tall.cv_results_.iloc[:, -1].min(), held.cv_results_.iloc[:, -1].min(), rtol=2e-4)
     assert_allclose(tall.predict_proba(views, **extra), held.predict_proba(views, **extra), atol=1e-4)
     assert tall.summary()["nonzero"].equals(held.summary()["nonzero"])
 
 
-def test_a_job_that_cannot_fit_is_refused_before_any_read(tmp_path):
-    views, y = make_views(50, {"v": 9000})
+def test_a_job_that_cannot_fit_is_refused_after_reading_only_a_sample(tmp_path):
+    views, y = make_views(50, {"v": 13_000})
     cohort = mvdask.write_cohort(tmp_path / "c", views)
     (tmp_path / "c/views/v/X/c/0/0").unlink()
     with mvdask.settings(memory="100kB"), pytest.raises(mvdask.InputError, match="'v' .* needs .* for one task"):

@@ -4,7 +4,7 @@ import argparse
 import contextlib
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from mvdask.errors import InputError
 
@@ -33,7 +33,8 @@ def connected(args: argparse.Namespace) -> Iterator[None]:
         with contextlib.ExitStack() as stack:
             if address:
                 stack.enter_context(settings(memory=args.memory))
-                client = stack.enter_context(attach(address))
+                client = attach(address)
+                stack.callback(_close, client.close)
                 stack.enter_context(scheduler_watched(client))
             elif args.workers is not None or args.memory:
                 stack.enter_context(local_cluster(args.workers, args.memory))
@@ -42,3 +43,9 @@ def connected(args: argparse.Namespace) -> Iterator[None]:
     except SchedulerError as error:
         print(f"mvdask: error: {error}", file=sys.stderr)
         raise SystemExit(TRY_AGAIN) from None
+
+
+def _close(close: Callable[[], object]) -> None:
+    """Closing raises a failed TLS reconnection's ValueError again, which would hide that the scheduler was lost."""
+    with contextlib.suppress(ValueError):
+        close()

@@ -129,6 +129,21 @@ def test_lost_scheduler_ends_the_command_and_nothing_runs_here_instead(processes
     assert "connection to the Dask scheduler was lost" in capsys.readouterr().err
 
 
+def test_a_reconnection_that_breaks_does_not_hide_the_lost_scheduler(processes, monkeypatch):
+    async def reset_during_handshake(*args, **kwargs):
+        raise ValueError("IOStream is not idle; cannot convert to SSL")
+
+    scheduler = processes.scheduler()
+    args = argparse.Namespace(scheduler=scheduler.address, workers=None, memory=None, progress=None)
+    with pytest.raises(SystemExit) as stopped, where.connected(args):
+        client = cluster.current_client()
+        monkeypatch.setattr("distributed.client.connect", reset_during_handshake)
+        kill(scheduler)
+        eventually(lambda: client.status != "running")
+        on_worker(int)
+    assert stopped.value.code == where.TRY_AGAIN
+
+
 def test_scheduler_lost_while_idle_is_reported_once(processes):
     scheduler = processes.scheduler()
     processes.worker(scheduler.address)
