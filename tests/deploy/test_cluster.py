@@ -141,6 +141,7 @@ def test_a_reconnection_that_breaks_does_not_hide_the_lost_scheduler(processes, 
         kill(scheduler)
         eventually(lambda: client.status != "running")
         on_worker(int)
+    client.status = "closed"  # or it would raise the same error again when it is collected
     assert stopped.value.code == where.TRY_AGAIN
 
 
