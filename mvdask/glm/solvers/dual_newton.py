@@ -19,34 +19,21 @@ from mvdask.glm.solvers.designs import SKETCH_RANK, GramOperator
 from mvdask.glm.solvers.line_search import LEAST_CURVATURE, step_length
 from mvdask.glm.solvers.penalised import Penalties
 from mvdask.glm.solvers.protocol import PathRange, Solution, fits_of
-from mvdask.glm.solvers.warm_starts import Settings, WarmStartedSolver
+from mvdask.glm.solvers.warm_starts import RidgePathSolver, Settings
 
 MAX_STEPS = 100
 MAX_CONJUGATE_STEPS = 2000
 FORCING = 1e-3  # the squared error that a Newton step may keep, as a share of its own squared size
 
 
-class DualNewtonSolver(WarmStartedSolver):
+class DualNewtonSolver(RidgePathSolver):
     def __init__(self, gram: GramOperator, objective: Objective, path_range: PathRange) -> None:
-        super().__init__(objective)
+        super().__init__(objective, path_range, objective.n_rows)
         self.gram = gram
         self.factor = _nystrom_factor(gram)
         self.rest = np.maximum(gram.diagonal - np.sum(self.factor**2, axis=0), 0)
-        self._path_range = path_range
         self._compiled = objective.compiled()
         self._dual = slice(objective.n_free, objective.n_free + objective.n_rows)
-        self._eta = slice(self._dual.stop, None)
-
-    def path_range(self, l1_ratio: float) -> PathRange:
-        return self._path_range
-
-    def null_states(self, fits: np.ndarray) -> np.ndarray:
-        states = self.objective.null_states(fits, self._eta.start + self.objective.n_rows)
-        states[:, self._eta] = states[:, :1]
-        return states
-
-    def linear(self, solutions: Sequence[Solution]) -> np.ndarray:
-        return self.states_of(solutions)[:, self._eta]
 
     def coefficients(self, solutions: Sequence[Solution]) -> np.ndarray:
         states = self.states_of(solutions)

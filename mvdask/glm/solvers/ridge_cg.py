@@ -16,33 +16,20 @@ from mvdask.glm.solvers.designs import Basis, Design
 from mvdask.glm.solvers.newton import Newton
 from mvdask.glm.solvers.penalised import PenalisedSolver
 from mvdask.glm.solvers.protocol import TIGHT, PathRange, Solution
-from mvdask.glm.solvers.warm_starts import Settings, WarmStartedSolver
+from mvdask.glm.solvers.warm_starts import RidgePathSolver, Settings
 
 MAX_ITERATIONS = 300
 PRECONDITION_EVERY = 12
 
 
-class RidgeSolver(WarmStartedSolver):
+class RidgeSolver(RidgePathSolver):
     def __init__(self, design: Design, objective: Objective, path_range: PathRange) -> None:
-        super().__init__(objective)
+        super().__init__(objective, path_range, design.width)
         self.design = design
-        self._path_range = path_range
         self._compiled = objective.compiled()
         self._free_columns = np.ascontiguousarray(objective.free_columns)
         self._free = slice(0, objective.n_free)
         self._coefficients = slice(objective.n_free, objective.n_free + design.width)
-        self._eta = slice(self._coefficients.stop, None)
-
-    def path_range(self, l1_ratio: float) -> PathRange:
-        return self._path_range
-
-    def null_states(self, fits: np.ndarray) -> np.ndarray:
-        states = self.objective.null_states(fits, self._eta.start + self.objective.n_rows)
-        states[:, self._eta] = states[:, :1]
-        return states
-
-    def linear(self, solutions: Sequence[Solution]) -> np.ndarray:
-        return self.states_of(solutions)[:, self._eta]
 
     def coefficients(self, solutions: Sequence[Solution]) -> np.ndarray:
         states = self.states_of(solutions)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from mvdask.glm.objective import Objective
-from mvdask.glm.solvers.protocol import PathPoint, Solution
+from mvdask.glm.solvers.protocol import PathPoint, PathRange, Solution
 
 WIDEST_PARABOLA = 1.01 * math.log(10)  # in log lambda
 
@@ -105,6 +105,26 @@ class WarmStartedSolver(ABC):
     def _rows(self, solution: Solution, fits: np.ndarray) -> np.ndarray:
         states = self._states[solution]
         return states if len(fits) == len(states) else states[np.searchsorted(solution.point.fits, fits)]
+
+
+class RidgePathSolver(WarmStartedSolver):
+    """A state holds the free coefficients, `width` penalised ones, and then the linear predictor of every row."""
+
+    def __init__(self, objective: Objective, path_range: PathRange, width: int) -> None:
+        super().__init__(objective)
+        self._path_range = path_range
+        self._eta = slice(objective.n_free + width, None)
+
+    def path_range(self, l1_ratio: float) -> PathRange:
+        return self._path_range
+
+    def null_states(self, fits: np.ndarray) -> np.ndarray:
+        states = self.objective.null_states(fits, self._eta.start + self.objective.n_rows)
+        states[:, self._eta] = states[:, :1]
+        return states
+
+    def linear(self, solutions: Sequence[Solution]) -> np.ndarray:
+        return self.states_of(solutions)[:, self._eta]
 
 
 def _can_extrapolate(logs: list[float]) -> bool:
