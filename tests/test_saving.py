@@ -1,5 +1,7 @@
 import json
 import shutil
+import subprocess
+import sys
 
 import numpy as np
 import pandas as pd
@@ -10,6 +12,7 @@ from sklearn.model_selection import KFold
 from sklearn.naive_bayes import GaussianNB
 
 import mvdask
+from mvdask.runtime import checkpoint
 
 
 class HomeMade(GaussianNB):
@@ -69,3 +72,15 @@ def test_foreign_classes_load_only_when_trusted(tmp_path):
     assert_allclose(
         mvdask.load_model(tmp_path, [f"{__name__}.HomeMade"]).predict_proba(views), model.predict_proba(views)
     )
+
+
+def test_a_worker_that_imported_little_writes_checkpoints_that_can_be_read(tmp_path):
+    """The record holds a scaling, whose schema is declared in a module that this process has not imported."""
+    script = (
+        "import sys, numpy as np\n"
+        "from mvdask.linalg.scaling import Scaling\n"
+        "from mvdask.runtime import checkpoint\n"
+        "checkpoint.save(sys.argv[1], Scaling(np.arange(3.0), np.ones(3)))"
+    )
+    subprocess.run([sys.executable, "-c", script, tmp_path / "part.npz"], check=True)
+    assert_array_equal(checkpoint.load(str(tmp_path / "part.npz")).mean, [0, 1, 2])

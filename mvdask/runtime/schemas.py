@@ -95,15 +95,22 @@ def checkpointed(cls: T) -> T:
 
 
 def schema_of(record: object) -> Schema | None:
-    return _BY_CLASS.get(type(record))
+    cls = type(record)
+    if cls.__module__.startswith("mvdask."):
+        _import_until(lambda: cls in _BY_CLASS)
+    return _BY_CLASS.get(cls)
 
 
 def schema_named(name: str) -> Schema:
-    """A class declares its schema when it is imported, which in a new process may not have happened yet."""
-    for public in dir(mvdask):
-        if name in _BY_NAME:
-            break
-        getattr(mvdask, public)
+    _import_until(lambda: name in _BY_NAME)
     if name not in _BY_NAME:
         raise SchemaError(f"there is no kind of record called {name!r}")
     return _BY_NAME[name]
+
+
+def _import_until(is_declared: Callable[[], bool]) -> None:
+    """A schema is declared when a module is imported, which in a new process or on a worker may not have happened."""
+    for public in [] if is_declared() else dir(mvdask):
+        getattr(mvdask, public)
+        if is_declared():
+            return
