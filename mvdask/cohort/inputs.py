@@ -14,6 +14,7 @@ from xarray.core.indexing import LazilyIndexedArray
 
 from mvdask.cohort.chunks import CHUNK_COLUMNS
 from mvdask.cohort.hierarchy import check_paths
+from mvdask.cohort.history import History
 from mvdask.cohort.store import LazyMatrix
 from mvdask.cohort.variables import CATEGORICAL, CODING, NUMERIC, SubjectTable, as_categories
 from mvdask.cohort.views import ABSENT, Data, Reader, View, empty_rows
@@ -97,8 +98,15 @@ def from_cohort(tree: xr.DataTree) -> Data:
         rows = np.where(leaf["present"].to_numpy(), view.reader.rows, ABSENT)
         views[path] = replace(view.with_rows(rows), space=leaf.attrs.get("space"))
     table = _subject_table(tree)
-    absent = tuple(tree.attrs.get("absent", ()))
-    return Data(subjects, views, table.variables, numeric=table.numeric, groups=table.groups, absent=absent)
+    return Data(
+        subjects,
+        views,
+        table.variables,
+        numeric=table.numeric,
+        groups=table.groups,
+        absent=tuple(tree.attrs.get("absent", ())),
+        history=History.of(tree.attrs),
+    )
 
 
 def _subject_table(tree: xr.DataTree) -> SubjectTable:

@@ -11,6 +11,7 @@ from numpy.typing import DTypeLike
 
 from mvdask.cohort.chunks import CHUNK_COLUMNS, StoredMatrix, as_slice, outer
 from mvdask.cohort.hierarchy import is_within
+from mvdask.cohort.history import History
 from mvdask.cohort.maps import Space
 from mvdask.errors import InputError, some
 from mvdask.runtime.checkpoint import digest
@@ -221,6 +222,8 @@ class Data:
         The variable that the cohort declares as its default groups.
     absent
         The views and branches that the cohort declares it never collected. They are not among `views`.
+    history
+        Who was left out before the cohort was stored, and which outcomes were derived from dates.
     """
 
     subjects: pd.Index
@@ -231,6 +234,7 @@ class Data:
     numeric: frozenset[str] = frozenset()
     groups: str | None = None
     absent: tuple[str, ...] = ()
+    history: History = History()
 
     def declares_absent(self, path: str) -> bool:
         """Return whether a view is lacking on purpose, and not through a misspelt name."""
