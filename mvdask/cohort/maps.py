@@ -49,7 +49,7 @@ def to_image(values: ArrayLike, features: ArrayLike | None, space: Space | None)
     if space is None or features is None or space.get("format") not in EXTENSIONS:
         return None
     numbers = np.asarray(features)
-    data = np.zeros(_length(space), np.float32)
+    data = np.zeros(n_places(space), np.float32)
     data[numbers] = _one_each(values, len(numbers))
     if space["format"] == "cifti":
         return _cifti_image(data, space)
@@ -132,7 +132,8 @@ def _one_each(values: ArrayLike, n_features: int) -> np.ndarray:
     return np.asarray(values)
 
 
-def _length(space: Space) -> int:
+def n_places(space: Space) -> int:
+    """Count the voxels, vertices or grayordinates that a space numbers."""
     if space["format"] == "cifti":
         return sum(len(from_runs(model["indices"])) for model in space["models"])
     return int(np.prod(space["shape"]))
