@@ -11,7 +11,8 @@ from mvdask.evaluation.comparisons import MODEL, availability
 from mvdask.evaluation.outer_folds import OuterFolds
 from mvdask.evaluation.scoring import Scorer
 from mvdask.models.analysis import Analysis, FoldResult
-from mvdask.models.base import CohortClassifier, CohortEstimator
+from mvdask.models.base import CohortEstimator
+from mvdask.models.classifier import CohortClassifier
 
 ByFit = list[np.ndarray]
 

@@ -16,7 +16,8 @@ from mvdask.errors import InputError, some
 from mvdask.evaluation.comparisons import Compare, Comparison, is_evaluable
 from mvdask.models import CLASSIFIERS
 from mvdask.models.analysis import subject_table
-from mvdask.models.base import CohortClassifier, CohortEstimator
+from mvdask.models.base import CohortEstimator
+from mvdask.models.classifier import CohortClassifier
 from mvdask.models.codes import holds_whole_numbers, named_codes_as_levels
 
 MOST_CODED_CLASSES = 5  # Whole numbers with more values than this are a quantity, unless declared otherwise.

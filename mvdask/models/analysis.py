@@ -12,7 +12,10 @@ from numpy.typing import ArrayLike
 
 from mvdask.cohort.inputs import as_text, check_ids
 from mvdask.cohort.views import Data
-from mvdask.errors import InputError, some
+from mvdask.errors import InputError, counted, some
+from mvdask.models.baseline import Baseline
+from mvdask.models.feature_tally import FeatureTally
+from mvdask.models.survival import ROLES, checked_outcome, in_role_order, is_survival
 from mvdask.runtime.schemas import checkpointed
 
 SMALLEST_CLASS = 3
@@ -44,13 +47,26 @@ class Analysis:
     """All that `fit` was given, in the subjects' order."""
 
     data: Data
-    y: np.ndarray  # The labels or numbers, as given.
-    outcome: str = "y"
+    y: np.ndarray  # The labels or numbers, as given; or a `survival_outcome`.
+    outcome: str = "y"  # For survival, the name of the event flag.
     groups: np.ndarray | None = None  # Integer codes.
     covariates: pd.DataFrame | None = None
     confounds: pd.DataFrame | None = None
     grouping: Grouping = Grouping()
     columns: Columns | None = None  # Only if X was one matrix.
+    weights: np.ndarray | None = None
+    weights_name: str | None = None
+    time_names: tuple[str, ...] = ()  # For survival, the names of the time and of any entry.
+
+    @property
+    def outcome_names(self) -> tuple[str, ...]:
+        """The outcome's variables. For survival they are (time, event), or (time, event, entry)."""
+        return (*self.time_names[:1], self.outcome, *self.time_names[1:])
+
+    @property
+    def strata(self) -> np.ndarray:
+        """What folds are stratified by: the outcome, or for survival the event flag."""
+        return self.y["event"] if is_survival(self.y) else self.y
 
     @property
     def adjusted_for(self) -> dict[str, pd.DataFrame]:
@@ -67,6 +83,7 @@ class Analysis:
             groups=None if self.groups is None else self.groups[positions],
             covariates=None if self.covariates is None else self.covariates.iloc[positions],
             confounds=None if self.confounds is None else self.confounds.iloc[positions],
+            weights=None if self.weights is None else self.weights[positions],
         )
 
 
@@ -92,13 +109,23 @@ class OuterFold:
 @checkpointed
 @dataclass
 class FoldResult:
-    """What one outer fit gives. Every prediction is (test subjects, classes), or (test subjects, 1) for a regressor."""
+    """What one outer fit gives.
+
+    Every prediction is (test subjects, classes) probabilities, or (test subjects, 1) means or log relative hazards.
+    """
 
     predictions: np.ndarray
     comparisons: dict[str, np.ndarray] = field(default_factory=dict)  # From rival models, by name.
     without: dict[str, np.ndarray] = field(default_factory=dict)  # With this view or branch never collected.
     leading: list[np.ndarray] = field(default_factory=list)  # From the 1, 2, ... views that led in training.
     details: dict[str, pd.Series] = field(default_factory=dict)  # About the fit. Each index's name is a dimension.
+    by_class: list[dict[str, pd.Series]] = field(default_factory=list)  # For three or more, each one's own details.
+    training: np.ndarray | None = None  # If asked for, cross-validated predictions of the training subjects.
+    baseline: Baseline | None = None  # Of a survival model.
+    baselines: dict[str, Baseline] = field(default_factory=dict)  # Likewise of each of the comparisons.
+    features: dict[str, FeatureTally] = field(
+        default_factory=dict
+    )  # By view. The runner adds them up.
 
 
 def make_analysis(
@@ -107,44 +134,114 @@ def make_analysis(
     groups: Groups = None,
     covariates: PerSubject | None = None,
     confounds: PerSubject | None = None,
+    sample_weight: PerSubject | None = None,
+    survival: bool = False,
 ) -> Analysis:
-    """Match the inputs to the subjects of `data`. No view is read."""
-    outcome = _outcome(data, y)
-    codes, grouping = _groups(data, groups)
+    """Match the inputs to the subjects of `data`. No view is read.
+
+    Those who were never at risk of an event that the cohort derived from dates are left out.
+    """
+    if y is None:
+        raise InputError("This model requires y to be passed, but the target y is None. Name or give the outcome.")
+    table = _survival_table(data, y) if survival else _plain_outcome(data, y)
+    names = [str(name) for name in table]
+    outcome = names.pop(1 if survival else 0)
+    is_derived = survival and outcome in data.history.follow_up
+    rows = np.flatnonzero(table.iloc[:, 1].notna()) if is_derived else slice(None)
+    subjects = data.subjects[rows]
+    table = table.iloc[rows]
+    _check_complete(table, subjects)
+    codes, grouping = _groups(data, groups, rows)
+    weights = None if sample_weight is None else vector(data, sample_weight, "sample_weight").iloc[rows]
     return Analysis(
-        data,
-        outcome.infer_objects().to_numpy(),
-        str(outcome.name),
-        codes,
-        _adjustment(data, covariates, "covariates"),
-        _adjustment(data, confounds, "confounds"),
-        grouping,
+        data=data if isinstance(rows, slice) else data.take(rows),
+        y=checked_outcome(table, subjects) if survival else _values(table.iloc[:, 0]),
+        outcome=outcome,
+        groups=codes,
+        covariates=_adjustment(data, covariates, "covariates", rows),
+        confounds=_adjustment(data, confounds, "confounds", rows),
+        grouping=grouping,
+        weights=None if weights is None else _checked_weights(weights, subjects),
+        weights_name=None if weights is None else str(weights.name),
+        time_names=tuple(names),
     )
 
 
-def _outcome(data: Data, y: PerSubject | None) -> pd.Series:
-    if y is None:
-        raise InputError("This model requires y to be passed, but the target y is None. Name or give the outcome.")
-    outcome = vector(data, y, "y")
-    lacking = data.subjects[outcome.isna().to_numpy()]
+def _plain_outcome(data: Data, y: PerSubject) -> pd.DataFrame:
+    if isinstance(y, np.ndarray) and is_survival(y) or isinstance(y, tuple) and len(y) > 1 and _are_names(data, y):
+        raise InputError("y has several variables, as a time and an event do. Give one, or use StaPLRSurvival.")
+    return vector(data, y, "y").to_frame()
+
+
+def _survival_table(data: Data, y: PerSubject) -> pd.DataFrame:
+    """The time, the event and any entry, in that order and under their own names."""
+    if isinstance(y, np.ndarray) and is_survival(y):
+        event, *times = y.dtype.names or ()
+        return in_role_order(_by_position(data, pd.DataFrame(y)[[*times[:1], event, *times[1:]]], "y"))
+    if isinstance(y, tuple) and len(y) in (2, 3) and all(np.ndim(part) == 1 for part in y):
+        return pd.DataFrame({role: vector(data, part, role).array for role, part in zip(ROLES, y)})
+    table = subject_table(data, _with_follow_up(data, y), "y")
+    return in_role_order(pd.DataFrame() if table is None else table)
+
+
+def _with_follow_up(data: Data, y: PerSubject) -> PerSubject:
+    """An event that the cohort derived from dates brings its time. Ages without their entry would bias the model."""
+    given = [y] if isinstance(y, str) else y
+    if isinstance(given, list | tuple) and all(isinstance(name, str) for name in given):
+        for event, known in data.history.follow_up.items():
+            if list(given) in ([event], [known.time, event]):
+                return [known.time, event] if known.entry is None else [known.time, event, known.entry]
+    return y
+
+
+def _check_complete(outcome: pd.DataFrame, subjects: pd.Index) -> None:
+    for name, column in outcome.items():
+        lacking = subjects[column.isna().to_numpy()]
+        if len(lacking):
+            raise InputError(
+                f"The outcome {str(name)!r} is missing (NaN) for {len(lacking)} of {len(subjects)} subjects: "
+                f"{some(lacking)}. "
+                "Leave them out first, with cohort.sel(subject=...) or on the command line with --drop-missing."
+            )
+
+
+def _values(column: pd.Series) -> np.ndarray:
+    plain = column.astype(column.cat.categories.dtype) if column.dtype == "category" else column
+    return plain.infer_objects().to_numpy()
+
+
+def _checked_weights(column: pd.Series, subjects: pd.Index) -> np.ndarray:
+    owner = "sample_weight" if column.name == "sample_weight" else f"The sample weight {str(column.name)!r}"
+    lacking = subjects[column.isna().to_numpy()]
     if len(lacking):
         raise InputError(
-            f"The outcome {str(outcome.name)!r} is missing (NaN) for {len(lacking)} of {len(outcome)} subjects: "
-            f"{some(lacking)}. "
-            "Leave them out first, with cohort.sel(subject=...) or on the command line with --drop-missing."
+            f"{owner} is missing for {counted(len(lacking), 'subject')}: {some(lacking)}. "
+            "Give them a weight, or leave them out."
         )
-    return outcome.astype(outcome.cat.categories.dtype) if outcome.dtype == "category" else outcome
+    weights = pd.to_numeric(column, errors="coerce").to_numpy(float, na_value=np.nan)
+    if column.dtype.kind in "mM" or not np.isfinite(weights).all():
+        bad = column if column.dtype.kind in "mM" else column[~np.isfinite(weights)]
+        raise InputError(f"{owner} must be finite numbers, not {some(bad, 3)}. Correct or leave out those.")
+    negative = subjects[weights < 0]
+    if len(negative):
+        raise InputError(
+            f"{owner} is negative for {counted(len(negative), 'subject')}: {some(negative)}. A weight says how many "
+            "people a subject stands for. Correct them, or if this is a code for a missing weight, leave them out."
+        )
+    if not weights.any():
+        raise InputError(f"{owner} is zero for every subject. Give at least some a weight above zero.")
+    return weights
 
 
-def _groups(data: Data, groups: Groups) -> tuple[np.ndarray | None, Grouping]:
+def _groups(data: Data, groups: Groups, rows: slice | np.ndarray) -> tuple[np.ndarray | None, Grouping]:
     if groups is False:
         return None, Grouping("off")
     if groups is None:
         if data.groups not in data.variables:
             return None, Grouping()
-        return group_codes(data.variables[data.groups]), Grouping("cohort", (str(data.groups),))
-    values = vector(data, groups, "groups")
-    lacking = data.subjects[values.isna().to_numpy()]
+        return group_codes(data.variables[data.groups].iloc[rows]), Grouping("cohort", (str(data.groups),))
+    values = vector(data, groups, "groups").iloc[rows]
+    lacking = data.subjects[rows][values.isna().to_numpy()]
     if len(lacking):
         raise InputError(
             f"groups is missing for {len(lacking)} subjects: {some(lacking)}. Give each a group of their own."
@@ -160,10 +257,13 @@ def group_codes(values: pd.Series) -> np.ndarray:
     return codes
 
 
-def _adjustment(data: Data, value: PerSubject | None, role: str) -> pd.DataFrame | None:
+def _adjustment(data: Data, value: PerSubject | None, role: str, rows: slice | np.ndarray) -> pd.DataFrame | None:
     table = subject_table(data, value, role)
-    if table is not None and table.isna().all().any():
-        empty = table.columns[table.isna().all()]
+    if table is None:
+        return None
+    table = table.iloc[rows]
+    empty = table.columns[table.isna().all()]
+    if len(empty):
         raise InputError(f"{some(empty)} in {role} is missing for every subject. Fill it in, or leave it out.")
     return table
 

@@ -6,15 +6,13 @@ import os
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from numbers import Integral
-from typing import Any, ClassVar, Self, TypeAlias
+from typing import Any, ClassVar, Literal, Self, TypeAlias
 
 import numpy as np
 import pandas as pd
-from numpy.typing import ArrayLike
-from sklearn.base import BaseEstimator, ClassifierMixin, is_classifier, is_regressor
+from sklearn.base import BaseEstimator, is_classifier, is_regressor
 from sklearn.model_selection import BaseCrossValidator
 from sklearn.utils import Tags, check_random_state, column_or_1d
-from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted
 
 from mvdask.cohort.views import Data
@@ -30,7 +28,6 @@ from mvdask.models.analysis import (
     Analysis,
     Groups,
     PerSubject,
-    check_class_sizes,
     check_cv,
     make_analysis,
     subject_table,
@@ -47,12 +44,12 @@ from mvdask.models.screening import Screening, ScreeningRule, ViewRanges, screen
 Folding: TypeAlias = int | BaseCrossValidator
 Seed: TypeAlias = int | np.random.RandomState | None
 Label: TypeAlias = str | int | float | bool
+OutcomeKind: TypeAlias = Literal["binary", "multiclass", "gaussian", "poisson", "survival"]
 
 # The fields that every saved estimator has, once it is fitted. Format 1 had no `_ranges` or `_inputs`.
 FITTED = (
     "features_ n_features_in_ outcome_ n_subjects_ column_views_ feature_names_in_ _metadata_request _ranges _inputs"
 )
-FITTED_CLASSIFIER = f"{FITTED} classes_ pos_label_"
 
 
 @dataclass(frozen=True)
@@ -189,18 +186,23 @@ class CohortEstimator(BaseEstimator):
         groups: Groups = None,
         covariates: PerSubject | None = None,
         confounds: PerSubject | None = None,
+        sample_weight: PerSubject | None = None,
     ) -> Analysis:
         """Match and check the inputs of `fit`. This reads no view, and leaves the estimator as it is."""
         check_cv(self.cv)
         as_standardize(self.standardize)
         data, columns = reading.training_data(X, self.views)
-        analysis = make_analysis(data, self._outcome(data, y), groups, covariates, confounds)
+        analysis = make_analysis(data, self._outcome(data, y), groups, covariates, confounds, sample_weight)
         self.check_analysis(analysis)
         return replace(analysis, columns=columns)
 
     def check_analysis(self, analysis: Analysis) -> None:
         """Refuse an analysis that this model cannot fit, or parameters that it cannot use."""
         self._check(analysis)
+
+    def outcome_kind(self, y: np.ndarray) -> OutcomeKind:
+        """What this model takes an analysis's outcome for."""
+        raise NotImplementedError
 
     def screening_rule(self) -> ScreeningRule:
         """How this model treats subjects who are out of range. The published methods keep them."""
@@ -365,103 +367,3 @@ def _variables(data: Data, given: PerSubject | None, encoding: Encoding | None, 
     if table is not None and isinstance(given, np.ndarray | pd.Categorical) and table.shape[1] == len(names):
         return table.set_axis(names, axis=1)
     return table
-
-
-class CohortClassifier(ClassifierMixin, CohortEstimator):
-    """The base of all classifiers, which have the further parameter `pos_label`."""
-
-    pos_label: Label | None
-    binary_only: ClassVar[bool] = False
-
-    def __sklearn_tags__(self) -> Tags:
-        tags = super().__sklearn_tags__()
-        tags.classifier_tags.multi_class = not self.binary_only
-        return tags
-
-    def predict_proba(
-        self, X: CohortLike, covariates: PerSubject | None = None, confounds: PerSubject | None = None
-    ) -> np.ndarray:
-        """Predict each class's probability.
-
-        Parameters
-        ----------
-        X, covariates, confounds
-            As for `predict`.
-
-        Returns
-        -------
-        numpy.ndarray of shape (subjects, classes)
-            The columns are in the order of `classes_`.
-        """
-        return self._apply(X, covariates, confounds)
-
-    def predict(
-        self, X: CohortLike, covariates: PerSubject | None = None, confounds: PerSubject | None = None
-    ) -> np.ndarray:
-        """Predict each subject's most probable class.
-
-        Parameters
-        ----------
-        X
-            As for `fit`. Only the selected views are needed. One in which most subjects lie far outside the training
-            range is refused. Single such subjects are warned of, and `prediction_table` flags them.
-        covariates, confounds
-            Those that the model was fitted with. The default is the cohort's variables of the same names.
-
-        Returns
-        -------
-        numpy.ndarray of shape (subjects,)
-        """
-        return self._prediction_columns(self._apply(X, covariates, confounds))["prediction"]
-
-    def score(self, X: CohortLike, y: PerSubject, sample_weight: ArrayLike | None = None) -> float:
-        """Measure the accuracy of `predict`.
-
-        Parameters
-        ----------
-        X, y
-            As for `fit`.
-        sample_weight
-            A weight for each subject, in their order.
-
-        Returns
-        -------
-        float
-        """
-        return super().score(X, make_analysis(self._prediction_data(X), y).y, sample_weight)
-
-    def positive_place(self, classes: np.ndarray) -> int:
-        """The place of the case class among the sorted classes."""
-        if self.pos_label is None:
-            return 1
-        if self.pos_label not in classes.tolist():
-            raise InputError(
-                f"The positive class {self.pos_label!r} is not one of {classes.tolist()}. Pick one of them."
-            )
-        return int(classes.tolist().index(self.pos_label))
-
-    def _prediction_columns(self, values: np.ndarray) -> dict[str, np.ndarray]:
-        columns = {f"p_{label}": column for label, column in zip(self.classes_, values.T)}
-        return {"prediction": self.classes_[values.argmax(axis=1)], **columns}
-
-    def _check(self, analysis: Analysis) -> None:
-        try:
-            check_classification_targets(analysis.y)
-        except (ValueError, TypeError):
-            raise InputError(
-                f"Unknown label type: the outcome {analysis.outcome!r} is continuous or of mixed types, with values "
-                f"such as {some(pd.unique(analysis.y), 3)}. Give class labels, or use StaPLRRegressor for a number."
-            ) from None
-        classes = np.unique(analysis.y)
-        if self.binary_only and len(classes) > 2:
-            raise InputError(
-                f"Only binary classification is supported. The outcome {analysis.outcome!r} has {len(classes)} "
-                f"classes: {some(classes)}. Keep two (--classes), or use CaMCCoClassifier (--model camcco)."
-            )
-        check_class_sizes(analysis.y, analysis.outcome)
-        self.positive_place(classes)
-
-    def _note_inputs(self, analysis: Analysis) -> None:
-        super()._note_inputs(analysis)
-        self.classes_ = np.unique(analysis.y)
-        self.pos_label_ = self.classes_.tolist()[self.positive_place(self.classes_)]

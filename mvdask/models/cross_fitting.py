@@ -15,6 +15,7 @@ from sklearn.base import clone
 
 from mvdask.engine.workspace import Workspace
 from mvdask.models.analysis import Analysis, FoldResult, OuterFold
+from mvdask.models.feature_tally import FeatureTally
 from mvdask.models.provenance import table_digest
 from mvdask.models.screening import Screening, ScreeningRule, screen_folds
 from mvdask.runtime.checkpoint import digest
@@ -30,6 +31,8 @@ class Extras:
 
     compare: tuple[str, ...] = ()  # Out of the estimator's `comparisons`.
     ablate: bool = False
+    training: bool = False  # Cross-validated predictions of the training subjects.
+    features: bool = False  # Each linear view's coefficients and patterns.
 
 
 class CrossFit(Protocol[Unit, Computed]):
@@ -79,6 +82,7 @@ class CrossFitted:
 
     results: list[FoldResult]
     screenings: list[Screening]
+    features: dict[str, FeatureTally] = field(default_factory=dict)  # By view, over all the folds.
 
 
 def cross_fit(
@@ -143,4 +147,4 @@ def _inputs_key(model: Evaluable, analysis: Analysis, space: Workspace, extras: 
     tables = {
         role: (table_digest(table), list(map(str, table.dtypes))) for role, table in analysis.adjusted_for.items()
     }
-    return digest(clone(model), views, analysis.y, analysis.groups, tables, extras)
+    return digest(clone(model), views, analysis.y, analysis.weights, analysis.groups, tables, extras)

@@ -29,9 +29,12 @@ def provenance(model: BaseEstimator, analysis: Analysis) -> dict[str, Any]:
         "model": type(model).__name__,
         "parameters": {name: _plain(value) for name, value in model.get_params(deep=False).items()},
         "outcome": analysis.outcome,
+        "outcome_names": list(analysis.outcome_names),
         "subjects": len(analysis.y),
         "covariates": [] if analysis.covariates is None else [str(name) for name in analysis.covariates],
         "confounds": [] if analysis.confounds is None else [str(name) for name in analysis.confounds],
+        "sample_weight": analysis.weights_name,
+        **analysis.data.history.record(analysis.outcome, len(analysis.y)),
         "fingerprints": {
             "views": fingerprints(analysis.data),
             "subjects": digest(analysis.data.subjects.to_numpy()),
@@ -39,6 +42,7 @@ def provenance(model: BaseEstimator, analysis: Analysis) -> dict[str, Any]:
             "groups": None if analysis.groups is None else digest(analysis.groups),
             "covariates": table_digest(analysis.covariates),
             "confounds": table_digest(analysis.confounds),
+            "sample_weight": None if analysis.weights is None else digest(analysis.weights),
         },
         "versions": {
             "mvdask": mvdask.__version__,

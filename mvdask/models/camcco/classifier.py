@@ -14,7 +14,7 @@ from mvdask.engine.workspace import Workspace
 from mvdask.errors import InputError, some
 from mvdask.linalg.scaling import Standardize
 from mvdask.models.analysis import Analysis
-from mvdask.models.base import FITTED_CLASSIFIER, CohortClassifier, Folding, Label, Seed
+from mvdask.models.base import Folding, Label, Seed
 from mvdask.models.camcco import display as cascade_display
 from mvdask.models.camcco.decisions import Answer, Decision
 from mvdask.models.camcco.fusion import (
@@ -32,6 +32,7 @@ from mvdask.models.camcco.outer_folds import COMPARISONS, CascadeFolds, details,
 from mvdask.models.camcco.routing import class_probabilities
 from mvdask.models.camcco.search import SELECTIONS, Strategy
 from mvdask.models.camcco.staplr_levels import StackedDecision, cross_fit_levels, fit_levels
+from mvdask.models.classifier import FITTED_CLASSIFIER, CohortClassifier
 from mvdask.models.cross_fitting import Extras
 from mvdask.models.encoding import Encoding
 from mvdask.models.inputs_text import about_inputs

@@ -26,7 +26,8 @@ from mvdask.linalg.learn_scaling import as_standardize
 from mvdask.linalg.scaling import Standardize
 from mvdask.models import display
 from mvdask.models.analysis import Analysis, FoldResult, OuterFold
-from mvdask.models.base import FITTED_CLASSIFIER, CohortClassifier, Folding, Label, Seed
+from mvdask.models.base import Folding, Label, Seed
+from mvdask.models.classifier import FITTED_CLASSIFIER, CohortClassifier
 from mvdask.models.cross_fitting import Extras
 from mvdask.models.elastic_net.search import NetFit, all_views, fit_nets, ridge_row, sparse_rows
 from mvdask.models.encoding import Encoding, adjustments, with_ones

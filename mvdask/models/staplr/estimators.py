@@ -12,7 +12,8 @@ from mvdask.errors import InputError, some
 from mvdask.glm.losses import BINOMIAL, FAMILIES, POISSON, Loss
 from mvdask.linalg.scaling import Standardize
 from mvdask.models.analysis import SMALLEST_CLASS, Analysis, PerSubject, make_analysis
-from mvdask.models.base import FITTED, FITTED_CLASSIFIER, CohortClassifier, Folding, Label, Seed
+from mvdask.models.base import FITTED, Folding, Label, OutcomeKind, Seed
+from mvdask.models.classifier import FITTED_CLASSIFIER, CohortClassifier
 from mvdask.models.reading import CohortLike, ViewChoice
 from mvdask.models.staplr.learners import BaseChoice, MetaChoice
 from mvdask.models.staplr.model import StackOn, StaPLRModel
@@ -239,6 +240,9 @@ class StaPLRRegressor(RegressorMixin, StaPLRModel):
         >>> model.score(new_cohort, "age")  # doctest: +SKIP
         """
         return super().score(X, make_analysis(self._prediction_data(X), y).y, sample_weight)
+
+    def outcome_kind(self, y: np.ndarray) -> OutcomeKind:
+        return self.family
 
     def _family(self) -> Loss:
         if self.family not in ("gaussian", "poisson"):
