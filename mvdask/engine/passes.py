@@ -5,7 +5,6 @@
 
 from collections.abc import Iterable, Iterator
 from itertools import islice
-from operator import getitem
 from typing import TypeVar
 
 import numpy as np
@@ -108,41 +107,6 @@ def known_rmatmul_span(
 
 def with_scaling(scaling: LearntScaling, parts: list[np.ndarray]) -> Coefficients:
     return scaling, np.concatenate(parts)
-
-
-def add_gram_products(
-    graph: Graph, reader: AnyReader, standardize: Standardize, duals: list[tuple[np.ndarray, np.ndarray, Ref]]
-) -> list[Ref]:
-    """For each (train, test, ref to duals), a ref to Z[train and then test] Z[train]' duals.
-
-    Z is scaled on `train`. One read serves them all, and no Gram is formed.
-    """
-    splits = graph.share([(train, test) for train, test, _ in duals])
-    values = [dual for _, _, dual in duals]
-    spans = pass_spans(max(len(train) for train, _, _ in duals), reader.n_features)
-    parts = [graph.add(gram_product_span, graph.share(reader), span, standardize, splits, values) for span in spans]
-    total = graph.add(add_up_each, parts)
-    return [graph.add(getitem, total, number) for number in range(len(duals))]
-
-
-def gram_product_span(
-    reader: AnyReader,
-    span: slice,
-    standardize: Standardize,
-    splits: list[tuple[np.ndarray, np.ndarray]],
-    duals: list[np.ndarray],
-) -> list[np.ndarray]:
-    rows = [np.concatenate(split) for split in splits]
-    totals = [np.zeros((len(own), dual.shape[1])) for own, dual in zip(rows, duals)]
-    for strip in strips(narrowed(reader, span), np.unique(np.concatenate(rows)), most_cells=HELD_CELLS):
-        for (train, _), own, dual, total in zip(splits, rows, duals, totals):
-            scaling = learn(strip, train, standardize)
-            total += ScaledView(strip, own, scaling).gram_product(dual, scaling.dtype)
-    return totals
-
-
-def add_up_each(parts: list[list[np.ndarray]]) -> list[np.ndarray]:
-    return [add_up(list(terms)) for terms in zip(*parts)]
 
 
 def add_matmul(graph: AnyGraph, source: Ref, subjects: np.ndarray, scaling: Scaling, weights: np.ndarray) -> Ref:

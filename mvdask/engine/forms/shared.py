@@ -16,10 +16,11 @@ from mvdask.engine.forms.base import Form
 from mvdask.engine.forms.gram import add_models
 from mvdask.engine.gram_store import current_store, fits_in_a_task
 from mvdask.engine.grams import gram_task_bytes
-from mvdask.engine.passes import add_gram_products, batched, pass_spans
+from mvdask.engine.passes import batched, pass_spans
 from mvdask.engine.plan import ITERATIONS, SECONDS_PER_SCALED_CELL, SKINNY_PRODUCT, Cost, Planned, ViewPlan, Workload
 from mvdask.engine.readers import ViewOutline
 from mvdask.engine.results import ViewFit, glm_predictions
+from mvdask.engine.set_passes import SetRows, add_gram_products
 from mvdask.engine.staging import check_scratch, scratch_root
 from mvdask.engine.tiles import has_tiles, tile_layouts
 from mvdask.engine.training import TrainingSet
@@ -35,7 +36,8 @@ from mvdask.runtime.graph import Ref
 LEAST_GRAM_FLOPS = 2e9  # a smaller Gram costs less than the rounds that correct for sharing it
 LEAST_SHARE = 0.5  # of the Gram's subjects, that the training sets must hold between them
 PASS_ROWS = 120  # a correcting pass costs as much as a Gram of so many subjects
-BYTES_IN_A_PASS = 2**28  # of products, that the sets of one pass may hold
+BYTES_IN_A_PASS = 2**25  # of products, that one task of a pass may give
+MOST_SETS_IN_A_PASS = 50  # past this, the read is no longer what costs
 # Errors in the linear predictor, in its natural unit, and the mismatch of two Grams' products as a share of their size.
 SETTLED_ERROR = 2e-3
 MOST_MISMATCH = 0.1
@@ -169,10 +171,10 @@ def _correct(space: Workspace, pending: list[_Pending]) -> list[_Pending]:
     for sets in by_view.values():
         first = sets[0].request
         size = 8 * len(first.reader.present) * round(first.training.n_fits**0.5)
-        tasks = len(pass_spans(len(first.training.train), first.reader.n_features))
-        for batch in batched(sets, max(1, BYTES_IN_A_PASS // (size * tasks))):
-            duals = [(each.request.rows.train, each.request.rows.test, graph.add(duals_of, each.ref)) for each in batch]
-            products = add_gram_products(graph, first.reader, first.training.standardize, duals)
+        for batch in batched(sets, min(MOST_SETS_IN_A_PASS, max(1, BYTES_IN_A_PASS // size))):
+            rows = [SetRows(each.request.rows.train, each.request.rows.test) for each in batch]
+            duals = [graph.add(duals_of, each.ref) for each in batch]
+            products = add_gram_products(graph, first.reader, first.training.standardize, rows, duals)
             for each, exact in zip(batch, products):
                 inputs = (each.ref, exact, each.gram, each.outline, each.places, *space.inputs(each.request)[:2])
                 result.append(each._replace(ref=graph.add(correct, *inputs)))
