@@ -4,7 +4,7 @@ It is kept as `space["anatomy"]`, with any of these keys:
 
 - `template`: "MNI" or "fsaverage", if the view is known to lie in that space.
 - `regions`: the names of the regions that the features are, or that they connect.
-- `coordinates`: a point in each region, in millimetres.
+- `coordinates`: a point in MNI space for each region, by name, if the study gave them.
 - `parcels`: the `space` of the atlas, and the packed `labels` that say which region each voxel or vertex has.
 """
 
@@ -19,12 +19,15 @@ from typing import NamedTuple, TypedDict
 import numpy as np
 import pandas as pd
 
-from mvdask.cohort.maps import Space, n_places
+from mvdask.cohort.maps import Space, from_runs, n_places
 
 MNI = "MNI"
 FSAVERAGE = "fsaverage"
 EDGE = "--"
 FEWEST_RECOGNISED_REGIONS = 4
+FSAVERAGE_VERTICES = (642, 2562, 10_242, 40_962, 163_842)
+# The first voxel of the grids on which FSL, the 2009 templates and SPM put images in MNI space.
+_MNI_CORNERS = ((-90, -126, -72), (-96, -132, -78), (-98, -134, -72), (-78, -112, -70), (-78, -112, -50))
 # Infant, paediatric and symmetric-hemisphere templates have other shapes, whatever their names begin with.
 _TEMPLATE_NAMES = {MNI: r"MNI(152|(?![a-z0-9]))", FSAVERAGE: r"fsaverage(?!_?sym|_?LR)"}
 
@@ -37,7 +40,7 @@ class Parcels(TypedDict):
 class Anatomy(TypedDict, total=False):
     template: str
     regions: list[str]
-    coordinates: list[list[float]]
+    coordinates: dict[str, list[float]]
     parcels: Parcels
 
 
@@ -49,8 +52,62 @@ class Edges(NamedTuple):
     second: np.ndarray
 
 
+class Hemisphere(NamedTuple):
+    side: str  # It is "left" or "right".
+    n_vertices: int
+    vertices: np.ndarray  # Those that the space has, in its order.
+    start: int  # The number in the space of the first of them.
+
+
 def anatomy_of(space: Space | None) -> Anatomy:
     return (space or {}).get("anatomy", {})
+
+
+def with_anatomy(space: Space, anatomy: Anatomy) -> Space:
+    return space | {"anatomy": {**anatomy_of(space), **anatomy}}
+
+
+def is_volume(space: Space) -> bool:
+    return space.get("format") in ("nifti", "mgh") and "affine" in space
+
+
+def hemispheres(space: Space) -> list[Hemisphere]:
+    """The cortical surfaces among the places of a space, where it is known which side each is."""
+    if space.get("format") != "cifti":
+        side = _side(space.get("structure", ""))
+        if side is None or is_volume(space):
+            return []
+        return [Hemisphere(side, n_places(space), np.arange(n_places(space)), 0)]
+    found = []
+    start = 0
+    for model in space["models"]:
+        vertices = from_runs(model["indices"])
+        side = _side(model["structure"])
+        if side and model["vertices"]:
+            found.append(Hemisphere(side, model["vertices"], vertices, start))
+        start += len(vertices)
+    return found
+
+
+def _side(structure: str) -> str | None:
+    match = re.search("cortex_?(left|right)", structure.lower())
+    return match[1] if match else None
+
+
+def fits_template(space: Space, template: str) -> bool:
+    if template == MNI:
+        return is_volume(space)
+    sides = hemispheres(space)
+    return bool(sides) and all(side.n_vertices in FSAVERAGE_VERTICES for side in sides)
+
+
+def has_mni_grid(space: Space) -> bool:
+    """Whether a volume fills one of the boxes that registration to MNI space writes, at any voxel size."""
+    if not is_volume(space):
+        return False
+    first, last = millimetres(space, np.array([0, n_places(space) - 1]))
+    is_centred = abs(first[0] + last[0]) <= 2 * space["affine"][0][0]
+    return bool(is_centred and (np.abs(first - _MNI_CORNERS).max(axis=1) <= 1).any())
 
 
 def template_in(name: str) -> str | None:
@@ -67,10 +124,7 @@ def atlas_anatomy(space: Space, numbers: np.ndarray, places: np.ndarray, regions
     labels = np.zeros(n_places(space), "<u4")
     labels[numbers] = places + 1
     packed = base64.b64encode(zlib.compress(labels.tobytes())).decode()
-    anatomy = Anatomy(regions=list(regions), parcels=Parcels(space=space, labels=packed))
-    if "affine" in space and space["format"] != "cifti":
-        anatomy["coordinates"] = _central_points(space, numbers, places)
-    return anatomy
+    return Anatomy(regions=list(regions), parcels=Parcels(space=space, labels=packed))
 
 
 def parcel_labels(parcels: Parcels) -> np.ndarray:
@@ -84,11 +138,19 @@ def millimetres(space: Space, numbers: np.ndarray) -> np.ndarray:
     return np.column_stack(np.unravel_index(numbers, space["shape"])) @ affine[:3, :3].T + affine[:3, 3]
 
 
-def _central_points(space: Space, numbers: np.ndarray, places: np.ndarray) -> list[list[float]]:
-    """Each region's voxel nearest to its centroid. The centroid of a curved or two-sided region lies outside it."""
-    points = pd.DataFrame(millimetres(space, numbers))
+def coordinates_of(anatomy: Anatomy) -> pd.DataFrame | None:
+    """A point in MNI space for each region, by name. None if there is no such point."""
+    if "coordinates" in anatomy:
+        return pd.DataFrame.from_dict(anatomy["coordinates"], orient="index", columns=list("xyz"))
+    if "parcels" not in anatomy or anatomy.get("template") != MNI:
+        return None
+    labels = parcel_labels(anatomy["parcels"])
+    voxels = np.flatnonzero(labels >= 0)
+    places = labels[voxels]
+    points = pd.DataFrame(millimetres(anatomy["parcels"]["space"], voxels), columns=list("xyz"))
+    # The centroid of a curved or two-sided region lies outside it, so the region's nearest voxel is taken.
     distance = (points - points.groupby(places).transform("mean")).pow(2).sum(axis=1)
-    return points.loc[distance.groupby(places).idxmin()].round(1).to_numpy().tolist()
+    return points.loc[distance.groupby(places).idxmin()].set_axis(anatomy["regions"])
 
 
 def edge_names(regions: Sequence[str]) -> list[str]:
@@ -101,26 +163,22 @@ def edges_of(features: pd.Index, space: Space | None) -> Edges | None:
     if features.dtype.kind in "iuf":
         return None
     regions = anatomy_of(space).get("regions")
-    if regions is None:
+    if space is None or regions is None or space["format"] != "matrix":
         return _recognised_edges([str(name) for name in features])
-    if space is None or space.get("format") != "matrix":
-        return None
     places = pd.Index(edge_names(regions)).get_indexer(features)
     first, second = np.triu_indices(len(regions), 1)
-    return None if (places < 0).any() else Edges(regions, first[places], second[places])
+    return Edges(regions, first[places], second[places])
 
 
 def _recognised_edges(names: list[str]) -> Edges | None:
-    """Names such as "a_b" are connections only if they are every pair of some regions, once each."""
-    n_regions = (1 + math.isqrt(1 + 8 * len(names))) // 2
-    if math.comb(n_regions, 2) != len(names) or n_regions < FEWEST_RECOGNISED_REGIONS:
-        return None
+    """Names such as "a--b" are connections. So are such as "a_b", if they are every pair of some regions."""
     for separator in (EDGE, "__", "_", "-", ".", ":", "|", "~"):
-        ends = [name.split(separator) for name in names]
-        if any(len(pair) != 2 for pair in ends):
+        if not all(name.count(separator) == 1 for name in names):
             continue
-        codes, regions = pd.factorize(np.array(ends).ravel())
+        codes, regions = pd.factorize(np.array([name.split(separator) for name in names]).ravel())
         first, second = np.sort(codes.reshape(-1, 2)).T
-        if len(regions) == n_regions and (first < second).all() and len(set(zip(first, second))) == len(names):
+        are_distinct = (first < second).all() and len(np.unique(first * len(regions) + second)) == len(names)
+        is_whole = len(regions) >= FEWEST_RECOGNISED_REGIONS and len(names) == math.comb(len(regions), 2)
+        if are_distinct and (is_whole or separator == EDGE):
             return Edges(regions.tolist(), first, second)
     return None

@@ -9,6 +9,7 @@ import pandas as pd
 from dask import is_dask_collection
 from numpy.typing import DTypeLike
 
+from mvdask.cohort.anatomy import EDGE
 from mvdask.cohort.chunks import CHUNK_COLUMNS, StoredMatrix, as_slice, outer
 from mvdask.cohort.hierarchy import is_within
 from mvdask.cohort.history import History
@@ -181,6 +182,8 @@ class View:
         if features.equals(self.features):
             return self
         places = self.features.get_indexer(features)
+        if (places < 0).all() and (space or {}).get("format") == "matrix":
+            places = _as_in_format_1(self.features).get_indexer(_as_in_format_1(features))
         lost = features[places < 0]
         if len(lost):
             extra = self.features.difference(features, sort=False)
@@ -194,10 +197,18 @@ class View:
 
 
 def _same_space(a: Space, b: Space) -> bool:
-    """Equal, but for the rounding that image headers put on an affine."""
-    return a.keys() == b.keys() and all(
-        np.allclose(a[key], b[key], atol=1e-3) if key == "affine" else a[key] == b[key] for key in a
+    """Equal, but for the rounding that image headers put on an affine, and for what only figures read."""
+    if "format" not in a or "format" not in b:  # A table has coordinates at most.
+        return True
+    keys = a.keys() - {"anatomy"}
+    return keys == b.keys() - {"anatomy"} and all(
+        np.allclose(a[key], b[key], atol=1e-3) if key == "affine" else a[key] == b[key] for key in keys
     )
+
+
+def _as_in_format_1(edges: pd.Index) -> pd.Index:
+    """Stores and models of format 1 call the connection between a and b "a_b"."""
+    return edges.str.replace(EDGE, "_")
 
 
 @dataclass(frozen=True)

@@ -103,7 +103,7 @@ def test_regional_time_series_give_connectivity(folder):
     view = 'timeseries = "{subject}.tsv"\n'
     frame = folder.frame(view)
     for name, own in (("s1", table), ("s2", gappy)):
-        expected = [own.corr().loc[tuple(pair.split("_"))] for pair in frame.columns]
+        expected = [own.corr().loc[tuple(pair.split("--"))] for pair in frame.columns]
         assert_allclose(frame.loc[name], expected, atol=1e-6)
     table.T.to_csv(folder.path / "s1.csv")
     assert "transpose = true" in folder.check('timeseries = "{subject}.csv"').errors[0]
@@ -126,7 +126,7 @@ def test_a_4d_image_and_an_atlas_on_another_grid_give_connectivity(folder):
     view += "resample = true"
     assert "'tiny'" in folder.check(view).warnings[-1]
     frame = folder.frame(view)
-    assert frame.columns.tolist() == ["a_b", "a_c", "b_c"]
+    assert frame.columns.tolist() == ["a--b", "a--c", "b--c"]
     assert_allclose(frame.loc["s1"], np.corrcoef(means(DATA).T)[np.triu_indices(3, 1)], atol=1e-6)
 
 
@@ -226,7 +226,7 @@ def test_matrices_from_matlab_and_cifti(folder):
     save_cifti(folder.path / "s1.ptseries.nii", SERIES, (nib.cifti2.SeriesAxis(0, 2, 30), parcels))
     for view in ('matrices = "{subject}.pconn.nii"', 'timeseries = "{subject}.ptseries.nii"'):
         frame = folder.frame(view)
-        assert frame.columns[-1] == "c_d"
+        assert frame.columns[-1] == "c--d"
         assert_allclose(frame.loc["s1"], MATRIX[UPPER], atol=1e-3)
 
 

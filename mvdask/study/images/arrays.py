@@ -9,6 +9,7 @@ from typing import IO
 
 import numpy as np
 
+from mvdask.cohort.anatomy import edge_names
 from mvdask.errors import InputError, some
 from mvdask.study import sources
 from mvdask.study.images.formats import Grid, Image, check_size, is_image_name, read_image, read_whole
@@ -91,11 +92,7 @@ def _vector_grid(url: str, count: int, names: list[str]) -> Grid:
 def feature_names(grid: Grid) -> list[str]:
     """Name a vector's values, or a matrix's pairs of nodes. Those without names are numbered from 1."""
     names = json.loads(grid.details) if grid.details else counting(1, grid.shape[0])
-    return names if grid.format == "vector" else pair_names(names)
-
-
-def pair_names(nodes: list[str]) -> list[str]:
-    return [f"{first}_{second}" for i, first in enumerate(nodes) for second in nodes[i + 1 :]]
+    return names if grid.format == "vector" else edge_names(names)
 
 
 def without_first(grid: Grid) -> Grid:

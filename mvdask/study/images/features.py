@@ -7,10 +7,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
+from mvdask.cohort.anatomy import Anatomy, anatomy_of, atlas_anatomy, edge_names, parcel_labels, with_anatomy
 from mvdask.cohort.maps import Space
 from mvdask.errors import InputError
 from mvdask.study.findings import Findings
-from mvdask.study.images.arrays import pair_names
 from mvdask.study.images.formats import Grid
 from mvdask.study.images.grids import Output, Picker, make_picker
 from mvdask.study.spec.records import ImageSpec
@@ -95,24 +95,36 @@ def _both_hemispheres(spec: ImageSpec, pickers: list[Picker], by_side: list[list
             for output in outputs
         ]
     (left,), (right,) = by_side
+    are_surfaces = not any(picker.grid.affine is not None or picker.grid.format == "cifti" for picker in pickers)
     if left.features.dtype.kind != "i":
         names = [f"{side.name}_{name}" for side, out in zip(spec.sides, (left, right)) for name in out.features]
         atlases = "".join(out.space.get("atlas", "") for out in (left, right))
         space: Space = {"format": "vector", "shape": [len(names)]}
         if atlases:
             space = {"format": "regions", "atlas": hashlib.sha256(atlases.encode()).hexdigest()[:32]}
+        if are_surfaces and "parcels" in anatomy_of(left.space):
+            space = with_anatomy(space, _both_atlases(left, right, names))
         return [Output("", slice(None), pd.Index(names, object), space)]
-    if any(picker.grid.affine is not None or picker.grid.format == "cifti" for picker in pickers):
+    if not are_surfaces:
         raise InputError("'hemispheres' joins two surfaces, and these files are not. Give each its own view.")
-    # CIFTI is the one format that holds both, so the view's maps are written in it.
     sizes = [picker.grid.shape[0] for picker in pickers]
+    return [Output("", slice(None), left.features.append(right.features + sizes[0]), _two_surfaces(sizes))]
+
+
+def _two_surfaces(sizes: list[int]) -> Space:
+    """CIFTI is the one format that holds both hemispheres, so the view's maps are written in it."""
     models = [
         {"structure": f"CIFTI_STRUCTURE_CORTEX_{name}", "vertices": size, "indices": f"0-{size - 1}"}
         for name, size in zip(("LEFT", "RIGHT"), sizes)
     ]
-    return [
-        Output("", slice(None), left.features.append(right.features + sizes[0]), {"format": "cifti", "models": models})
-    ]
+    return {"format": "cifti", "models": models}
+
+
+def _both_atlases(left: Output, right: Output, names: list[str]) -> Anatomy:
+    first, second = (parcel_labels(anatomy_of(side.space)["parcels"]) for side in (left, right))
+    places = np.r_[first, np.where(second < 0, -1, second + len(left.features))]
+    labelled = np.flatnonzero(places >= 0)
+    return atlas_anatomy(_two_surfaces([len(first), len(second)]), labelled, places[labelled], names)
 
 
 def _shifted(columns: slice, by: int) -> slice:
@@ -125,6 +137,8 @@ def _connections_of(regions: Output) -> Output:
             f"its time series have {len(regions.features):,} regions, and connectivity takes 2 to {MAX_REGIONS:,}. "
             "If each row is a region, say transpose = true."
         )
-    names = pd.Index(pair_names(regions.features.tolist()), object)
+    nodes = regions.features.tolist()
+    names = pd.Index(edge_names(nodes), object)
     atlas = {"atlas": regions.space["atlas"]} if "atlas" in regions.space else {}
-    return Output("", slice(None), names, {"format": "matrix", "shape": [len(names)], **atlas})
+    space = {"format": "matrix", "shape": [len(names)], **atlas}
+    return Output("", slice(None), names, with_anatomy(space, {**anatomy_of(regions.space), "regions": nodes}))

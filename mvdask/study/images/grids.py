@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
+from mvdask.cohort.anatomy import atlas_anatomy, with_anatomy
 from mvdask.cohort.hierarchy import as_path_part
 from mvdask.cohort.maps import Space, volume_space
 from mvdask.errors import InputError, counted, some
@@ -197,6 +198,8 @@ def _identity(usual: Grid, grid: Grid, voxels: np.ndarray) -> tuple[Space, pd.In
         names = pd.Index(feature_names(grid), object)[voxels]
         if names.has_duplicates:
             raise InputError(f"its files use the names {some(names[names.duplicated()])} twice. Rename them.")
+        if grid.format == "matrix":
+            space = with_anatomy(space, {"regions": json.loads(grid.details)})
         return space, names
     if usual.format == "gifti" and usual.details:
         space["structure"] = json.loads(usual.details)
@@ -248,7 +251,7 @@ def _by_region(regions: _Regions, usual: Grid, kind: str) -> tuple[Picker, list[
     grid = regions.grid
     voxels = regions.voxels
     names = regions.names
-    _, starts = np.unique(regions.labels, return_index=True)
+    _, starts, places = np.unique(regions.labels, return_index=True, return_inverse=True)
     space, features = _identity(usual, grid, voxels)
     if kind == "views":
         spans = [slice(int(a), int(b)) for a, b in itertools.pairwise([*starts, len(voxels)])]
@@ -258,5 +261,7 @@ def _by_region(regions: _Regions, usual: Grid, kind: str) -> tuple[Picker, list[
     members = np.column_stack([features if features.dtype.kind == "i" else voxels, regions.labels]).astype("<i8")
     atlas_digest = hashlib.sha256(members[members[:, 0].argsort()].tobytes()).hexdigest()[:32]
     geometry: Space = {key: space[key] for key in ("shape", "affine", "structure") if key in space}
-    means = Output("", slice(None), names, {"format": "regions", **geometry, "atlas": atlas_digest})
-    return Picker(grid, voxels, starts), [means]
+    of_means = {"format": "regions", **geometry, "atlas": atlas_digest}
+    if features.dtype.kind == "i":
+        of_means = with_anatomy(of_means, atlas_anatomy(space, features.to_numpy(), places, names.tolist()))
+    return Picker(grid, voxels, starts), [Output("", slice(None), names, of_means)]

@@ -14,6 +14,7 @@ from mvdask.errors import InputError, counted, some
 from mvdask.runtime.checkpoint import digest
 from mvdask.runtime.cluster import on_worker
 from mvdask.runtime.graph import Graph, Ref
+from mvdask.study.anatomy import with_coordinates, with_template
 from mvdask.study.findings import Findings
 from mvdask.study.images.arrays import feature_names, without_first
 from mvdask.study.images.bands import BandWriter, write_band
@@ -196,6 +197,7 @@ def _plan(path: str, spec: ImageSpec, found: list[SubjectScans], findings: Findi
     names = [output.features.tolist() for output in outputs if output.features.dtype.kind != "i"]
     source = digest(spec, extractor, repr(_stamps(found)), repr(names))
     views = [_planned(path, name, output, present, source) for name in volumes for output in outputs]
+    views = [with_coordinates(with_template(view, spec), spec.coordinates) for view in views]
     return ImageSection(path, spec, views, found, list(volumes.values()), extractor, [out.columns for out in outputs])
 
 

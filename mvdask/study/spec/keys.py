@@ -119,6 +119,7 @@ _SCAN_KEYS = {
     "repeats": _one_of("first", "mean"),
     "baseline": PATHS,
     "hemispheres": Kind(_are_hemispheres, 'the names of the left and then the right one, such as ["L", "R"]'),
+    "coordinates": TEXT,
 }
 _REGION_KEYS = {
     "mask": PATHS,
@@ -126,10 +127,11 @@ _REGION_KEYS = {
     "atlas_map": VOLUME,
     "labels": Kind(_either(_is_text, _table_of(_is_text)), 'a dseg.tsv, or names by label as in { 17 = "insula" }'),
     "resample": FLAG,
+    "template": _one_of("MNI", "fsaverage", "none"),
 }
 # These are grouped by the key that says where the view comes from. Any view may have `absent` too.
 VIEW_KEYS = {
-    "table": {"table": PATHS, **_TABLE_KEYS},
+    "table": {"table": PATHS, **_TABLE_KEYS, "coordinates": TEXT},
     "images": {
         "images": PATHS,
         **_SCAN_KEYS,

@@ -136,6 +136,8 @@ def _view_spec(path: str, section: object, folder: str, findings: Findings) -> T
         return None
     if len(named) != 1 or named[0] not in given:
         raise InputError(f"say where it comes from, with exactly one of the keys {', '.join(keys.VIEW_KEYS)}.")
+    if "coordinates" in given:
+        given["coordinates"] = sources.resolve(folder, given["coordinates"])
     return _table_spec(given, folder) if named == ["table"] else _image_spec(named[0], given, folder)
 
 

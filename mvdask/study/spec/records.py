@@ -55,6 +55,7 @@ class TableSpec:
     replace: dict[str, dict[str, Cell]] = field(default_factory=dict)
     categorical: dict[str, list[Cell]] = field(default_factory=dict)  # An empty list means the levels that occur.
     rename: dict[str, str] = field(default_factory=dict)
+    coordinates: str | None = None
 
 
 @dataclass(frozen=True)
@@ -109,6 +110,8 @@ class ImageSpec:
     id_pattern: str | None = None
     connectivity: str = "correlation"
     fill: float | None = None
+    template: str | None = None
+    coordinates: str | None = None
 
 
 @dataclass(frozen=True)

@@ -13,6 +13,7 @@ from mvdask.cohort.views import feature_blocks
 from mvdask.errors import InputError, counted, some
 from mvdask.runtime.checkpoint import digest
 from mvdask.runtime.graph import Graph, Ref
+from mvdask.study.anatomy import with_coordinates
 from mvdask.study.findings import Findings
 from mvdask.study.planned import NEVER_COLLECTED, PlannedView, WrittenBand, view_counts
 from mvdask.study.row_screen import describe_duplicates
@@ -101,7 +102,10 @@ def _plan(path: str, spec: TableSpec, parts: list[Part], findings: Findings) -> 
         if not present.any() and not any(error.startswith(view_title(path)) for error in findings.errors):
             raise InputError(f"it is empty for every subject. Check 'columns' and 'missing'. {NEVER_COLLECTED}")
     source = digest(spec, [part.stamp for part in parts])
-    return PlannedView(path, pd.Index(features, object), None, np.dtype(float), present, source)
+    view = PlannedView(path, pd.Index(features, object), None, np.dtype(float), present, source)
+    with findings.catching(view_title(path)):
+        view = with_coordinates(view, spec.coordinates)
+    return view
 
 
 def _warn_of_spellings(path: str, parts: list[Part], findings: Findings) -> None:
