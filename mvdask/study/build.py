@@ -7,7 +7,7 @@ moved in at the end. Each band of images leaves a checkpoint, so that a killed r
 import os
 import warnings
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 
 import numpy as np
 import xarray as xr
@@ -15,6 +15,7 @@ import xarray as xr
 from mvdask.cohort import store
 from mvdask.cohort.chunks import StoredMatrix
 from mvdask.cohort.hierarchy import is_within
+from mvdask.cohort.history import FOLLOW_UP
 from mvdask.errors import counted, some
 from mvdask.runtime import files
 from mvdask.runtime.checkpoint import digest
@@ -138,6 +139,7 @@ class _Update:
                 present = observed.sum(axis=0) > 0
                 self.study.findings.counts[item.section.path] |= subject_counts(present)
         graph.compute(publications)
+        attrs[FOLLOW_UP] = {event: asdict(record) for event, record in self.subjects.follow_up.items()}
         attrs |= {"source": table_key, "ingested": self.study.findings.counts}
         on_worker(_commit, url, list(sources), attrs)
         return messages

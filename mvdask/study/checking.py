@@ -76,7 +76,8 @@ def check_study(url: str, for_writing: bool, also_excluded: Collection[str] = ()
     }
     in_order = [sections[path] for path in study.views if path in sections]
     checked = CheckedStudy(findings, subjects, in_order, study.absent)
-    findings.counts = {name: findings.counts[name] for name in (SUBJECTS, *study.views) if name in findings.counts}
+    order = [*subject_findings.counts, *study.views]
+    findings.counts = {name: findings.counts[name] for name in order if name in findings.counts}
     if sections:
         with findings.catching(STUDY_FILE):
             check_paths([view.path for view in checked.views])

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
+from mvdask.cohort.history import FollowUp
 from mvdask.cohort.variables import SubjectTable
 
 MAX_CLASSES = 10
@@ -28,6 +29,10 @@ class Subjects:
         The names of the id column and of the outcome.
     url
         The table's file.
+    follow_up
+        The outcomes that were derived from dates.
+    outcome_columns
+        The names of the columns that those were derived from.
     """
 
     table: SubjectTable
@@ -37,6 +42,8 @@ class Subjects:
     id_name: str
     outcome: str | None
     url: str
+    follow_up: dict[str, FollowUp]
+    outcome_columns: list[str]
 
     def __len__(self) -> int:
         return len(self.variables)
@@ -48,6 +55,11 @@ class Subjects:
     @property
     def ids(self) -> list[str]:
         return self.variables.index.tolist()
+
+    def outcome_names(self) -> list[str]:
+        """List the variables that no view may have among its features."""
+        derived = [name for event, record in self.follow_up.items() for name in (event, record.time)]
+        return [self.outcome, *derived] if self.outcome else derived
 
     def classes(self) -> np.ndarray:
         """Number each subject's class from 0. It is -1 where the outcome is missing, or is not a class."""

@@ -1,12 +1,14 @@
 """The keys of a study file, and the values that each takes. docs/study-file.md explains them."""
 
+import datetime
 import difflib
 import re
 from collections.abc import Callable
-from typing import Any, NamedTuple, TypeGuard
+from typing import Any, NamedTuple, TypeGuard, TypeVar
 
 from mvdask.study.findings import Findings
 
+T = TypeVar("T")
 Test = Callable[[object], bool]
 Section = dict[str, Any]  # A table of TOML, by key.
 
@@ -115,6 +117,32 @@ SUBJECT_KEYS = {
     "groups": TEXT,
     "numeric": NAMES,
 }
+_is_column = _either(_is_text, _whole_from(0))
+COLUMN = Kind(_is_column, "a column's name in quotes, or a field number")
+COLUMNS = Kind(_one_or_more(_is_column), "a column's name in quotes, a field number, or a list of them")
+OUTCOME_KEYS = {
+    "diagnosis": COLUMNS,
+    "end": Kind(
+        _one_or_more(_either(_is_column, lambda value: type(value) is datetime.date)),
+        "a date such as 2022-10-31, a column's name in quotes, or a list of them",
+    ),
+}
+FOLLOW_UP_KEYS = {
+    "baseline": COLUMN,
+    "outcomes": Kind(
+        _table_of(_either(COLUMNS.accepts, lambda value: isinstance(value, dict))),
+        'columns of dates by outcome, such as { dementia = "dementia_date" }',
+    ),
+    "end": OUTCOME_KEYS["end"],
+    "death": COLUMNS,
+    "birth": Kind(
+        lambda value: _is_column(value) or (isinstance(value, list) and len(value) == 2 and COLUMNS.accepts(value)),
+        "a column of dates, or those of the year and the month, such as [34, 52]",
+    ),
+    "age": COLUMN,
+    "day_first": FLAG,
+    "drop_faulty": FLAG,
+}
 _SCAN_KEYS = {
     "repeats": _one_of("first", "mean"),
     "baseline": PATHS,
@@ -165,6 +193,10 @@ VIEW_KEYS = {
     },
     "matrices": {"matrices": PATHS, **_SCAN_KEYS, "variable": TEXT},
 }
+
+
+def listed(value: T | list[T]) -> list[T]:
+    return value if isinstance(value, list) else [value]
 
 
 def lowered(section: Section, owner: str, findings: Findings) -> Section:

@@ -3,15 +3,15 @@
 import re
 import tomllib
 from collections.abc import Iterator
-from dataclasses import fields
-from typing import TypeVar
+from dataclasses import fields, replace
 
 from mvdask.cohort.hierarchy import MAX_DEPTH, check_paths
 from mvdask.errors import InputError
 from mvdask.study import sources
 from mvdask.study.findings import Findings
 from mvdask.study.spec import keys
-from mvdask.study.spec.keys import Section
+from mvdask.study.spec.follow_up import follow_up_spec
+from mvdask.study.spec.keys import Section, listed
 from mvdask.study.spec.records import (
     STUDY_FILE,
     SUBJECTS,
@@ -26,8 +26,8 @@ from mvdask.study.spec.records import (
     view_title,
 )
 
-T = TypeVar("T")
 MAX_STUDY_BYTES = 2 * 2**20
+SECTIONS = ["subjects", "follow_up", "views"]
 HEMISPHERE = "{hemi}"
 # Each of these keys means nothing without one of some others.
 _NEEDS = {
@@ -60,11 +60,13 @@ def parse_study(raw: bytes, folder: str, findings: Findings) -> Study:
     """Parse a study file's bytes. Its paths are relative to `folder`."""
     document = keys.lowered(_load_toml(raw), STUDY_FILE, findings)
     for key in document:
-        if key not in ("subjects", "views"):
-            findings.error(STUDY_FILE, keys.unknown_key(key, ["subjects", "views"]))
+        if key not in SECTIONS:
+            findings.error(STUDY_FILE, keys.unknown_key(key, SECTIONS))
     subjects = None
     with findings.catching(SUBJECTS):
         subjects = _subject_spec(document.get("subjects"), folder, findings)
+    if subjects is not None and "follow_up" in document:
+        subjects = replace(subjects, follow_up=follow_up_spec(document["follow_up"], findings))
     if not (isinstance(document.get("views"), dict) and document["views"]):
         raise InputError('it has no views. Add a section such as [views."mri/thickness"], with table = "file.csv".')
     sections = [found for path, section in document["views"].items() for found in _view_sections(path, section)]
@@ -115,11 +117,11 @@ def _subject_spec(section: object, folder: str, findings: Findings) -> SubjectSp
     given = keys.valid_keys(section, keys.SUBJECT_KEYS, SUBJECTS, findings) if isinstance(section, dict) else {}
     if "table" not in given:
         raise InputError('the study needs this section, with the subject table, as in table = "participants.tsv".')
-    exclude = [sources.resolve(folder, name) for name in _listed(given.pop("exclude", []))]
+    exclude = [sources.resolve(folder, name) for name in listed(given.pop("exclude", []))]
     kinship = sources.resolve(folder, given.pop("kinship")) if "kinship" in given else None
     outcome = given.pop("outcome", None)
     groups = given.pop("groups", None)
-    numeric = _listed(given.pop("numeric", []))
+    numeric = listed(given.pop("numeric", []))
     table = _table_spec({"value_labels": True, **given, "is_subject_table": True}, folder)
     return SubjectSpec(table, outcome, exclude, kinship, groups, numeric)
 
@@ -141,28 +143,24 @@ def _view_spec(path: str, section: object, folder: str, findings: Findings) -> T
     return _table_spec(given, folder) if named == ["table"] else _image_spec(named[0], given, folder)
 
 
-def _listed(value: T | list[T]) -> list[T]:
-    return value if isinstance(value, list) else [value]
-
-
 def _table_spec(given: Section, folder: str) -> TableSpec:
-    urls = list(dict.fromkeys(sources.resolve(folder, name) for name in _listed(given.pop("table"))))
+    urls = list(dict.fromkeys(sources.resolve(folder, name) for name in listed(given.pop("table"))))
     _check_needs(given)
-    given["annotations"] = tuple(_listed(given.get("annotations", [])))
+    given["annotations"] = tuple(listed(given.get("annotations", [])))
     if "values_from" in given:
         if given.get("transpose"):
             raise InputError("give either 'values_from', for a long table, or 'transpose'.")
-        where = tuple((name, tuple(_listed(values))) for name, values in given.pop("where", {}).items())
+        where = tuple((name, tuple(listed(values))) for name, values in given.pop("where", {}).items())
         given["pivot"] = Pivot(given.pop("values_from"), given.get("id"), where)
     layout = Layout(**{key.name: given.pop(key.name) for key in fields(Layout) if key.name in given})
     if not isinstance(given.get("missing", {}), dict):
         given["missing"] = {"*": given["missing"]}
     if not isinstance(given.get("categorical", {}), dict):
-        given["categorical"] = {name: [] for name in _listed(given["categorical"])}
+        given["categorical"] = {name: [] for name in listed(given["categorical"])}
     for key in given.keys() & {"columns", "drop", "fields"}:
-        given[key] = _listed(given[key])
+        given[key] = listed(given[key])
     for key in given.keys() & {"where", "missing"}:
-        given[key] = {name: _listed(values) for name, values in given[key].items()}
+        given[key] = {name: listed(values) for name, values in given[key].items()}
     return TableSpec(urls, layout, **given)
 
 
@@ -179,7 +177,7 @@ def _image_spec(source: str, given: Section, folder: str) -> ImageSpec:
     if "volume" in given and "volumes" in given:
         raise InputError("give either 'volume', for one view, or 'volumes', for a view of each.")
     if "order" in given:
-        if given.keys() & {"volume", "volumes", "repeats", "baseline"} or len(_listed(given[source])) > 1:
+        if given.keys() & {"volume", "volumes", "repeats", "baseline"} or len(listed(given[source])) > 1:
             raise InputError("with 'order', name one file, and no 'volume', 'volumes', 'repeats' or 'baseline'.")
         given["order"] = sources.resolve(folder, given["order"])
     if "volume" in given:
@@ -195,15 +193,15 @@ def _image_spec(source: str, given: Section, folder: str) -> ImageSpec:
 def _sides(source: str, given: Section, folder: str) -> list[Side]:
     """Fill in {hemi} for each hemisphere."""
     names = given.get("hemispheres", [""])
-    templates = _listed(given[source])
-    baseline = _listed(given.get("baseline", []))
+    templates = listed(given[source])
+    baseline = listed(given.get("baseline", []))
     if len(names) > 1 and not all(HEMISPHERE in template for template in templates + baseline):
         raise InputError(f"'hemispheres' needs {HEMISPHERE} in the template, where their names stand.")
 
     def own_file(key: str, place: int) -> str | None:
         if key not in given:
             return None
-        paths = _listed(given[key])
+        paths = listed(given[key])
         if len(paths) not in (1, len(names)):
             raise InputError(f"{key!r} takes one file, or with 'hemispheres' the left and the right one.")
         return sources.resolve(folder, paths[place % len(paths)].replace(HEMISPHERE, names[place]))

@@ -1,8 +1,10 @@
 """What a study file says, as plain records. docs/study-file.md explains each key."""
 
+import datetime
 from dataclasses import dataclass, field
 
 SUBJECTS = "[subjects]"
+FOLLOW_UP = "[follow_up]"
 STUDY_FILE = "The study file"
 
 Cell = str | int | float
@@ -59,8 +61,30 @@ class TableSpec:
 
 
 @dataclass(frozen=True)
+class OutcomeSpec:
+    """An outcome that is derived from dates. Its follow-up ends at the earliest of the columns and closing dates."""
+
+    diagnosis: list[str]
+    end_columns: list[str]
+    closing: list[datetime.date]
+
+
+@dataclass(frozen=True)
+class FollowUpSpec:
+    """The section [follow_up]. It names columns of the subject table."""
+
+    baseline: str
+    outcomes: dict[str, OutcomeSpec]
+    death: list[str]
+    birth: list[str]  # A date, or a year and a month.
+    age: str | None
+    day_first: bool | None
+    drop_faulty: bool
+
+
+@dataclass(frozen=True)
 class SubjectSpec:
-    """The section [subjects]."""
+    """The section [subjects], with [follow_up] if there is one."""
 
     table: TableSpec
     outcome: str | None
@@ -68,6 +92,7 @@ class SubjectSpec:
     kinship: str | None
     groups: str | None
     numeric: list[str]
+    follow_up: FollowUpSpec | None = None
 
 
 @dataclass(frozen=True)

@@ -70,8 +70,11 @@ class Leaks:
                     report(owner, f"{some(self._names[which])} among the features {fault}")
 
         never = np.zeros(len(self._names), bool)
-        is_outcome = self._named([outcome] if outcome else [])
+        is_outcome = self._named(self._subjects.outcome_names())
         tell(is_outcome, ~never, "is the outcome. Leave it out with 'drop'.")
+
+        is_source = self._named(self._subjects.outcome_columns) & ~is_outcome
+        tell(is_source, ~never, "is a date in [follow_up], which gives the outcome away. Leave it out with 'drop'.")
 
         separates, is_recoded = self._against_classes()
         is_copy = (is_recoded | self._less_outcome.is_always(0)) & ~is_outcome & (self._n_labelled >= SUSPECT_ROWS)

@@ -12,12 +12,15 @@ import pyarrow.compute as pc
 from mvdask.cohort.variables import SubjectTable, as_categories, check_groups, check_variable_names, fit_variable_name
 from mvdask.errors import InputError, counted, some
 from mvdask.study.findings import Findings
-from mvdask.study.spec.records import SUBJECTS, SubjectSpec
+from mvdask.study.follow_up import Derived
+from mvdask.study.spec.records import FOLLOW_UP, SUBJECTS, SubjectSpec
 from mvdask.study.subjects import Subjects
 from mvdask.study.tables import cells, relatives, reshaping, sheets
 from mvdask.study.tables.cell_screen import CellScreen
 from mvdask.study.tables.columns import Header
+from mvdask.study.tables.date_columns import DateColumns
 from mvdask.study.tables.exclusions import ExclusionList, check_exclusions, read_id_lines
+from mvdask.study.tables.header import Sheet
 from mvdask.study.tables.relatives import FAMILY
 from mvdask.study.tables.rows import Selection, batches, first_text, loosened
 
@@ -64,7 +67,11 @@ def _read_table(spec: SubjectSpec, exclusions: list[ExclusionList], findings: Fi
             f"{sheet.url} would give {len(selection.names):,} subject variables, and the limit is {MAX_VARIABLES:,}. "
             "Choose the outcome and covariates with 'columns' or 'fields'."
         )
-    parts = [selection.rows(batch).block for batch in batches(sheet, selection.needed)]
+    date_columns = None
+    with findings.catching(FOLLOW_UP):
+        date_columns = DateColumns(spec.follow_up, spec.table, header) if spec.follow_up else None
+    dated = [Selection(header, date_columns.table_spec(), None, listed)] if date_columns else []
+    columns, *date_cells = _read_columns(sheet, [selection, *dated])
     for message in selection.unmet.values():
         findings.error(SUBJECTS, message)
     selection.report(SUBJECTS, findings)
@@ -76,8 +83,7 @@ def _read_table(spec: SubjectSpec, exclusions: list[ExclusionList], findings: Fi
     excluded = frozenset(entry for found in exclusions for entry in found.entries) | selection.excluded_found
 
     reader = _VariableReader(spec, header, selection, findings)
-    pieces = ([part.column(k) for part in parts] for k in range(len(selection.names)))
-    variables, written = reader.read([pa.chunked_array(own).combine_chunks() for own in pieces])
+    variables, written = reader.read(columns)
     counts = {"rows": selection.n_rows, **+selection.left_out, "included": len(variables)}
     findings.counts[SUBJECTS] = counts
     groups = None
@@ -87,15 +93,45 @@ def _read_table(spec: SubjectSpec, exclusions: list[ExclusionList], findings: Fi
         counts["families" if spec.kinship else "groups"] = variables[groups].nunique()
     if counts.get("families") == len(variables):
         findings.warn(SUBJECTS, f"{spec.kinship} relates no two subjects. Check its first two columns, and its ids.")
+    _screen_cells(variables, findings)
+    derived = Derived(pd.DataFrame(index=variables.index), {})
+    if date_columns is not None:
+        with findings.catching(FOLLOW_UP):
+            derived = date_columns.derive(_as_text(dated[0], date_cells[0]), list(variables), findings)
+    variables = pd.concat([variables, derived.variables], axis=1)
     outcome = None
     with findings.catching(SUBJECTS):
         check_variable_names([fit_variable_name(name) for name in selection.names])
-        outcome = _outcome(spec.outcome, list(variables))
+        outcome = _outcome(spec, list(variables))
     _check_labels(variables, outcome, findings)
-    _screen_cells(variables, findings)
-    table = SubjectTable(variables, reader.numeric, groups)
-    filtered_out = frozenset(selection.filtered_out).difference(selection.seen)
-    return Subjects(table, written, excluded, filtered_out, selection.id_name, outcome, sheet.url)
+    return Subjects(
+        table=SubjectTable(variables, reader.numeric | set(derived.variables), groups),
+        written=written,
+        excluded=excluded,
+        filtered_out=frozenset(selection.filtered_out).difference(selection.seen),
+        id_name=selection.id_name,
+        outcome=outcome,
+        url=sheet.url,
+        follow_up=derived.follow_up,
+        outcome_columns=date_columns.outcome_spellings() if date_columns else [],
+    )
+
+
+def _read_columns(sheet: Sheet, selections: list[Selection]) -> list[list[pa.Array]]:
+    """Read the table once, and return the whole columns of each selection."""
+    needed = [place for selection in selections for place in selection.needed]
+    blocks = [[selection.rows(batch).block for selection in selections] for batch in batches(sheet, needed)]
+    return [
+        [pa.chunked_array([block.column(k) for block in own]).combine_chunks() for k in range(len(selection.names))]
+        for selection, own in zip(selections, zip(*blocks))
+    ] or [[] for _ in selections]
+
+
+def _as_text(selection: Selection, columns: list[pa.Array]) -> pd.DataFrame:
+    """Return a selection's cells by id, with only the first row of an id that is repeated."""
+    texts = (cells.to_numpy(cells.without_blanks(cells.as_text(column))) for column in columns)
+    table = pd.DataFrame(dict(zip(selection.names, texts)), pd.Index(selection.seen, object), dtype=object)
+    return table[~table.index.duplicated()]
 
 
 def _check_ids(selection: Selection, findings: Findings) -> None:
@@ -230,9 +266,13 @@ def _screen_cells(variables: pd.DataFrame, findings: Findings) -> None:
         findings.warn(SUBJECTS, message)
 
 
-def _outcome(declared: str | None, names: list[str]) -> str | None:
-    if declared is not None:
-        return _variable_named(declared, "outcome", names)
+def _outcome(spec: SubjectSpec, names: list[str]) -> str | None:
+    derived = list(spec.follow_up.outcomes) if spec.follow_up else []
+    if derived and spec.outcome in (None, *derived):
+        name = spec.outcome or derived[0]
+        return name if name in names else None  # Its dates may have been refused.
+    if spec.outcome is not None:
+        return _variable_named(spec.outcome, "outcome", names)
     return next((name for usual in USUAL_OUTCOMES for name in names if name.casefold() == usual), None)
 
 
