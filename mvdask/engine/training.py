@@ -28,12 +28,20 @@ class TrainingSet:
     covariates: np.ndarray | None = None  # rows of `train`, then of `test`
     keep_models: bool = True  # False where only the test predictions are wanted
     is_stacked: bool = True  # whether views feed a stack, which wants their out-of-fold values and takes the covariates
+    # Like `y`, these are of the training subjects only. With a time, `y` is 1 where the event was seen.
+    weight: np.ndarray | None = None  # a subject of weight 2 counts as two
+    time: np.ndarray | None = None
+    entry: np.ndarray | None = None
 
     @cached_property
     def key(self) -> str:
         """Stands for everything that a view's fit depends on, apart from the view and its learner."""
-        rows = (self.train, self.test, self.y, self.groups, self.confounds, self.view_covariates)
+        rows = (self.train, self.test, self.target, self.groups, self.confounds, self.view_covariates)
         return digest(*rows, self.loss, self.splitter, self.standardize, self.keep_models, self.is_stacked)
+
+    @property
+    def target(self) -> Target:
+        return Target(self.y, self.weight, time=self.time, entry=self.entry)
 
     @property
     def view_covariates(self) -> np.ndarray | None:
@@ -69,6 +77,10 @@ class ViewRows:
         return self.training.test[self.in_test]
 
     @property
+    def weight(self) -> np.ndarray | None:
+        return self._train_rows(self.training.weight)
+
+    @property
     def test_confounds(self) -> np.ndarray | None:
         return self._test_rows(self.training.confounds)
 
@@ -82,7 +94,7 @@ class ViewRows:
             folds = folds.restrict(self.in_train)
         confounds = self._train_rows(training.confounds)
         covariates = self._train_rows(training.view_covariates)
-        return Objective(training.loss, Target(training.y[self.in_train]), folds, confounds, covariates)
+        return Objective(training.loss, training.target.take(self.in_train), folds, confounds, covariates)
 
     def _train_rows(self, table: np.ndarray | None) -> np.ndarray | None:
         return None if table is None else table[self.in_train]

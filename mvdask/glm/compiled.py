@@ -1,6 +1,6 @@
 """An objective as compiled solvers see it.
 
-A kernel reaches the loss through the addresses of its two functions. So each solver is compiled and cached once, and
+A kernel reaches the loss through the addresses of its functions. So each solver is compiled and cached once, and
 serves a loss that it has never heard of. Addresses hold only within a process, so these records are never sent.
 """
 
@@ -24,26 +24,33 @@ _VECTOR = types.float64[::1]
 _OUTCOME = _VECTOR.copy(readonly=True)
 _VALUE = types.float64(_VECTOR, _OUTCOME, _VECTOR)
 _DERIVATIVES = types.void(_VECTOR, _OUTCOME, _VECTOR, _VECTOR, _VECTOR)
+_COUPLING = types.void(_VECTOR, _OUTCOME, _VECTOR, types.float64[:, ::1], types.float64[:, ::1])
 
 
 class CompiledObjective(NamedTuple):
     value: int
     derivatives: int
+    coupling: int  # 0 for a separable loss
     separable: bool
     y: np.ndarray  # (rows,)
+    outcome: np.ndarray  # `Loss.outcome`, which for a separable loss is `y`
     weight: np.ndarray  # (rows,)
     offset: np.ndarray  # (rows,), or empty
     roles: np.ndarray  # (fits, rows)
     n_train: np.ndarray  # (fits,), what each fit's training loss is divided by
 
 
-def compile_objective(loss: Loss, target: Target, roles: np.ndarray, n_train: np.ndarray) -> CompiledObjective:
+def compile_objective(
+    loss: Loss, target: Target, outcome: np.ndarray, roles: np.ndarray, n_train: np.ndarray
+) -> CompiledObjective:
     offset = np.zeros(0) if target.offset is None else target.offset
     return CompiledObjective(
         value=_address(loss.value, _VALUE),
         derivatives=_address(loss.derivatives, _DERIVATIVES),
+        coupling=0 if loss.separable else _address(loss.coupling, _COUPLING),
         separable=loss.separable,
         y=read_only(np.ascontiguousarray(target.y, float)),
+        outcome=read_only(np.ascontiguousarray(outcome, float)),
         weight=read_only(np.ascontiguousarray(target.weight_or_ones, float)),
         offset=read_only(np.ascontiguousarray(offset, float)),
         roles=read_only(np.ascontiguousarray(roles)),
@@ -77,6 +84,11 @@ def _call_derivatives(context, address, eta, y, weights, gradient, curvature):  
     return _DERIVATIVES.return_type(types.int64, *_DERIVATIVES.args), _call_at_address
 
 
+@intrinsic
+def _call_coupling(context, address, eta, y, weights, directions, products):  # type: ignore[no-untyped-def]
+    return _COUPLING.return_type(types.int64, *_COUPLING.args), _call_at_address
+
+
 @kernel
 def training_weights(objective: CompiledObjective, fit: int, weights: np.ndarray) -> None:
     """Fill in `weights`, of shape (rows,), such that a fit's weighted loss is its mean over the training rows."""
@@ -88,7 +100,7 @@ def training_weights(objective: CompiledObjective, fit: int, weights: np.ndarray
 @kernel
 def loss_value(objective: CompiledObjective, eta: np.ndarray, weights: np.ndarray) -> float:
     """`Loss.value`. Vectors may be padded past the objective's rows."""
-    return _call_value(objective.value, _with_offset(objective, eta), objective.y, weights)  # type: ignore[call-arg]
+    return _call_value(objective.value, _with_offset(objective, eta), objective.outcome, weights)  # type: ignore[call-arg]
 
 
 @kernel
@@ -96,7 +108,15 @@ def derivatives(
     objective: CompiledObjective, eta: np.ndarray, weights: np.ndarray, slope: np.ndarray, curvature: np.ndarray
 ) -> None:
     """`Loss.derivatives`. Vectors may be padded past the objective's rows, and their padding is left alone."""
-    _call_derivatives(objective.derivatives, _with_offset(objective, eta), objective.y, weights, slope, curvature)  # type: ignore[call-arg]
+    _call_derivatives(objective.derivatives, _with_offset(objective, eta), objective.outcome, weights, slope, curvature)  # type: ignore[call-arg]
+
+
+@kernel
+def coupling(objective: CompiledObjective, eta: np.ndarray, weights: np.ndarray, directions: np.ndarray) -> np.ndarray:
+    """`Loss.coupling`, for `directions` of shape (k, rows). Any padding of theirs is zero in the result."""
+    products = np.zeros(directions.shape)
+    _call_coupling(objective.coupling, _with_offset(objective, eta), objective.outcome, weights, directions, products)  # type: ignore[call-arg]
+    return products
 
 
 @kernel
@@ -107,8 +127,12 @@ def held_out_loss(objective: CompiledObjective, fit: int, eta: np.ndarray) -> fl
         weights[i] = objective.weight[i] * (objective.roles[fit, i] == HELD_OUT)
     if objective.separable:
         return loss_value(objective, eta, weights)
-    training = objective.weight * (objective.roles[fit] == TRAIN)
-    return loss_value(objective, eta, weights + training) - loss_value(objective, eta, training)
+    for i in range(len(weights)):
+        weights[i] += objective.weight[i] * (objective.roles[fit, i] == TRAIN)
+    both = loss_value(objective, eta, weights)
+    for i in range(len(weights)):
+        weights[i] *= objective.roles[fit, i] == TRAIN
+    return both - loss_value(objective, eta, weights)
 
 
 @kernel

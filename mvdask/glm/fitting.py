@@ -106,8 +106,12 @@ def summarise(models: Models, objective: Objective) -> GlmFit:
     means = constant_means(objective)[:, None].repeat(objective.n_rows, axis=1)
     if len(models.lambdas) > 1:
         offset = 0 if objective.target.offset is None else objective.target.offset
-        means[objective.can_be_fitted()[:n_models]] = objective.loss.mean(models.linear + offset)
-    values = models.coefficients[0]
+        usable = np.flatnonzero(objective.can_be_fitted()[:n_models])
+        means[usable] = objective.loss.mean(objective.centred(usable, models.linear) + offset)
+    values = models.coefficients[0].copy()
+    if not objective.loss.has_intercept:  # the features are centred on model 0's rows already
+        free = values[: objective.n_free] @ objective.free_columns
+        values[0] -= np.average(free, weights=objective.target.weight)
     return GlmFit(
         lam=float(models.lambdas[0]),
         intercept=float(values[0]),
@@ -133,6 +137,8 @@ def _fit_without_features(objective: Objective, penalty: Penalty) -> GlmFit:
 
 def constant_means(objective: Objective) -> np.ndarray:
     """Each model's mean outcome, moved off the boundary where that has no finite link."""
+    if not objective.loss.has_intercept:
+        return objective.loss.mean(np.zeros(objective.folds.n_models))
     total = objective.y_total[: objective.folds.n_models]
     count = objective.n_train[: objective.folds.n_models]
     exact = total / np.where(count > 0, count, 1)

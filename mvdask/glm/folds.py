@@ -20,6 +20,7 @@ class Splitter:
     seed: int
     stratify: bool
     numeric: bool = False  # the outcome is a number, so its strata are quantiles
+    survival: bool = False  # the outcome is an event flag, so the censored are no class that every fold needs
 
     def split(self, y: np.ndarray, groups: np.ndarray | None = None) -> list[Split]:
         """(training positions, held-out positions) for each fold. `groups` are integer codes."""
@@ -42,6 +43,10 @@ class Splitter:
         return min(int(self.cv), len(y)) if isinstance(self.cv, int | np.integer) else len(self.split(y, groups))
 
     def _strata(self, y: np.ndarray, groups: np.ndarray | None) -> np.ndarray:
+        if self.survival:
+            censored = np.flatnonzero(y == 0) if groups is None else np.unique(groups[y == 0])
+            if len(censored) < self.cv:
+                return np.zeros(len(y), int)
         if self.stratify and not self.numeric:
             return np.unique(y, return_inverse=True)[1]
         # Where folds' means differ, out-of-fold intercepts run against the outcome, and the stack over-shrinks.

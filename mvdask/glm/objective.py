@@ -66,14 +66,27 @@ class Objective:
         trains = None if self.confounds is None else self.folds.roles == TRAIN
         return ConfoundRegression(self.confounds, trains, self.target.weight)
 
+    @cached_property
+    def _outcome(self) -> np.ndarray:
+        return self.loss.outcome(self.target)
+
     def compiled(self) -> CompiledObjective:
-        return compile_objective(self.loss, self.target, self.folds.roles, self.n_train)
+        return compile_objective(self.loss, self.target, self._outcome, self.folds.roles, self.n_train)
 
     def null_states(self, fits: np.ndarray, width: int) -> np.ndarray:
         """Rows of `width` numbers that are zero but for the first, which is near the null model's intercept."""
         states = np.zeros((len(fits), width))
-        states[:, 0] = self.loss.link(self.y_total[fits] / self.n_train[fits])
+        if self.loss.has_intercept:
+            states[:, 0] = self.loss.link(self.y_total[fits] / self.n_train[fits])
         return states
+
+    def centred(self, fits: np.ndarray, linear: np.ndarray) -> np.ndarray:
+        """The fits' linear predictors, (k, rows). Without an intercept, each is centred on its training rows."""
+        if self.loss.has_intercept:
+            return linear
+        weight = self.target.weight_or_ones
+        totals = [eta @ (weight * (self.folds.roles[fit] == TRAIN)) for fit, eta in zip(fits, linear)]
+        return linear - (totals / self.n_train[fits])[:, None]
 
     def can_be_fitted(self) -> np.ndarray:
         """For each fit. A fit needs a finite optimum, a tuning fit some held-out rows, and a model a tuning fit."""

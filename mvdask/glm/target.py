@@ -7,17 +7,25 @@ import numpy as np
 
 @dataclass(frozen=True)
 class Target:
-    """Vectors of shape (rows,). A row of weight 2 counts as two rows, and the offset is added to its predictor."""
+    """Vectors of shape (rows,). A row of weight 2 counts as two rows, and the offset is added to its predictor.
+
+    For a time to an event, `y` is 1 where the event was seen, and a row is at risk while entry < t <= time.
+    """
 
     y: np.ndarray
     weight: np.ndarray | None = None
     offset: np.ndarray | None = None
+    time: np.ndarray | None = None
+    entry: np.ndarray | None = None  # None if everyone is at risk from the start
 
     def take(self, rows: slice | np.ndarray) -> "Target":
-        weight = None if self.weight is None else self.weight[rows]
-        offset = None if self.offset is None else self.offset[rows]
-        return Target(self.y[rows], weight, offset)
+        optional = (self.weight, self.offset, self.time, self.entry)
+        return Target(self.y[rows], *(None if vector is None else vector[rows] for vector in optional))
 
     @property
     def weight_or_ones(self) -> np.ndarray:
         return np.ones(len(self.y)) if self.weight is None else self.weight
+
+    @property
+    def mean(self) -> float:
+        return float(np.average(self.y, weights=self.weight))

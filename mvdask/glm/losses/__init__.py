@@ -2,12 +2,14 @@
 
 from mvdask.glm.losses.base import Loss
 from mvdask.glm.losses.binomial import Binomial
+from mvdask.glm.losses.cox import Cox
 from mvdask.glm.losses.gaussian import Gaussian
 from mvdask.glm.losses.poisson import Poisson
 
-__all__ = ["BINOMIAL", "FAMILIES", "GAUSSIAN", "POISSON", "Loss"]
+__all__ = ["BINOMIAL", "COX", "FAMILIES", "GAUSSIAN", "POISSON", "Loss"]
 
 BINOMIAL = Binomial()
 GAUSSIAN = Gaussian()
 POISSON = Poisson()
-FAMILIES: dict[str, Loss] = {loss.name: loss for loss in (BINOMIAL, GAUSSIAN, POISSON)}
+COX = Cox()
+FAMILIES: dict[str, Loss] = {loss.name: loss for loss in (BINOMIAL, GAUSSIAN, POISSON, COX)}

@@ -6,6 +6,8 @@ from typing import ClassVar
 
 import numpy as np
 
+from mvdask.glm.target import Target
+
 ETA_LIMIT = 60.0  # keeps residuals clear of float32's slow subnormal numbers
 
 
@@ -13,12 +15,17 @@ ETA_LIMIT = 60.0  # keeps residuals clear of float32's slow subnormal numbers
 class Loss(ABC):
     """A convex loss in the linear predictor eta. For a family of distributions it is half the deviance.
 
-    `value` and `derivatives` are compiled by Numba. All their arguments are float64 vectors of shape (rows,), and a row
-    that a fit does not use has weight 0.
+    The static methods are compiled by Numba. Their `y` is what `outcome` gives, and the other vectors are float64, of
+    shape (rows,). A row that a fit does not use has weight 0.
     """
 
     name: ClassVar[str]
     separable: ClassVar[bool] = True  # whether it is a sum over rows, which a partial likelihood is not
+    has_intercept: ClassVar[bool] = True  # if not, a constant in eta changes nothing, and predictors are centred
+
+    def outcome(self, target: Target) -> np.ndarray:
+        """What the compiled methods need to know of the target, as one vector."""
+        return target.y
 
     @staticmethod
     @abstractmethod
@@ -35,6 +42,16 @@ class Loss(ABC):
         Solvers take sum(curvature * d**2) as the curvature along a direction d.
         """
 
+    @staticmethod  # noqa: B027
+    def coupling(
+        eta: np.ndarray, y: np.ndarray, weights: np.ndarray, directions: np.ndarray, products: np.ndarray
+    ) -> None:
+        """Only if it is not separable: fill in (diag(curvature) - Hessian) d, for each of the `directions`, (k, rows).
+
+        Without an intercept, add c c' / sum(c) to the Hessian, for the curvature c. The column of ones then has a
+        curvature, and takes up that term exactly.
+        """
+
     def mean(self, eta: np.ndarray) -> np.ndarray:
         """The prediction for a linear predictor."""
         return eta
@@ -43,9 +60,17 @@ class Loss(ABC):
         """The inverse of `mean`. Fits start with their intercept at the link of the outcome's average."""
         return mean
 
-    def curvature_bound(self, y: np.ndarray) -> float:
-        """The null model's curvature, coarse enough that no one subject's outcome moves the lambda grid."""
+    def curvature_bound(self, mean: float) -> float:
+        """The null model's curvature for this mean outcome, so coarse that no one subject moves the lambda grid."""
         return 1.0
+
+    def typical_value(self, mean: float) -> float:
+        """The most of a row's held-out loss that a change is compared with, where the rest is constant."""
+        return np.inf
+
+    def working_response(self, target: Target) -> np.ndarray:
+        """What a learner that knows only least squares is to predict, on the scale of `mean`."""
+        return target.y
 
     def unit(self, y: np.ndarray) -> float:
         """The square of the linear predictor's natural unit, which tolerances are measured in."""

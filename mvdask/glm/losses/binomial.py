@@ -38,7 +38,7 @@ class Binomial(Loss):
     def link(self, mean: np.ndarray) -> np.ndarray:
         return logit(np.clip(mean, 1e-15, 1 - 1e-15))
 
-    def curvature_bound(self, y: np.ndarray) -> float:
+    def curvature_bound(self, mean: float) -> float:
         return 0.25
 
     def has_optimum(self, total: np.ndarray, count: np.ndarray) -> np.ndarray:

@@ -33,8 +33,8 @@ class Poisson(Loss):
     def link(self, mean: np.ndarray) -> np.ndarray:
         return np.log(np.maximum(mean, 1e-300))
 
-    def curvature_bound(self, y: np.ndarray) -> float:
-        return float(10 ** np.ceil(np.log10(max(y.mean(), 1e-6))))
+    def curvature_bound(self, mean: float) -> float:
+        return float(10 ** np.ceil(np.log10(max(mean, 1e-6))))
 
     def has_optimum(self, total: np.ndarray, count: np.ndarray) -> np.ndarray:
         return total > 0

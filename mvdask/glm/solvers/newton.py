@@ -9,7 +9,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from mvdask.errors import ConvergenceError
-from mvdask.glm.compiled import CompiledObjective, derivatives, held_out_loss, row_vectors, training_weights
+from mvdask.glm.compiled import CompiledObjective, coupling, derivatives, held_out_loss, row_vectors, training_weights
 from mvdask.glm.objective import Objective
 from mvdask.glm.solvers.active_set import solve_quadratic
 from mvdask.glm.solvers.line_search import LEAST_CURVATURE, combine, step_length
@@ -18,6 +18,7 @@ from mvdask.linalg.kernels import dot, kernel, total
 
 MAX_ITERATIONS = 200
 ROWS_IN_CACHE = 512
+COUPLED_AT_ONCE = 16  # columns
 
 
 class Newton:
@@ -114,6 +115,8 @@ def minimise_each(
                     working[size] = a
                     size += 1
             hessian = _hessian(columns, curvature, own.l2, working[:size])
+            if not objective.separable:
+                _subtract_coupling(objective, eta, weights, columns, working[:size], hessian)
             gain = solve_quadratic(hessian, gradient, b, own, working[:size], step, 1e-12 * tolerance)
             combine(columns, step, eta_step)
             t = step_length(objective, weights, own, (b, eta), (step, eta_step))
@@ -126,6 +129,28 @@ def minimise_each(
                 losses[j] = held_out_loss(objective, fits[j], eta)
                 break
     return losses
+
+
+@kernel
+def _subtract_coupling(
+    objective: CompiledObjective,
+    eta: np.ndarray,
+    weights: np.ndarray,
+    columns: np.ndarray,
+    working: np.ndarray,
+    hessian: np.ndarray,
+) -> None:
+    """Make `hessian` exact where the curvature only bounds it. The intercept's column has no coupling."""
+    for first in range(1, len(working), COUPLED_AT_ONCE):
+        run = working[first : first + COUPLED_AT_ONCE]
+        directions = np.empty((len(run), len(eta)))
+        for a in range(len(run)):
+            for i in range(len(eta)):
+                directions[a, i] = columns[run[a], i]
+        products = coupling(objective, eta, weights, directions)
+        for a in range(first, first + len(run)):
+            for c in range(1, a + 1):
+                hessian[a, c] -= dot(columns[working[c]], products[a - first])
 
 
 @kernel

@@ -46,7 +46,7 @@ class PathRange:
 
         A direction with eigenvalue e is half fitted at lambda = curvature * e / n.
         """
-        scale = objective.loss.curvature_bound(objective.y) / objective.n_rows
+        scale = objective.loss.curvature_bound(objective.target.mean) / objective.n_rows
         top = 100 * scale * frobenius
         middle = scale * trace / min(objective.n_rows, n_features)
         return PathRange(top or 1.0, middle or 1.0, stride=8, roughness=0.03)

@@ -38,7 +38,7 @@ def loss_sums(band: BandObjective, values: np.ndarray, fits: np.ndarray, states:
     sums = np.zeros((len(fits), GRADIENT + 1 + values.shape[1]))
     intercepts = states[:, 0].copy()
     coefficients = states[:, 1:].astype(values.dtype)
-    whole = compile_objective(band.loss, band.target, band.roles[fits], np.ones(len(fits)))
+    whole = compile_objective(band.loss, band.target, band.target.y, band.roles[fits], np.ones(len(fits)))
     for start in range(0, len(values), ROWS_IN_CACHE):
         rows = values[start : start + ROWS_IN_CACHE]
         effects = coefficients @ rows.T
@@ -66,8 +66,10 @@ def _to_slopes(
         objective = CompiledObjective(
             whole.value,
             whole.derivatives,
+            whole.coupling,
             whole.separable,
             whole.y[rows],
+            whole.outcome[rows],
             whole.weight[rows],
             whole.offset[rows],
             whole.roles[j][rows].reshape(1, n),

@@ -1,0 +1,145 @@
+"""Cox's partial likelihood, with Breslow's treatment of ties and with delayed entry. docs/derivations.md derives it.
+
+At event time k, the events weigh d_k and the rows at risk have the total risk S_k = sum(w * exp(eta)). The loss is
+sum(d_k * log(S_k / d_k)) less the events' weighted eta. Shapes use n rows and m event times.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from mvdask.glm.losses.base import Loss
+from mvdask.glm.losses.risk_sets import (
+    RiskSets,
+    event_totals,
+    risk_totals,
+    sums_at_risk,
+    sums_over_follow_up,
+    unpacked,
+)
+from mvdask.glm.target import Target
+from mvdask.linalg.kernels import dot, exp, kernel, total
+
+ETA_RANGE = 300.0  # within which risks, and their ratios, are float64 numbers
+LEAST_EXPECTED = 1e-30  # keeps residuals clear of float32's slow subnormal numbers
+DAMPING = 1e-9  # keeps the Hessian positive along directions that are constant within every risk set
+
+
+class Cox(Loss):
+    name = "cox"
+    separable = False
+    has_intercept = False
+
+    def outcome(self, target: Target) -> np.ndarray:
+        return RiskSets.of(target).packed()
+
+    @staticmethod
+    def value(eta: np.ndarray, y: np.ndarray, weights: np.ndarray) -> float:
+        sets = unpacked(y)
+        breslow = _breslow(sets, eta, weights, np.empty(len(eta)), np.empty(len(eta)))
+        loss = 0.0
+        for k in range(len(breslow.events)):
+            if breslow.events[k] > 0:
+                loss -= breslow.events[k] * np.log(breslow.hazards[k])
+        for i in sets.events:
+            loss -= weights[i] * (eta[i] - breslow.shift)
+        return loss
+
+    @staticmethod
+    def derivatives(
+        eta: np.ndarray, y: np.ndarray, weights: np.ndarray, gradient: np.ndarray, curvature: np.ndarray
+    ) -> None:
+        """The curvature is each row's expected number of events, which bounds the Hessian."""
+        sets = unpacked(y)
+        breslow = _breslow(sets, eta, weights, curvature, gradient)
+        sums_over_follow_up(sets, breslow.hazards, breslow.by_tree, gradient)
+        for i in range(len(eta)):
+            expected = curvature[i] * gradient[i]
+            expected = 0.0 if expected < LEAST_EXPECTED else expected
+            curvature[i] = expected
+            gradient[i] = expected
+        for i in sets.events:
+            gradient[i] -= weights[i]
+
+    @staticmethod
+    def coupling(
+        eta: np.ndarray, y: np.ndarray, weights: np.ndarray, directions: np.ndarray, products: np.ndarray
+    ) -> None:
+        sets = unpacked(y)
+        n = len(eta)
+        risks = np.empty(n)
+        weighted = np.empty(n)
+        breslow = _breslow(sets, eta, weights, risks, weighted)
+        n_events = total(breslow.events)
+        for a in range(len(directions)):
+            product = products[a]
+            for i in range(n):
+                weighted[i] = risks[i] * directions[a, i]
+            means = sums_at_risk(sets, weighted, breslow.by_tree, product)
+            for k in range(len(means)):
+                means[k] *= breslow.hazards[k] / breslow.events[k] if breslow.events[k] > 0 else 0.0
+            overall = dot(breslow.events, means) / n_events
+            for k in range(len(means)):
+                means[k] = (1 - DAMPING) * breslow.hazards[k] * (means[k] - overall)
+            sums_over_follow_up(sets, means, breslow.by_tree, product)
+            for i in range(n):
+                product[i] *= risks[i]
+
+    def curvature_bound(self, mean: float) -> float:
+        return 0.5
+
+    def typical_value(self, mean: float) -> float:
+        return mean
+
+    def has_optimum(self, total: np.ndarray, count: np.ndarray) -> np.ndarray:
+        return total > 0
+
+    def working_response(self, target: Target) -> np.ndarray:
+        """The null model's martingale residuals over their mean curvature: one Newton step in the log hazard."""
+        exposure = np.empty(len(target.y))
+        hazards = breslow_hazard(target, np.zeros(len(target.y)))[1]
+        sums_over_follow_up(RiskSets.of(target), hazards, False, exposure)
+        return (target.y - exposure) / (target.mean or 1.0)
+
+
+def breslow_hazard(target: Target, eta: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Breslow's baseline: the rising event times, and the hazard at each for a row whose log relative hazard is 0."""
+    assert target.time is not None
+    sets = RiskSets.of(target)
+    weights = np.array(target.weight_or_ones, float)
+    breslow = _breslow(sets, np.array(eta, float), weights, np.empty(len(eta)), np.empty(len(eta)))
+    return np.unique(target.time[sets.events]), breslow.hazards * np.exp(-breslow.shift)
+
+
+class _Breslow(NamedTuple):
+    events: np.ndarray  # (m,) d
+    hazards: np.ndarray  # (m,) d / S, for eta - shift
+    shift: float
+    by_tree: bool  # whether running sums would cancel
+
+
+@kernel
+def _breslow(sets: RiskSets, eta: np.ndarray, weights: np.ndarray, risks: np.ndarray, room: np.ndarray) -> _Breslow:
+    """Also fills in each row's risk, (n,). `room`, (n,), is overwritten."""
+    shift = 0.0
+    if _fill_risks(eta, shift, weights, risks):
+        highest = -np.inf
+        for i in sets.by_stop:
+            highest = max(highest, eta[i]) if weights[i] > 0 else highest
+        shift = highest - ETA_RANGE
+        _fill_risks(eta, shift, weights, risks)
+    events = event_totals(sets, weights)
+    hazards, by_tree = risk_totals(sets, risks, events, room)
+    for k in range(len(events)):
+        hazards[k] = events[k] / hazards[k] if events[k] > 0 else 0.0
+    return _Breslow(events, hazards, shift, by_tree)
+
+
+@kernel
+def _fill_risks(eta: np.ndarray, shift: float, weights: np.ndarray, risks: np.ndarray) -> int:
+    """Returns how many rows that count were out of range."""
+    outside = 0
+    for i in range(len(eta)):
+        outside += (abs(eta[i] - shift) > ETA_RANGE) & (weights[i] > 0)
+        risks[i] = weights[i] * exp(max(min(eta[i] - shift, ETA_RANGE), -ETA_RANGE))
+    return outside

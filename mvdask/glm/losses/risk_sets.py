@@ -1,0 +1,164 @@
+"""Sums over the rows that are at risk at each event time, and the adjoint: sums over the times of each row.
+
+Shapes use n rows and m distinct event times, numbered in rising order. Row i is at risk at time k if
+first[i] <= k < stop[i]. Running sums give either kind in linear time. With delayed entry they are differences, and
+where those would cancel, a segment tree gives them without subtracting.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from mvdask.glm.target import Target
+from mvdask.linalg.kernels import kernel
+
+MOST_CANCELLATION = 1e7  # a running sum over the difference that is taken from it
+
+
+class RiskSets(NamedTuple):
+    """Vectors of uint32. Without delayed entry, the last three are empty."""
+
+    events: np.ndarray  # the rows whose event was seen
+    stop: np.ndarray  # (n,)
+    by_stop: np.ndarray  # the rows that are ever at risk, by falling `stop`
+    stop_counts: np.ndarray  # (m,) how many of those have stop > k
+    first: np.ndarray  # (n,)
+    by_first: np.ndarray  # the same rows, by falling `first`, but for those at risk from the start
+    first_counts: np.ndarray  # (m,) how many of those have first > k
+
+    @staticmethod
+    def of(target: Target) -> "RiskSets":
+        assert target.time is not None
+        events = np.flatnonzero(target.y)
+        times = np.unique(target.time[events])
+        stop = np.searchsorted(times, target.time, side="right")
+        first = np.zeros_like(stop) if target.entry is None else np.searchsorted(times, target.entry, side="right")
+        is_at_risk = first < stop
+        exits = _falling(stop * is_at_risk, len(times))
+        entries = _falling(first * is_at_risk, len(times)) if first.any() else (np.zeros(0),) * 3
+        return RiskSets(*(part.astype(np.uint32) for part in (events, *exits, *entries)))
+
+    def packed(self) -> np.ndarray:
+        """Where each part starts, and then the parts, in the bytes of the one float64 vector that a loss is given."""
+        bounds = np.cumsum([len(self) + 1, *map(len, self)])
+        padding = np.zeros(bounds[-1] % 2)
+        return np.concatenate([bounds, *self, padding], dtype=np.uint32, casting="unsafe").view(float)
+
+
+def _falling(places: np.ndarray, n_times: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The places; the rows whose place is above 0, by falling place; and how many are above each of 0 to m - 1."""
+    order = np.argsort(-places, kind="stable")[: np.count_nonzero(places)]
+    above = len(places) - np.cumsum(np.bincount(places, minlength=n_times))
+    return places, order, above[:n_times]
+
+
+@kernel
+def unpacked(packed: np.ndarray) -> RiskSets:
+    words = packed.view(np.uint32)
+    return RiskSets(
+        words[words[0] : words[1]],
+        words[words[1] : words[2]],
+        words[words[2] : words[3]],
+        words[words[3] : words[4]],
+        words[words[4] : words[5]],
+        words[words[5] : words[6]],
+        words[words[6] : words[7]],
+    )
+
+
+@kernel
+def event_totals(sets: RiskSets, weights: np.ndarray) -> np.ndarray:
+    """The weight of the events at each time, (m,), from the rows' `weights`, (n,)."""
+    totals = np.zeros(len(sets.stop_counts))
+    for i in sets.events:
+        totals[sets.stop[i] - 1] += weights[i]
+    return totals
+
+
+@kernel
+def risk_totals(sets: RiskSets, risks: np.ndarray, events: np.ndarray, room: np.ndarray) -> tuple[np.ndarray, bool]:
+    """`sums_at_risk` of `risks` that are not negative, and whether they need the tree at any time with `events`."""
+    totals = sums_at_risk(sets, risks, False, room)
+    cancels = False
+    if len(sets.by_first):
+        late = room[len(sets.by_first) - 1]  # the last running sum, which is the most that was subtracted
+        for k in range(len(totals)):
+            cancels |= (events[k] > 0) & (totals[k] * MOST_CANCELLATION < late)
+    return (sums_at_risk(sets, risks, cancels, room) if cancels else totals), cancels
+
+
+@kernel
+def sums_at_risk(sets: RiskSets, values: np.ndarray, by_tree: bool, room: np.ndarray) -> np.ndarray:
+    """For each time, (m,), the sum of `values`, (n,), over its risk set. `room`, (n,), is overwritten."""
+    m = len(sets.stop_counts)
+    if by_tree:
+        tree = np.zeros(2 * m)
+        nodes = np.empty(64, np.int64)
+        for i in sets.by_stop:
+            for node in nodes[: _cover(sets, i, nodes)]:
+                tree[node] += values[i]
+        for node in range(2, 2 * m):
+            tree[node] += tree[node // 2]
+        return tree[m:]
+    sums = np.zeros(m)
+    _add_running_sums(sets.by_stop, sets.stop_counts, values, 1.0, room, sums)
+    _add_running_sums(sets.by_first, sets.first_counts, values, -1.0, room, sums)
+    return sums
+
+
+@kernel
+def sums_over_follow_up(sets: RiskSets, values: np.ndarray, by_tree: bool, sums: np.ndarray) -> None:
+    """Fill in each row's sum, (n,), of `values`, (m,), over the times at which it is at risk."""
+    m = len(values)
+    if by_tree:
+        tree = np.zeros(2 * m)
+        for k in range(m):
+            tree[m + k] = values[k]
+        for node in range(m - 1, 0, -1):
+            tree[node] = tree[2 * node] + tree[2 * node + 1]
+        nodes = np.empty(64, np.int64)
+        for i in range(len(sets.stop)):
+            sums[i] = 0.0
+            for node in nodes[: _cover(sets, np.uint32(i), nodes)]:
+                sums[i] += tree[node]
+        return
+    running = np.zeros(m + 1)
+    for k in range(m):
+        running[k + 1] = running[k] + values[k]
+    for i in range(len(sets.stop)):
+        sums[i] = running[sets.stop[i]]
+    for i in range(len(sets.first)):
+        sums[i] -= running[sets.first[i]]
+
+
+@kernel
+def _add_running_sums(
+    order: np.ndarray, counts: np.ndarray, values: np.ndarray, sign: float, running: np.ndarray, sums: np.ndarray
+) -> None:
+    """Add `sign` times the sum of the first counts[k] values in `order` to sums[k]."""
+    total = 0.0
+    for j in range(len(order)):
+        total += values[order[j]]
+        running[j] = total
+    for k in range(len(counts)):
+        if counts[k]:
+            sums[k] += sign * running[counts[k] - 1]
+
+
+@kernel
+def _cover(sets: RiskSets, row: np.uint32, nodes: np.ndarray) -> int:
+    """Fill in the tree's nodes that cover a row's times, and count them. Time k is leaf m + k; node j is in j // 2."""
+    m = len(sets.stop_counts)
+    left = m + np.int64(sets.first[row])
+    right = m + np.int64(sets.stop[row])
+    count = 0
+    while left < right:
+        if left % 2:
+            nodes[count] = left
+            count += 1
+        if right % 2:
+            nodes[count] = right - 1
+            count += 1
+        left = (left + 1) // 2
+        right //= 2
+    return count
