@@ -78,7 +78,7 @@ def _scale_roughly(
 
 @kernel
 def _judge(powers: np.ndarray, extremes: np.ndarray, factors: np.ndarray, ordinary: np.ndarray) -> None:
-    """Fill `factors`, (sets, features), and clear `ordinary` where any set objects. Four `powers` mean robust scaling."""
+    """Fill `factors`, (sets, features), and clear `ordinary` where a set objects. Four `powers` mean robust."""
     is_robust = len(powers) == 4
     for s in range(len(factors)):
         first = powers[0, s]
