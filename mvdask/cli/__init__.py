@@ -21,7 +21,7 @@ COMMANDS = {
     "fit": "fit a model to a cohort",
     "evaluate": "measure a model by repeated nested cross-validation",
     "scan": "evaluate many outcomes on one cohort",
-    "predict": "apply a saved model to a cohort",
+    "predict": "apply a saved model to a cohort, or to new people's files",
     "report": "write the HTML report of an evaluation or a scan",
 }
 

@@ -3,7 +3,7 @@
 import argparse
 
 import mvdask
-from mvdask.cli import where
+from mvdask.cli import applying, where
 from mvdask.cli.notices import flag_subjects
 from mvdask.cohort.tables import write_table
 from mvdask.errors import StoreError, counted
@@ -18,11 +18,9 @@ _FLAGS = {
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("model", help="a saved model, or the run folder of `mvdask fit`")
-    parser.add_argument("cohort", help="a cohort store: a folder or a URL")
+    applying.add_arguments(parser)
     parser.add_argument("--out", required=True, metavar="FILE", help="the CSV file to write")
     parser.add_argument("--overwrite", action="store_true", help="replace that file")
-    parser.add_argument("--trust", nargs="+", default=[], metavar="CLASS", help="classes of a custom learner")
     where.add_arguments(parser)
 
 
@@ -30,9 +28,8 @@ def run(args: argparse.Namespace) -> None:
     out = files.locate(args.out)
     if files.exists(out) and not args.overwrite:
         raise StoreError(f"{out} already exists. Choose another --out, or add --overwrite.")
-    model = mvdask.load_model(args.model, args.trust)
-    with where.connected(args):
-        cohort = mvdask.open_cohort(args.cohort)
+    model = mvdask.load_model(args.model, args.trust or ())
+    with where.connected(args), applying.people(args, model) as cohort:
         table = model.prediction_table(cohort)
     write_table(table, out)
     print(f"Wrote predictions for {counted(len(table), 'subject')} to {out}")

@@ -49,7 +49,8 @@ def with_flags(message: str, flags: Collection[str]) -> str:
             return flag if value in ("True", "") else f"{flag} {value}"
         return f"--set {name}={value}" if name in _SET_BY_NAME and "--set" in flags else found[0]
 
-    for python, command in _PHRASES.items():
+    phrases = _PHRASES | ({"say absent = true": "name it in --without"} if "--without" in flags else {})
+    for python, command in phrases.items():
         message = message.replace(python, command)
     return _KEYWORD.sub(reworded, message)
 

@@ -24,6 +24,7 @@ from mvdask.runtime.graph import Graph, Ref
 from mvdask.study.checking import CheckedStudy, Section, check_study
 from mvdask.study.existing import Existing, marks, read_existing, readmitted, refuse_losses
 from mvdask.study.images.views import ImageSection
+from mvdask.study.newcomers import Newcomers
 from mvdask.study.planned import PlannedView, WrittenBand, subject_counts
 from mvdask.study.spec.records import SUBJECTS
 from mvdask.study.subjects import Subjects
@@ -59,9 +60,14 @@ def ingest(study: str | os.PathLike[str], store: str | os.PathLike[str], *, over
     return _ingest(files.locate(study), files.locate(store), overwrite)
 
 
-def _ingest(study: str, url: str, overwrite: bool) -> xr.DataTree:
+def ingest_newcomers(study: str, url: str, newcomers: Newcomers) -> xr.DataTree:
+    """Write a new store with just what a fitted model needs of some people's files, and open it."""
+    return _ingest(study, url, overwrite=False, newcomers=newcomers)
+
+
+def _ingest(study: str, url: str, overwrite: bool, newcomers: Newcomers | None = None) -> xr.DataTree:
     existing = on_worker(read_existing, url, overwrite)
-    checked, subjects = _checked(study)
+    checked, subjects = _checked(study, newcomers=newcomers)
     back = readmitted(url, existing, subjects, checked.findings.counts[SUBJECTS].get("excluded", 0))
     who = f"{counted(len(back), 'subject')} no longer on an exclusion list: {some(back)}"
     if back and overwrite:
@@ -82,8 +88,10 @@ def _ingest(study: str, url: str, overwrite: bool) -> xr.DataTree:
     return store.open_cohort(url)
 
 
-def _checked(study: str, also_excluded: Collection[str] = ()) -> tuple[CheckedStudy, Subjects]:
-    checked = check_study(study, for_writing=True, also_excluded=also_excluded)
+def _checked(
+    study: str, also_excluded: Collection[str] = (), newcomers: Newcomers | None = None
+) -> tuple[CheckedStudy, Subjects]:
+    checked = check_study(study, for_writing=True, also_excluded=also_excluded, newcomers=newcomers)
     checked.findings.raise_errors()
     assert checked.subjects is not None
     return checked, checked.subjects

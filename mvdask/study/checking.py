@@ -11,6 +11,7 @@ from mvdask.runtime import files
 from mvdask.runtime.cluster import on_worker, resources
 from mvdask.study.findings import Findings
 from mvdask.study.images.views import ImageSection, check_images
+from mvdask.study.newcomers import Newcomers
 from mvdask.study.planned import PlannedView
 from mvdask.study.spec.parser import read_study
 from mvdask.study.spec.records import STUDY_FILE, SUBJECTS, ImageSpec, TableSpec
@@ -58,9 +59,16 @@ def check(study: str | os.PathLike[str]) -> Findings:
     return check_study(files.locate(study), for_writing=False).findings
 
 
-def check_study(url: str, for_writing: bool, also_excluded: Collection[str] = ()) -> CheckedStudy:
+def check_study(
+    url: str, for_writing: bool, also_excluded: Collection[str] = (), newcomers: Newcomers | None = None
+) -> CheckedStudy:
     """Run every check. With `for_writing`, the tables' values stay on the workers where they fit."""
     study, findings = on_worker(read_study, url)
+    if newcomers is not None:
+        findings.raise_errors()
+        with findings.catching(STUDY_FILE):
+            study = newcomers.study(study, on_worker(read_study, url, newcomers.folder)[0])
+        findings.raise_errors()
     if study.subjects is None:
         return CheckedStudy(findings)
     subjects, subject_findings = on_worker(read_subjects, study.subjects, also_excluded)

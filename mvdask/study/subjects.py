@@ -33,6 +33,8 @@ class Subjects:
         The outcomes that were derived from dates.
     outcome_columns
         The names of the columns that those were derived from.
+    are_new
+        Whether a fitted model is to be applied to them. It then says which columns they need.
     """
 
     table: SubjectTable
@@ -44,6 +46,7 @@ class Subjects:
     url: str
     follow_up: dict[str, FollowUp]
     outcome_columns: list[str]
+    are_new: bool
 
     def __len__(self) -> int:
         return len(self.variables)

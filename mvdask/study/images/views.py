@@ -175,7 +175,7 @@ def _settle_header(
 def _plan(path: str, spec: ImageSpec, found: list[SubjectScans], findings: Findings) -> ImageSection:
     owner = view_title(path)
     by_side = [_files_by_grid(found, side) for side in range(len(spec.sides))]
-    usual = [_usual_grid(by_grid) if spec.fill is None else _all_names(by_grid) for by_grid in by_side]
+    usual = [_usual_grid(by_grid) if spec.fill is None else _all_names(by_grid, spec.names) for by_grid in by_side]
     extractor, outputs, extractor_findings = on_worker(make_extractor, spec, usual, owner)
     findings.absorb(extractor_findings)
     if spec.fill is None:
@@ -214,12 +214,12 @@ def _usual_grid(by_grid: FilesByGrid) -> Grid:
     return max(common[:3], key=lambda grid: sum(len(by_grid[other]) for other in common if fits(grid, other)))
 
 
-def _all_names(by_grid: FilesByGrid) -> Grid:
-    """Return a vector of every name that any file has."""
+def _all_names(by_grid: FilesByGrid, given: list[str]) -> Grid:
+    """Return a vector of the given names, or else of every name that any file has."""
     for grid, urls in by_grid.items():
         if not grid.details:
             raise InputError(f"'fill' joins values by name, and {urls[0]} names none. Remove the key.")
-    names = sorted({name for grid in by_grid for name in feature_names(grid)})
+    names = given or sorted({name for grid in by_grid for name in feature_names(grid)})
     return Grid("vector", (len(names),), None, json.dumps(names))
 
 

@@ -46,13 +46,13 @@ _ENDLESS_KEY = re.compile(
 )
 
 
-def read_study(url: str) -> tuple[Study, Findings]:
-    """Return the usable sections of a study file, and what is wrong with it."""
+def read_study(url: str, folder: str | None = None) -> tuple[Study, Findings]:
+    """Return the usable sections of a study file, and what is wrong with it. Its paths may start from `folder`."""
     findings = Findings()
     with findings.catching(STUDY_FILE):
         with sources.opened(url) as file:
             raw = file.read(MAX_STUDY_BYTES + 1)
-        return parse_study(raw, url.rpartition("/")[0], findings), findings
+        return parse_study(raw, folder or url.rpartition("/")[0], findings), findings
     return Study(None, {}), findings
 
 

@@ -93,6 +93,7 @@ class SubjectSpec:
     groups: str | None
     numeric: list[str]
     follow_up: FollowUpSpec | None = None
+    are_new: bool = False  # Whether a fitted model is to be applied to them, so that they need only its columns.
 
 
 @dataclass(frozen=True)
@@ -135,6 +136,7 @@ class ImageSpec:
     id_pattern: str | None = None
     connectivity: str = "correlation"
     fill: float | None = None
+    names: list[str] = field(default_factory=list)  # Those that `fill` joins on. By default, all that occur.
     template: str | None = None
     coordinates: str | None = None
 

@@ -45,7 +45,7 @@ def _bare(cell: str) -> str:
     return cells.tidy(cell).strip("\"'")
 
 
-def check_exclusions(listed: ExclusionList, selection: Selection, findings: Findings) -> None:
+def check_exclusions(listed: ExclusionList, selection: Selection, findings: Findings, should_match: bool) -> None:
     """Report on the lines that excluded no one from the subject table, which `selection` has read."""
     unmatched = [entry for entry in listed.entries if entry not in selection.excluded_found]
     included = set(selection.seen)
@@ -64,7 +64,7 @@ def check_exclusions(listed: ExclusionList, selection: Selection, findings: Find
             f"{listed.url} has {alike[0].written!r} where the table has {alike[0].known!r}, who is not excluded "
             f"({counted(len(alike), 'such id')}). Write them alike, or if that is someone else, remove the line.",
         )
-    elif unmatched and len(unmatched) == len(listed.entries):
+    elif should_match and unmatched and len(unmatched) == len(listed.entries):
         findings.warn(SUBJECTS, f"none of the ids in {listed.url}, such as {unmatched[0]!r}, is in the table.")
     elif not listed.entries and selection.excluded_found.isdisjoint(listed.commented):
         findings.warn(SUBJECTS, f"the exclusion list {listed.url} is empty. Check that it is the current one.")

@@ -105,7 +105,8 @@ class _Collector:
         if not selection.names:
             bare = f"{header.url} has no columns besides the id. Check its separator, and the key 'columns'."
             raise InputError(" ".join(selection.unmet.values()) or bare)
-        if header.url == subjects.url and not (subjects.outcome or spec.columns or spec.fields or spec.drop):
+        is_safe = subjects.outcome or subjects.are_new or spec.columns or spec.fields or spec.drop
+        if header.url == subjects.url and not is_safe:
             raise InputError("it takes every column of the subject table, the outcome too. Choose with 'columns'.")
         self.selection = selection
         self._subjects = subjects
@@ -187,7 +188,7 @@ class _Collector:
             signatures=self._signatures,
             unmatched=self._unmatched(),
             duplicates=self._duplicates,
-            unmet=self.selection.unmet,
+            unmet={} if self._subjects.are_new else self.selection.unmet,
             values=self._values,
         )
 
@@ -204,7 +205,8 @@ class _Collector:
             for message in self._cell_screen.messages() + failed_rows(sample, positions, self._subjects):
                 findings.warn(owner, message)
             self._duplicates = duplicate_pairs(sample, positions, self._subjects, near_copies)
-        self._leaks.report(owner, findings)
+        if not self._subjects.are_new:
+            self._leaks.report(owner, findings)
 
     def _unmatched(self) -> list[str]:
         """Return the ids that the subject table lacks. Those that its `where` left out are lacking on purpose."""
@@ -228,7 +230,7 @@ class _Collector:
                 f"{some(unmatched, 2)}, not {some(self._positions, 2)}.{hint} Ids are matched as text. Name the "
                 "column with 'id', adapt it with 'id_prefix' or 'id_pattern', or set transpose = true.",
             )
-        else:
+        elif alike or not self._subjects.are_new:  # New people's rows may stand among the cohort's.
             findings.warn(
                 owner,
                 f"{url} has {counted(len(unmatched), 'unmatched id')}, left out as not in the subject table: "
@@ -250,6 +252,9 @@ class _Collector:
             declared = self.selection.levels[k]
             if declared and len(levels) > len(declared):
                 undeclared = some(levels[len(declared) :])
-                findings.error(owner, f"{names[k]!r} has undeclared levels: {undeclared}. Add them.")
+                if self._subjects.are_new:
+                    findings.warn(owner, f"{names[k]!r} has levels that the model does not know: {undeclared}.")
+                else:
+                    findings.error(owner, f"{names[k]!r} has undeclared levels: {undeclared}. Add them.")
             elif len(levels) > MAX_LEVELS:
                 findings.error(owner, f"{names[k]!r} has over {MAX_LEVELS:,} levels, the limit. 'drop' it.")

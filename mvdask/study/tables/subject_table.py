@@ -72,14 +72,14 @@ def _read_table(spec: SubjectSpec, exclusions: list[ExclusionList], findings: Fi
         date_columns = DateColumns(spec.follow_up, spec.table, header) if spec.follow_up else None
     dated = [Selection(header, date_columns.table_spec(), None, listed)] if date_columns else []
     columns, *date_cells = _read_columns(sheet, [selection, *dated])
-    for message in selection.unmet.values():
+    for message in () if spec.are_new else selection.unmet.values():
         findings.error(SUBJECTS, message)
     selection.report(SUBJECTS, findings)
     if not selection.seen:
         return None
     _check_ids(selection, findings)
     for found in exclusions:
-        check_exclusions(found, selection, findings)
+        check_exclusions(found, selection, findings, should_match=not spec.are_new)
     excluded = frozenset(entry for found in exclusions for entry in found.entries) | selection.excluded_found
 
     reader = _VariableReader(spec, header, selection, findings)
@@ -114,6 +114,7 @@ def _read_table(spec: SubjectSpec, exclusions: list[ExclusionList], findings: Fi
         url=sheet.url,
         follow_up=derived.follow_up,
         outcome_columns=date_columns.outcome_spellings() if date_columns else [],
+        are_new=spec.are_new,
     )
 
 
@@ -156,6 +157,7 @@ class _VariableReader:
         self._header = header
         self._selection = selection
         self._findings = findings
+        self._are_new = spec.are_new
         self._numbers = cells.Numbers(spec.table.layout.decimal, len(selection.names))
         self._names = [fit_variable_name(name) for name in selection.names]
         self.numeric = frozenset(name for selector in spec.numeric for name in self._declared_numeric(selector))
@@ -165,7 +167,7 @@ class _VariableReader:
         selection = self._selection
         places = self._header.matching(selector)
         found = [k for k, name in enumerate(selection.names) if name == selector or selection.places[k] in places]
-        if not found:
+        if not found and not self._are_new:
             self._findings.error(SUBJECTS, _not_a_variable("numeric", selector, selection.names))
         for k in selection.levels.keys() & found:
             self._findings.error(SUBJECTS, f"{selection.names[k]!r} is both 'numeric' and 'categorical'. Choose one.")

@@ -1,0 +1,56 @@
+"""The options that `predict`, `explain` and `validate` share: a saved model, and the people to apply it to."""
+
+import argparse
+import contextlib
+import uuid
+from collections.abc import Iterator
+
+import xarray as xr
+
+import mvdask
+from mvdask.errors import InputError
+from mvdask.models.base import CohortEstimator
+from mvdask.runtime import files
+from mvdask.runtime.cluster import on_worker
+
+_FILE_OPTIONS = ("subjects", "folder", "without")
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("model", help="a saved model, or the run folder of `mvdask fit` or `mvdask evaluate`")
+    parser.add_argument("cohort", help="a cohort store, or a study file that says where the people's files are")
+    parser.add_argument("--trust", nargs="+", metavar="CLASS", help="classes of a custom learner")
+    group = parser.add_argument_group("new people's files, read by the study file that made the cohort")
+    group.add_argument("--subjects", metavar="TABLE", help="their subject table, in place of the study's")
+    group.add_argument(
+        "--folder", help="holds their tables and images, laid out as the study's are; masks and atlases stay"
+    )
+    group.add_argument("--without", nargs="+", metavar="PATH", help="views or branches that none of them has")
+
+
+@contextlib.contextmanager
+def people(args: argparse.Namespace, model: CohortEstimator, with_outcome: bool = False) -> Iterator[xr.DataTree]:
+    """Open the cohort for the block. A study file's people are ingested beside --out, and removed afterwards."""
+    if not args.cohort.lower().endswith(".toml"):
+        for option in _FILE_OPTIONS:
+            if getattr(args, option):
+                raise InputError(f"--{option} goes with a study file. Give the study.toml in place of {args.cohort}.")
+        yield mvdask.open_cohort(args.cohort)
+        return
+    from mvdask.study.build import ingest_newcomers
+    from mvdask.study.newcomers import Newcomers
+
+    selected = getattr(model, "selected_views_", None)
+    needed = selected if selected and not with_outcome else model.features_
+    newcomers = Newcomers(
+        features={path: model.features_[path].names for path in needed},
+        unknown=None if with_outcome else model.outcome_,
+        folder=args.folder and files.locate(args.folder),
+        table=args.subjects and files.locate(args.subjects),
+        without=tuple(args.without or ()),
+    )
+    store = f"{files.locate(args.out)}.{uuid.uuid4().hex[:8]}.zarr"
+    try:
+        yield ingest_newcomers(files.locate(args.cohort), store, newcomers)
+    finally:
+        on_worker(files.remove, store)
