@@ -45,3 +45,12 @@ def test_splitters_that_cannot_serve_are_refused():
         plan_folds(Splitter(ShuffleSplit(2, random_state=0), 0, True), y, None)
     with pytest.raises(InputError, match="only one group"):
         plan_folds(Splitter(5, 0, True), y, np.arange(40) % 4)
+
+
+@given(seed=st.integers(0, 999), k=st.integers(2, 10), extra=st.integers(0, 50), stratify=st.booleans())
+def test_a_number_of_folds_gives_those_of_scikit_learn(seed, k, extra, stratify):
+    rng = np.random.default_rng(seed)
+    y = rng.permutation(np.r_[np.arange(3).repeat(k), rng.integers(0, 2, extra)])
+    expected = (StratifiedKFold if stratify else KFold)(k, shuffle=True, random_state=seed).split(y, y)
+    found = Splitter(k, seed, stratify).split(y)
+    assert [test.tolist() for _, test in found] == [test.tolist() for _, test in expected]

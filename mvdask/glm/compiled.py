@@ -15,7 +15,7 @@ from numba.core.base import BaseContext
 from numba.core.typing import Signature
 from numba.extending import intrinsic
 
-from mvdask.glm.folds import HELD_OUT, TRAIN
+from mvdask.glm.folds import HELD_OUT, TRAIN, UNUSED
 from mvdask.glm.losses import Loss
 from mvdask.glm.target import Target
 from mvdask.linalg.kernels import CAN_CACHE, FASTMATH, kernel, read_only
@@ -122,17 +122,32 @@ def coupling(objective: CompiledObjective, eta: np.ndarray, weights: np.ndarray,
 @kernel
 def held_out_loss(objective: CompiledObjective, fit: int, eta: np.ndarray) -> float:
     """The loss that a fit's held-out rows add to that of its training rows (Verweij and van Houwelingen, 1993)."""
+    if objective.separable:
+        return _held_out_sum(objective, objective.roles[fit], eta)
     weights = np.empty(len(objective.y))
     for i in range(len(weights)):
-        weights[i] = objective.weight[i] * (objective.roles[fit, i] == HELD_OUT)
-    if objective.separable:
-        return loss_value(objective, eta, weights)
-    for i in range(len(weights)):
-        weights[i] += objective.weight[i] * (objective.roles[fit, i] == TRAIN)
+        weights[i] = objective.weight[i] * (objective.roles[fit, i] != UNUSED)
     both = loss_value(objective, eta, weights)
     for i in range(len(weights)):
         weights[i] *= objective.roles[fit, i] == TRAIN
     return both - loss_value(objective, eta, weights)
+
+
+@kernel
+def _held_out_sum(objective: CompiledObjective, roles: np.ndarray, eta: np.ndarray) -> float:
+    """Few rows are held out, so they are gathered first, without a branch that would be hard to predict."""
+    rows = np.empty(len(roles), np.uint32)
+    count = np.uint64(0)
+    for i in range(len(roles)):
+        rows[count] = i
+        count += np.uint64(roles[i] == HELD_OUT)
+    gathered = np.empty((3, np.int64(count)))
+    has_offset = len(objective.offset) > 0
+    for j in range(gathered.shape[1]):
+        gathered[0, j] = eta[rows[j]] + (objective.offset[rows[j]] if has_offset else 0.0)
+        gathered[1, j] = objective.y[rows[j]]
+        gathered[2, j] = objective.weight[rows[j]]
+    return _call_value(objective.value, gathered[0], gathered[1], gathered[2])  # type: ignore[call-arg]
 
 
 @kernel

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 
 import numpy as np
-from sklearn.model_selection import BaseCrossValidator, KFold, StratifiedKFold
+from sklearn.model_selection import BaseCrossValidator
 
 from mvdask.errors import InputError
 
@@ -62,11 +62,22 @@ class Splitter:
         return min(int(self.cv), available)
 
     def _deal(self, labels: np.ndarray) -> np.ndarray:
+        """Deal the subjects out like cards, a class at a time, and shuffle each class's seats.
+
+        These are the folds of scikit-learn's shuffled splitters, whose checks would take a fifth of a small evaluation.
+        """
         count = self._count(np.bincount(labels).min(), "subject of a class")
-        splitter = (StratifiedKFold if self.stratify else KFold)(count, shuffle=True, random_state=self.seed)
+        generator = np.random.RandomState(self.seed)
+        seats = np.arange(len(labels)) % count
         fold = np.empty(len(labels), int)
-        for k, (_, held_out) in enumerate(splitter.split(labels, labels)):
-            fold[held_out] = k
+        if not self.stratify:
+            fold[generator.permutation(len(labels))] = np.sort(seats)
+            return fold
+        dealt = 0
+        for first_row in np.sort(np.unique(labels, return_index=True)[1]):
+            members = np.flatnonzero(labels == labels[first_row])
+            fold[members] = generator.permutation(np.sort(seats[dealt : dealt + len(members)]))
+            dealt += len(members)
         return fold
 
     def _deal_groups(self, labels: np.ndarray, groups: np.ndarray) -> np.ndarray:

@@ -10,6 +10,7 @@ from mvdask.glm.folds import HELD_OUT, TRAIN, Folds
 from mvdask.glm.losses import Loss
 from mvdask.glm.target import Target
 from mvdask.linalg.confounds import ConfoundRegression
+from mvdask.linalg.kernels import kernel, read_only
 
 
 @dataclass(frozen=True, eq=False)
@@ -101,7 +102,17 @@ class Objective:
         return self if fits.all() else replace(self, folds=self.folds.select(fits))
 
     def _totals(self, values: np.ndarray | None, role: int) -> np.ndarray:
-        # One fit at a time, since a biobank's roles would take gigabytes as floats.
-        if values is None:
-            return np.array([np.count_nonzero(roles == role) for roles in self.folds.roles], float)
-        return np.array([values @ (roles == role) for roles in self.folds.roles], float)
+        values = np.ones(self.n_rows) if values is None else np.ascontiguousarray(values, float)
+        return _role_totals(read_only(np.ascontiguousarray(self.folds.roles)), role, read_only(values))
+
+
+@kernel
+def _role_totals(roles: np.ndarray, role: int, values: np.ndarray) -> np.ndarray:
+    """(roles == role) @ values, for `roles` of shape (fits, rows), which for a biobank would be gigabytes as floats."""
+    totals = np.empty(len(roles))
+    for fit in range(len(roles)):
+        total = 0.0
+        for i in range(len(values)):
+            total += values[i] * (roles[fit, i] == role)
+        totals[fit] = total
+    return totals

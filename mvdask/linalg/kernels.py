@@ -57,6 +57,16 @@ def exp(x: float) -> float:
     return series * _from_bits((np.int64(k) + 1023) << 52)  # type: ignore[call-arg]
 
 
+@kernel
+def log1p(x: float) -> float:
+    """log(1 + x) to 1e-14 for x from 0 to 1, as twice the series of artanh(x / (2 + x)). It vectorises."""
+    s = x / (2 + x)
+    q = s * s
+    far = 1 / 17 + q * (1 / 19 + q * (1 / 21 + q * (1 / 23 + q * (1 / 25 + q / 27))))
+    near = 1 / 7 + q * (1 / 9 + q * (1 / 11 + q * (1 / 13 + q * (1 / 15 + q * far))))
+    return 2 * s * (1 + q * (1 / 3 + q * (1 / 5 + q * near)))
+
+
 def read_only(array: np.ndarray) -> np.ndarray:
     """Numba compiles anew for the read-only arrays that stores and clusters deliver, so make all of them so."""
     view = array.view()

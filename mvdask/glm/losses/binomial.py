@@ -4,7 +4,7 @@ import numpy as np
 from scipy.special import expit, logit
 
 from mvdask.glm.losses.base import ETA_LIMIT, Loss
-from mvdask.linalg.kernels import exp
+from mvdask.linalg.kernels import exp, log1p
 
 
 class Binomial(Loss):
@@ -14,9 +14,9 @@ class Binomial(Loss):
     def value(eta: np.ndarray, y: np.ndarray, weights: np.ndarray) -> float:
         total = 0.0
         for i in range(len(eta)):
-            if weights[i]:
-                softplus = np.log(1 + exp(-min(abs(eta[i]), ETA_LIMIT))) + max(eta[i], 0.0)
-                total += weights[i] * (softplus - y[i] * eta[i])
+            softplus = log1p(exp(-min(abs(eta[i]), ETA_LIMIT))) + max(eta[i], 0.0)
+            term = weights[i] * (softplus - y[i] * eta[i])
+            total += term if weights[i] else 0.0
         return total
 
     @staticmethod

@@ -9,6 +9,7 @@ import numpy as np
 
 from mvdask.glm.objective import Objective
 from mvdask.glm.solvers.protocol import PathPoint, PathRange, Solution
+from mvdask.linalg.kernels import kernel
 
 WIDEST_PARABOLA = 1.01 * math.log(10)  # in log lambda
 
@@ -22,11 +23,11 @@ class Settings(NamedTuple):
 
     @staticmethod
     def of(points: Sequence[PathPoint]) -> "Settings":
-        counts = [len(point.fits) for point in points]
+        counts = np.array([len(point.fits) for point in points])
         return Settings(
             np.concatenate([point.fits for point in points]),
-            np.repeat([float(point.l1_ratio) for point in points], counts),
-            np.repeat([float(point.lam) for point in points], counts),
+            np.array([point.l1_ratio for point in points], float).repeat(counts),
+            np.array([point.lam for point in points], float).repeat(counts),
         )
 
 
@@ -97,14 +98,15 @@ class WarmStartedSolver(ABC):
         if len(logs) < 3 or not _can_extrapolate(logs):
             return nearest.copy()
         logs.sort(reverse=True)
-        predicted = _parabola(logs, [self._rows(on_path[log], point.fits) for log in logs])
+        upper, middle, lower = (self._rows(on_path[log], point.fits) for log in logs)
+        predicted = _parabola((logs[0], logs[1], logs[2]), (upper, middle, lower))
         if point.l1_ratio:  # a coefficient that reaches zero stays there
             predicted[predicted * nearest <= 0] = 0
         return predicted
 
     def _rows(self, solution: Solution, fits: np.ndarray) -> np.ndarray:
         states = self._states[solution]
-        return states if len(fits) == len(states) else states[np.searchsorted(solution.point.fits, fits)]
+        return states if len(fits) == len(states) else states[solution.point.fits.searchsorted(fits)]
 
 
 class RidgePathSolver(WarmStartedSolver):
@@ -133,16 +135,32 @@ def _can_extrapolate(logs: list[float]) -> bool:
     return max(*logs, 0) - min(*logs, 0) <= WIDEST_PARABOLA and abs(logs[0]) <= span
 
 
-def _parabola(logs: list[float], states: list[np.ndarray]) -> np.ndarray:
-    """The state at log lambda 0, from those at three falling log lambdas.
+@kernel
+def _parabola(logs: tuple[float, float, float], states: tuple[np.ndarray, np.ndarray, np.ndarray]) -> np.ndarray:
+    """The states at log lambda 0, (k, state), from those at three falling log lambdas.
 
     Paths move like 1 / lambda, then like log lambda, then like lambda. So find the power, and interpolate in that.
     """
-    speeds = [np.linalg.norm(states[i + 1][0] - states[i][0]) / (logs[i] - logs[i + 1]) + 1e-300 for i in (0, 1)]
-    power = 2 * (math.log(speeds[1]) - math.log(speeds[0])) / (logs[2] - logs[0])
-    power = min(max(power, -1), 1)
-    u = [math.expm1(power * log) / power for log in logs] if abs(power) > 1e-6 else logs
-    predicted = np.zeros_like(states[0])
-    for i, j, k in ((0, 1, 2), (1, 2, 0), (2, 0, 1)):
-        predicted += states[i] * (u[j] * u[k] / ((u[i] - u[j]) * (u[i] - u[k])))
+    upper, middle, lower = states
+    first_move = 0.0
+    second_move = 0.0
+    for i in range(upper.shape[1]):
+        first_move += (middle[0, i] - upper[0, i]) ** 2
+        second_move += (lower[0, i] - middle[0, i]) ** 2
+    first_speed = math.sqrt(first_move) / (logs[0] - logs[1]) + 1e-300
+    second_speed = math.sqrt(second_move) / (logs[1] - logs[2]) + 1e-300
+    power = 2 * (math.log(second_speed) - math.log(first_speed)) / (logs[2] - logs[0])
+    power = min(max(power, -1.0), 1.0)
+    a, b, c = logs
+    if abs(power) > 1e-6:
+        a = math.expm1(power * a) / power
+        b = math.expm1(power * b) / power
+        c = math.expm1(power * c) / power
+    of_upper = b * c / ((a - b) * (a - c))
+    of_middle = c * a / ((b - c) * (b - a))
+    of_lower = a * b / ((c - a) * (c - b))
+    predicted = np.empty(upper.shape)
+    for j in range(len(predicted)):
+        for i in range(predicted.shape[1]):
+            predicted[j, i] = of_upper * upper[j, i] + of_middle * middle[j, i] + of_lower * lower[j, i]
     return predicted

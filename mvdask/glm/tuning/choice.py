@@ -1,5 +1,6 @@
 """Each model's best setting, from a finished walk. Ties go to the sparser model: the larger mixing value and lambda."""
 
+import functools
 from typing import NamedTuple
 
 import numpy as np
@@ -55,34 +56,43 @@ def _choose_by_spline(walk: Walk) -> Choices:
     choices = Choices(np.empty(walk.ends.shape, int), np.empty(walk.ends.shape))
     trials = []
     for end in np.unique(walk.ends):
-        places = np.argwhere(walk.ends == end)
-        known = walk.curves[:end, places[:, 0], places[:, 1]]
-        for (row, model), own, spline in zip(places, known.T, _splines(walk, known).T):
-            rivals = _rivals(walk, own, spline)
-            choices.columns[row, model] = rivals[0]
-            choices.scores[row, model] = spline.min() if len(rivals) == 1 else np.inf
-            trials += [(row, model, column) for column in rivals if len(rivals) > 1]
+        rows, models = np.nonzero(walk.ends == end)
+        splines, is_rival = _rivals(walk, walk.curves[:end, rows, models])
+        is_tied = is_rival.sum(axis=0) > 1
+        choices.columns[rows, models] = is_rival.argmax(axis=0)
+        choices.scores[rows, models] = np.where(is_tied, np.inf, splines.min(axis=0))
+        columns, curves = np.nonzero(is_rival & is_tied)
+        trials += zip(rows[curves].tolist(), models[curves].tolist(), columns.tolist())
     _settle(walk, sorted(trials), choices)
     return choices
 
 
-def _splines(walk: Walk, known: np.ndarray) -> np.ndarray:
-    """Curves that are known at the first stops, (stops, curves), at every column down to the last of those."""
-    stops = walk.stops[: len(known)]
-    depths = -walk.grid.logs[: stops[-1] + 1]
-    # On a log scale, so that one exploding stop cannot make the spline ring.
-    logs = np.log(np.maximum(known, TIE * walk.solver.objective.unit))
-    return np.exp(make_interp_spline(depths[stops], logs, min(3, len(stops) - 1))(depths))
+def _rivals(walk: Walk, known: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Splines through curves that are known at the first stops, (stops, curves), and the columns that each leaves open.
 
-
-def _rivals(walk: Walk, known: np.ndarray, spline: np.ndarray) -> np.ndarray:
-    """The rising columns that one curve's spline cannot rule out."""
+    Both results have shape (columns down to the last of those stops, curves).
+    """
     stops = walk.stops[: len(known)]
-    depths = -walk.grid.logs[: len(spline)]
+    logs = walk.grid.logs[: stops[-1] + 1]
+    cubic, straight = _interpolators(tuple((logs[0] - logs).round(12).tolist()), tuple(stops.tolist()))
     tie = TIE * walk.solver.objective.unit
-    doubt = walk.roughness * np.abs(spline - np.interp(depths, depths[stops], known))
-    suspects = np.union1d(np.argsort(spline, kind="stable")[:MAX_RIVALS], stops[first_best(known, tie)])
-    return suspects[(spline - doubt)[suspects] <= (spline + doubt).min() + tie]
+    # On a log scale, so that one exploding stop cannot make the spline ring.
+    splines = np.exp(cubic @ np.log(np.maximum(known, tie)))
+    doubt = walk.roughness * np.abs(splines - straight @ known)
+    curves = np.arange(known.shape[1])
+    is_suspect = np.zeros(splines.shape, bool)
+    is_suspect[splines.argsort(axis=0, kind="stable")[:MAX_RIVALS], curves] = True
+    is_suspect[stops[first_best(known, tie)], curves] = True
+    return splines, is_suspect & (splines - doubt <= (splines + doubt).min(axis=0) + tie)
+
+
+@functools.lru_cache(maxsize=128)
+def _interpolators(depths: tuple[float, ...], stops: tuple[int, ...]) -> tuple[np.ndarray, np.ndarray]:
+    """Matrices, (columns, stops), that draw a spline and straight lines. Default grids all share a few of them."""
+    knots = np.take(depths, stops)
+    identity = np.eye(len(stops))
+    cubic = make_interp_spline(knots, identity, min(3, len(stops) - 1))(depths)
+    return cubic, make_interp_spline(knots, identity, min(1, len(stops) - 1))(depths)
 
 
 def _settle(walk: Walk, trials: list[tuple[int, int, int]], choices: Choices) -> None:

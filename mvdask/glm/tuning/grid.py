@@ -1,6 +1,7 @@
 """The settings that a search chooses from, and the stops at which it solves on its way down."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import cast
 
 import numpy as np
@@ -38,7 +39,7 @@ class Grid:
         lambdas = _default_lambdas(path_range) if is_open else np.unique(np.asarray(penalty.lambdas, float))[::-1]
         return Grid(np.array([penalty.l1_ratio], float), lambdas[None], path_range, is_open, is_smooth, False)
 
-    @property
+    @cached_property
     def logs(self) -> np.ndarray:
         """The first row's log lambdas, in decades."""
         return np.log10(self.lambdas[0])
