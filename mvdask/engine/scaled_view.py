@@ -13,6 +13,7 @@ from mvdask.linalg.learn_scaling import learn_from_bands
 from mvdask.linalg.scaling import LearntScaling, Scaling, Standardize
 
 BLOCK_CELLS = 2**21
+CACHED_CELLS = 2**18
 ROWS_PER_READ = 1000
 
 
@@ -141,13 +142,19 @@ class ScaledView:
         return product if total is None else total
 
     def _cached_blocks(self, dtype: DTypeLike) -> Iterator[tuple[slice, slice, np.ndarray]]:
-        """Runs of rows and features, with Z[rows, features], small enough to stay in the cache for a thin product."""
+        """Runs of rows and features, with Z[rows, features], small enough to stay in the cache. Each overwrites the last."""
         n, p = self.shape
         width = CHUNK_COLUMNS * max(1, BLOCK_CELLS // (2 * max(n, 1) * CHUNK_COLUMNS))
+        room = np.empty(min(n * p, max(CACHED_CELLS, width)), dtype)
         for features in feature_blocks(0, p, width):
             scaling = self.scaling.take(features)
-            for rows in feature_blocks(0, n, BLOCK_CELLS // (features.stop - features.start)):
-                yield rows, features, scaling.apply(self.reader.read(self.subjects[rows], features), dtype)
+            size = features.stop - features.start
+            for band in feature_blocks(0, n, BLOCK_CELLS // size):
+                values = self.reader.read(self.subjects[band], features)
+                for rows in feature_blocks(0, len(values), max(1, CACHED_CELLS // size)):
+                    block = room[: (rows.stop - rows.start) * size].reshape(-1, size)
+                    scaling.apply_into(values[rows], block)
+                    yield slice(band.start + rows.start, band.start + rows.stop), features, block
 
     def _fill(self, block: np.ndarray) -> None:
         height = max(ROWS_PER_READ, BLOCK_CELLS // max(block.shape[1], 1))

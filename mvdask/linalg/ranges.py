@@ -8,6 +8,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from mvdask.linalg.kernels import kernel, read_only
+
 SAMPLE_SIZE = 64
 STRIP = 4096  # Neighbouring features are stored together, so a sample from two strips costs two chunks of a store.
 FEWEST_ROWS = 10
@@ -17,7 +19,6 @@ REACH = 6.0  # A cell is off when it lies this many spreads from the centre.
 RARE = 0.25  # What this share of the rows, or of one class, have in common is no accident.
 DECILE = 1.2816  # The distance from a normal distribution's median to its last decile, in standard deviations.
 SHRUNK = 5  # A cohort whose values are this many times smaller is in other units.
-BAND = 2**13
 
 
 @dataclass(frozen=True)
@@ -47,32 +48,14 @@ class Ranges:
         """Whether enough features are judged to call a row that is off a failed scan."""
         return bool(np.count_nonzero(~np.isnan(self.centre)) >= FEWEST_FEATURES)
 
-    def bounds(self, reach: float = REACH) -> tuple[np.ndarray, np.ndarray]:
-        """The lowest and the highest ordinary value of each feature."""
-        low = self.centre - reach * self.below
-        high = self.centre + reach * self.above
-        with np.errstate(all="ignore"):
-            low_ratio = (1 - DECILE * self.below / self.centre) ** (reach / DECILE)
-            high_ratio = (1 + DECILE * self.above / self.centre) ** (reach / DECILE)
-            low = np.where(self.positive, np.fmax(low, self.centre * low_ratio), low)
-            high = np.where(self.positive, self.centre * high_ratio, high)
-        return low, high
+    def _bounds(self, reach: float) -> np.ndarray:
+        """The lowest and the highest ordinary value of each feature, as (2, sampled features)."""
+        return _bounds(*map(read_only, (self.centre, self.below, self.above, self.positive)), reach)
 
     def off(self, block: np.ndarray, reach: float = REACH) -> np.ndarray:
         """Which rows of a (rows, sampled features) block are off on most of their observed features."""
-        low, high = self.bounds(reach)
-        judged = ~np.isnan(self.centre)
         fewest = FEWEST_FEATURES if self.is_wide else 1
-        found = np.zeros(len(block), bool)
-        for start in range(0, len(block), BAND):
-            band = block[start : start + BAND]
-            outside = (band < low) | (band > high)
-            if self.zero_is_off:
-                outside |= band == 0
-            observed = np.isfinite(band) & judged  # An infinity is an error, which whoever reads it reports.
-            n_observed = observed.sum(axis=1)
-            found[start : start + BAND] = (2 * (outside & observed).sum(axis=1) > n_observed) & (n_observed >= fewest)
-        return found
+        return _off_rows(_cells(block), self._bounds(reach), self.zero_is_off, fewest)
 
     def failed(self, block: np.ndarray) -> np.ndarray:
         """Which rows of a (rows, sampled features) block are failed scans."""
@@ -83,12 +66,68 @@ class Ranges:
 
         On most features they then huddle around zero, beyond the training deciles.
         """
-        first, last = _quantiles(block[evenly_spaced(len(block), MOST_ROWS)], np.array([0.1, 0.9]))
+        block = block if len(block) <= MOST_ROWS else block[evenly_spaced(len(block), MOST_ROWS)]
         own_first = self.centre - DECILE * self.below
         own_last = self.centre + DECILE * self.above
+        if not _may_huddle(_cells(block), (own_last - own_first) / SHRUNK):  # this spares nearly every cohort a sort
+            return False
+        first, last = _quantiles(block, np.array([0.1, 0.9]))
         huddled = (first < last) & (SHRUNK * np.maximum(-first, last) < own_last - own_first)
         beyond = (last < own_first) | (first > own_last)
         return bool(2 * np.count_nonzero(huddled & beyond) > np.count_nonzero(~np.isnan(self.centre + first)))
+
+
+def _cells(block: np.ndarray) -> np.ndarray:
+    return read_only(np.ascontiguousarray(block))
+
+
+@kernel
+def _bounds(centre: np.ndarray, below: np.ndarray, above: np.ndarray, positive: np.ndarray, reach: float) -> np.ndarray:
+    """All inputs have shape (features,), and the result (2, features). It is NaN where a feature is not judged."""
+    bounds = np.empty((2, len(centre)))
+    for j in range(len(centre)):
+        bounds[0, j] = centre[j] - reach * below[j]
+        bounds[1, j] = centre[j] + reach * above[j]
+        if positive[j]:
+            lowest = centre[j] * (1 - DECILE * below[j] / centre[j]) ** (reach / DECILE)
+            bounds[0, j] = lowest if lowest > bounds[0, j] else bounds[0, j]
+            bounds[1, j] = centre[j] * (1 + DECILE * above[j] / centre[j]) ** (reach / DECILE)
+    return bounds
+
+
+@kernel
+def _off_rows(block: np.ndarray, bounds: np.ndarray, zero_is_off: bool, fewest: int) -> np.ndarray:
+    """Shapes: `block` (rows, features); `bounds` (2, features); the result (rows,)."""
+    low = bounds[0]
+    high = bounds[1]
+    found = np.empty(len(block), np.bool_)
+    for i in range(len(block)):
+        row = block[i]
+        n_observed = 0
+        n_outside = 0
+        for j in range(len(row)):
+            # An infinity is an error, which whoever reads it reports.
+            is_observed = (abs(row[j]) < np.inf) & (low[j] == low[j])
+            n_observed += is_observed
+            n_outside += is_observed & ((row[j] < low[j]) | (row[j] > high[j]) | (zero_is_off & (row[j] == 0)))
+        found[i] = (2 * n_outside > n_observed) & (n_observed >= fewest)
+    return found
+
+
+@kernel
+def _may_huddle(block: np.ndarray, limits: np.ndarray) -> bool:
+    """Whether the deciles of any feature of `block`, (rows, features), could lie within its limit of zero."""
+    n_within = np.zeros(len(limits), np.int32)
+    n_beyond = np.zeros(len(limits), np.int32)
+    for i in range(len(block)):
+        for j in range(len(limits)):
+            n_within[j] += abs(block[i, j]) < limits[j]
+            n_beyond[j] += abs(block[i, j]) >= limits[j]
+    for j in range(len(limits)):
+        # Deciles within the limit leave at most a fifth of the values beyond it, and one more at each end.
+        if limits[j] > 0 and n_within[j] + n_beyond[j] > 0 and 5 * (n_beyond[j] - 2) <= n_within[j] + n_beyond[j]:
+            return True
+    return False
 
 
 def sample_features(n_features: int) -> np.ndarray:
