@@ -1,8 +1,9 @@
 """The HTML report of an evaluation or a scan, and each of its figures as a function that returns Matplotlib axes."""
 
-from mvdask.report.brain import plot_brain_map
-from mvdask.report.canvas import numbers_of
+from mvdask.report.canvas import numbers_of, save_figure
 from mvdask.report.cascade import plot_cascade, plot_cascade_level
+from mvdask.report.explanation import plot_explanation
+from mvdask.report.feature_figures import plot_brain_map, plot_features, plot_ranked_features
 from mvdask.report.page import write_report
 from mvdask.report.scan_figures import plot_scan_scores, plot_scan_views
 from mvdask.report.score_figures import (
@@ -34,14 +35,18 @@ __all__ = [
     "plot_coefficient_norms",
     "plot_comparison",
     "plot_confusion",
+    "plot_explanation",
+    "plot_features",
     "plot_flat_weights",
     "plot_leading_views",
     "plot_mrm",
     "plot_nonzero",
     "plot_permutations",
+    "plot_ranked_features",
     "plot_roc",
     "plot_scan_scores",
     "plot_scan_views",
     "plot_weights",
+    "save_figure",
     "write_report",
 ]

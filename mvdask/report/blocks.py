@@ -1,6 +1,6 @@
 """The pieces that a report is made of."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 
 import pandas as pd
@@ -21,8 +21,8 @@ class Picture:
     @staticmethod
     def draw(name: str, title: str, caption: str, plot: Callable[..., Axes], *args: object) -> "Picture":
         ax = plot(*args, ax=canvas.blank_axes())
-        if ax.get_title("left"):
-            caption += " Only the largest are drawn; the CSV has all."
+        if ax.get_title("left").endswith(" shown"):
+            caption += " The CSV has those that are not drawn."
         wide = canvas.figure_of(ax).get_figwidth() > canvas.WIDE / 2 + 0.1
         return Picture(name, title, caption, canvas.to_svg(ax), canvas.numbers_of(ax), wide)
 
@@ -45,14 +45,29 @@ class Table:
     text: pd.DataFrame  # as shown
     numbers: pd.DataFrame
     nodes: list[TreeRow] | None = None
-    folded: bool = False
+
+
+@dataclass(frozen=True)
+class Fold:
+    """Figures and tables that stay closed until the reader opens them."""
+
+    title: str
+    blocks: Sequence[Picture | Table]
+    opens_in_print: bool = True  # Otherwise only its title is printed.
+
+
+Block = Picture | Table | Fold
+
+
+def unfolded(blocks: Iterable[Block]) -> list[Picture | Table]:
+    return [each for block in blocks for each in (block.blocks if isinstance(block, Fold) else [block])]
 
 
 @dataclass(frozen=True)
 class Section:
     name: str
     title: str
-    blocks: list[Picture | Table] = field(default_factory=list)
+    blocks: list[Block] = field(default_factory=list)
 
 
 @dataclass(frozen=True)

@@ -1,132 +1,164 @@
-"""A voxel view's weights on three slices."""
+"""Draw a view's features on the brain, through nilearn, with the templates that it ships.
 
-import contextlib
-from collections.abc import Mapping
-from functools import partial
-from typing import NamedTuple
+nilearn takes half a second to import, so each function imports it when it draws.
+"""
 
+from functools import cache
+
+import nibabel as nib
 import numpy as np
-import pandas as pd
 from matplotlib.axes import Axes
-from matplotlib.image import AxesImage
 from scipy.ndimage import gaussian_filter
+from scipy.spatial import KDTree
 
-from mvdask.errors import InputError
-from mvdask.evaluation import Evaluation
-from mvdask.models.base import CohortEstimator
-from mvdask.models.linear import LinearViewsEstimator
+from mvdask.cohort import anatomy
 from mvdask.report import canvas
-from mvdask.report.scales import feature_unit
+from mvdask.report.canvas import DIVERGING, FONT_SIZE, GREY
+from mvdask.report.feature_map import FeatureMap
 
-SMOOTHING_MM = 6  # only to choose the slices
-GAP = 0.12  # between slices, as a share of the tallest
-_AXES = ("x", "y", "z")
-_SIDES = (("P", "A"), ("L", "R"), ("L", "R"))
-
-
-class _Cut(NamedTuple):
-    """The point that all three slices pass through. Each field has an entry for each axis."""
-
-    voxel: np.ndarray
-    millimetres: np.ndarray
-    voxel_size: np.ndarray
+SMOOTHING_MM = 6  # It only serves to choose the slices.
+AXIAL_SLICES = 7
+BRAIN_WIDTH = 0.88  # The rest of the figure holds the key.
+NOT_ZERO = 1e-30
+MESH_VERTICES = 10_242  # Those of fsaverage5, the one surface that nilearn ships.
 
 
-def voxel_views(model: CohortEstimator) -> list[str]:
-    """The selected views that lie on a voxel grid and have a weight for each voxel."""
-    if not isinstance(model, LinearViewsEstimator):
-        return []
-    found = []
-    for view in model.selected_views_:
-        if _is_volume(model.features_[view].space):
-            with contextlib.suppress(InputError):  # its learner may not be linear
-                model.coefficients(view)
-                found.append(view)
-    return found
+def draw_volume(features: FeatureMap, ax: Axes | None) -> Axes:
+    """Three slices through the strongest cluster, above a row of axial ones."""
+    from nilearn import plotting
+
+    affine = np.array(features.grid["affine"])
+    values = features.painted().reshape(features.grid["shape"])
+    inside = ~np.isnan(values)
+    overlay = nib.Nifti1Image(np.nan_to_num(values).clip(features.norm.vmin, features.norm.vmax), affine)
+    # Outside a standard space the view's own mask is the only honest background.
+    background = _mni_template() if features.template == anatomy.MNI else nib.Nifti1Image(0.85 * inside, affine)
+    heights = nib.affines.apply_affine(affine, np.argwhere(inside))[:, 2]
+    axial = np.unique(np.linspace(heights.min(), heights.max(), AXIAL_SLICES + 2)[1:-1].round())
+    rows = [("ortho", _strongest_cluster(values, affine), 0.42, 0.57), ("z", axial, 0.04, 0.32)]
+    ax = canvas.start_picture(ax, (canvas.WIDE, 4.1))
+    for mode, cuts, bottom, height in rows:
+        display = plotting.plot_img(
+            background,
+            cut_coords=list(cuts),
+            display_mode=mode,
+            axes=canvas.panel(ax, (0, bottom, BRAIN_WIDTH, height)),
+            threshold=NOT_ZERO,
+            cmap="gray",
+            vmin=0,
+            vmax=1,
+            colorbar=False,
+            annotate=False,
+            draw_cross=False,
+            resampling_interpolation="nearest",
+        )
+        if features.shown.any():
+            display.add_overlay(overlay, NOT_ZERO, resampling_interpolation="nearest", **_colours(features))
+        display.annotate(size=FONT_SIZE - 1, left_right=mode == "ortho", positions=False)
+        for cut in display.axes.values():
+            position = f"{cut.direction} = {cut.coord:z.0f}"
+            cut.ax.text(0.5, -0.01, position, transform=cut.ax.transAxes, ha="center", va="top", size=FONT_SIZE - 1)
+    return ax
 
 
-def _is_volume(space: Mapping[str, object] | None) -> bool:
-    return space is not None and space.get("format") in ("nifti", "mgh") and "affine" in space
+def _colours(features: FeatureMap) -> dict[str, object]:
+    return {"cmap": DIVERGING, "vmin": features.norm.vmin, "vmax": features.norm.vmax}
 
 
-def plot_brain_map(result: Evaluation | CohortEstimator, view: str, ax: Axes | None = None) -> Axes:
-    """A view's weights on the scaled features, on slices through their strongest cluster.
+@cache
+def _mni_template() -> nib.Nifti1Image:
+    from nilearn import datasets
 
-    Parameters
-    ----------
-    result
-        A fitted model, or an evaluation of one.
-    view
-        The path of a view that lies on a voxel grid.
-    ax
-        The axes to draw on. Default: a new figure.
-
-    Returns
-    -------
-    Axes
-
-    Examples
-    --------
-    >>> report.plot_brain_map(result, "functional/alff")
-    """
-    model = result.model if isinstance(result, Evaluation) else result
-    if not isinstance(model, LinearViewsEstimator):
-        raise InputError(f"A {type(model).__name__} has no weight for each voxel. Use StaPLR or the elastic net.")
-    weights = model.coefficients(view, standardized=True)
-    space = model.features_[view].space
-    if space is None or not _is_volume(space):
-        raise InputError(f"View {view!r} does not lie on a voxel grid. Use the model's write_coefficients.")
-    affine = np.array(space["affine"])
-    voxel_size = np.linalg.norm(affine[:3, :3], axis=0)
-    volume = np.full(space["shape"], np.nan)
-    volume.flat[weights.index.to_numpy()] = weights.to_numpy()
-    peak = _strongest_cluster(volume, voxel_size)
-    voxels = np.array(np.unravel_index(weights.index.to_numpy(), volume.shape)).T
-    box = tuple(slice(low, high + 1) for low, high in zip(voxels.min(axis=0), voxels.max(axis=0)))
-    cut = _Cut(peak - voxels.min(axis=0), (affine @ np.r_[peak, 1])[:3], voxel_size)
-    limit = np.abs(weights[weights != 0]).quantile(0.995) if weights.any() else 1
-    ax = canvas.start(ax, (canvas.WIDE, 2.7))
-    image = _draw_slices(ax, volume[box], cut, limit)
-    bar = ax.figure.colorbar(image, ax=ax, shrink=0.75, pad=0.01, aspect=14)
-    bar.set_label(f"Weight {feature_unit(model.standardize)}", size=canvas.FONT_SIZE)
-    bar.ax.tick_params(labelsize=canvas.FONT_SIZE)
-    shown = (voxels == peak).any(axis=1)
-    table = pd.DataFrame(voxels[shown] @ affine[:3, :3].T + affine[:3, 3], weights.index[shown], list(_AXES))
-    return canvas.finish(ax, table.assign(weight=weights[shown]))
+    return datasets.load_mni152_template()
 
 
-def _strongest_cluster(volume: np.ndarray, voxel_size: np.ndarray) -> np.ndarray:
-    """The voxel, inside the mask, at which the smoothed weights are largest."""
-    strength = np.abs(gaussian_filter(np.nan_to_num(volume), SMOOTHING_MM / voxel_size))
-    return np.array(np.unravel_index(np.where(np.isnan(volume), -1, strength).argmax(), volume.shape))
+def _strongest_cluster(values: np.ndarray, affine: np.ndarray) -> np.ndarray:
+    """The point, among the voxels that are shown if there are any, at which the smoothed values are largest."""
+    filled = np.nan_to_num(values)
+    candidates = filled != 0
+    if not candidates.any():
+        return nib.affines.apply_affine(affine, np.argwhere(~np.isnan(values)).mean(axis=0))
+    strength = np.abs(gaussian_filter(filled, SMOOTHING_MM / nib.affines.voxel_sizes(affine)))
+    return nib.affines.apply_affine(affine, np.unravel_index(np.where(candidates, strength, -1).argmax(), values.shape))
 
 
-def _draw_slices(ax: Axes, volume: np.ndarray, cut: _Cut, limit: float) -> AxesImage:
-    """Three slices side by side. The last one's image is returned, for the colour bar."""
-    size = cut.voxel_size * np.array(volume.shape)
-    tallest = size[1:].max()
-    label = partial(ax.text, y=-0.53 * tallest, size=canvas.FONT_SIZE, color=canvas.INK, va="top")
-    left = 0.0
-    for axis in range(3):
-        plane = volume.take(cut.voxel[axis], axis).T
-        width, height = np.delete(size, axis)
-        extent = (left, left + width, -height / 2, height / 2)
-        image = ax.imshow(plane, "RdBu_r", vmin=-limit, vmax=limit, origin="lower", extent=extent, interpolation="none")
-        _outline(ax, ~np.isnan(plane), extent)
-        label(left + width / 2, s=f"{_AXES[axis]} = {cut.millimetres[axis]:z.0f} mm", ha="center")
-        label(left, s=_SIDES[axis][0], ha="left")
-        label(left + width, s=_SIDES[axis][1], ha="right")
-        left += width + GAP * tallest
-    ax.set(xlim=(-0.02 * tallest, left), ylim=(-0.62 * tallest, 0.52 * tallest))
-    ax.set_axis_off()
-    return image
+def draw_surface(features: FeatureMap, ax: Axes | None) -> Axes:
+    """Each hemisphere's inflated cortex, from the side and from the middle."""
+    from nilearn import datasets, plotting
+
+    meshes = datasets.load_fsaverage()
+    depth = datasets.load_fsaverage_data(data_type="sulcal").data.parts
+    values = np.nan_to_num(features.painted()).clip(features.norm.vmin, features.norm.vmax)
+    panels = [(side, view) for side in anatomy.hemispheres(features.grid) for view in ("lateral", "medial")]
+    width = BRAIN_WIDTH / len(panels)
+    ax = canvas.start_picture(ax, (canvas.WIDE, 7 / len(panels)))
+    for place, (hemisphere, view) in enumerate(panels):
+        side = hemisphere.side
+        by_vertex = np.zeros(hemisphere.n_vertices)
+        by_vertex[hemisphere.vertices] = values[hemisphere.start : hemisphere.start + len(hemisphere.vertices)]
+        panel = canvas.panel(ax, (place * width, 0, width, 1), projection="3d")
+        plotting.plot_surf(
+            meshes["inflated"].parts[side],
+            _on_mesh(by_vertex, meshes["sphere"].parts[side].coordinates),
+            bg_map=np.where(depth[side] > 0, 0.38, 0.18),
+            hemi=side,
+            view=view,
+            avg_method="median",
+            threshold=NOT_ZERO,
+            colorbar=False,
+            axes=panel,
+            **_colours(features),
+        )
+        panel.collections[0].set_rasterized(True)
+        panel.set_box_aspect(None, zoom=1.5)
+        panel.patch.set_visible(False)
+        ax.text((place + 0.5) * width, 0.04, f"{side.capitalize()}, {view}", ha="center", size=FONT_SIZE)
+    return ax
 
 
-def _outline(ax: Axes, inside: np.ndarray, extent: tuple[float, float, float, float]) -> None:
-    """The mask's edge, along the voxels' own borders."""
-    xs = np.linspace(*extent[:2], inside.shape[1] + 1)
-    ys = np.linspace(*extent[2:], inside.shape[0] + 1)
-    rows, columns = np.nonzero(np.diff(inside, axis=1, prepend=False, append=False))
-    ax.vlines(xs[columns], ys[rows], ys[rows + 1], colors=canvas.GREY, linewidth=0.7)
-    rows, columns = np.nonzero(np.diff(inside, axis=0, prepend=False, append=False))
-    ax.hlines(ys[rows], xs[columns], xs[columns + 1], colors=canvas.GREY, linewidth=0.7)
+def _on_mesh(values: np.ndarray, sphere: np.ndarray) -> np.ndarray:
+    """Move values from any fsaverage mesh to fsaverage5. Each such mesh begins with the vertices of the coarser."""
+    if len(values) >= MESH_VERTICES:
+        return values[:MESH_VERTICES]
+    return values[KDTree(sphere[: len(values)]).query(sphere)[1]]
+
+
+def draw_connectome(features: FeatureMap, ax: Axes | None) -> Axes:
+    """The strongest connections, in a glass brain."""
+    from nilearn import plotting
+
+    assert features.edges is not None and features.coordinates is not None
+    ax = canvas.start_picture(ax, (canvas.WIDE, 2.6))
+    matrix = np.nan_to_num(features.matrix(features.shown))
+    display = plotting.plot_connectome(
+        matrix,
+        features.coordinates.loc[features.edges.regions].to_numpy(),
+        node_color=GREY,
+        node_size=np.where(matrix.any(axis=0), 14, 2),
+        edge_cmap=DIVERGING,
+        edge_vmin=features.norm.vmin,
+        edge_vmax=features.norm.vmax,
+        edge_kwargs={"linewidth": 1.5},
+        axes=canvas.panel(ax, (0, 0, BRAIN_WIDTH, 1)),
+        annotate=False,
+        colorbar=False,
+    )
+    display.annotate(size=FONT_SIZE - 1)
+    return ax
+
+
+def draw_markers(features: FeatureMap, ax: Axes | None) -> Axes:
+    """A dot at each region, in a glass brain. Those that are not shown are small and grey."""
+    from nilearn import plotting
+
+    assert features.coordinates is not None
+    ax = canvas.start_picture(ax, (canvas.WIDE, 2.6))
+    points = features.coordinates.loc[features.table.index.map(str)].to_numpy()
+    is_shown = features.shown.to_numpy() != 0
+    display = plotting.plot_glass_brain(None, axes=canvas.panel(ax, (0, 0, BRAIN_WIDTH, 1)), annotate=False)
+    display.add_markers(points, GREY, 3)
+    if is_shown.any():
+        colours = DIVERGING(features.norm(features.shown.to_numpy()[is_shown]))
+        display.add_markers(points[is_shown], colours, 45, edgecolors=canvas.INK, linewidths=0.4)
+    display.annotate(size=FONT_SIZE - 1)
+    return ax

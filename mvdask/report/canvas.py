@@ -1,8 +1,10 @@
 """What all figures share: their axes, colours and labels, the numbers behind them, and the way to SVG."""
 
+import contextlib
 import io
+import os
 import warnings
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import cast
 from weakref import WeakKeyDictionary
 
@@ -14,6 +16,7 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
 from mvdask.errors import InputError
+from mvdask.runtime import files
 
 # Okabe and Ito's colours, which colour-blind readers can tell apart. The first three follow the StaPLR paper.
 PALETTE = ("#d55e00", "#009e73", "#0072b2", "#cc79a7", "#e69f00", "#56b4e9", "#6b4c9a", "#8c6d31")
@@ -22,10 +25,17 @@ MUTED = "#52606d"
 BLUE = "#0072b2"
 GREY = "#7b8794"
 FAINT = "#e4e7eb"
+DIVERGING = matplotlib.colormaps["RdBu_r"]
+RISE = "#c43c3c"
+FALL = "#3783bb"
 FONT_SIZE = 9
 WIDE = 8.4  # inches
 SQUARE = (4.1, 4.0)
+FEW_ROWS = 12
 MOST_ROWS = 48
+REPORT_DPI = 200
+JOURNAL_DPI = 600
+_NO_DATE: dict[str, dict[str, None]] = {"svg": {"Date": None}, "pdf": {"CreationDate": None}, "png": {}}
 _RESIZABLE = "mvdask"
 _numbers: WeakKeyDictionary[Axes, pd.DataFrame] = WeakKeyDictionary()
 
@@ -47,13 +57,35 @@ def start(ax: Axes | None, size: tuple[float, float]) -> Axes:
         from matplotlib import pyplot
 
         ax = pyplot.subplots(figsize=size, layout="constrained")[1]
-    elif isinstance(ax.figure, Figure) and ax.figure.get_label() == _RESIZABLE:
-        ax.figure.set_size_inches(size)
+    elif _is_resizable(ax):
+        figure_of(ax).set_size_inches(size)
     ax.spines[["top", "right"]].set_visible(False)
     ax.spines[:].set_color(GREY)
     ax.tick_params(labelsize=FONT_SIZE, color=GREY)
     ax.set_axisbelow(True)
     return ax
+
+
+def _is_resizable(ax: Axes) -> bool:
+    return figure_of(ax).get_label() == _RESIZABLE
+
+
+def start_picture(ax: Axes | None, size: tuple[float, float]) -> Axes:
+    """Invisible axes to hold panels. nilearn fixes its panels' places, so the layout is fixed first."""
+    fills_figure = ax is None or _is_resizable(ax)
+    ax = start(ax, size)
+    ax.set_axis_off()
+    _fix_layout(figure_of(ax))
+    if fills_figure:
+        ax.set_position((0, 0, 1, 1))
+    return ax
+
+
+def panel(ax: Axes, bounds: tuple[float, float, float, float], projection: str | None = None) -> Axes:
+    """New axes over a part of `ax`, given by its left, bottom, width and height as shares."""
+    whole = ax.get_position()
+    left, bottom, width, height = np.multiply(bounds, [whole.width, whole.height] * 2)
+    return ax.figure.add_axes((whole.x0 + left, whole.y0 + bottom, width, height), projection=projection)
 
 
 def finish(ax: Axes, numbers: pd.DataFrame, xlabel: str = "", ylabel: str = "") -> Axes:
@@ -107,9 +139,11 @@ def legend(ax: Axes, colours: dict[str, str], corner: str | None = None) -> None
     ax.legend(handles, list(colours), frameon=False, fontsize=FONT_SIZE, handlelength=0.8, **place)
 
 
-def start_rows(ax: Axes | None, names: Sequence[object], notes: Sequence[str], out_of: int = 0) -> Axes:
+def start_rows(
+    ax: Axes | None, names: Sequence[object], notes: Sequence[str], out_of: int = 0, row_height: float = 0.3
+) -> Axes:
     """Axes with a named row for each item, top down, and a note at the right of each."""
-    ax = start(ax, (WIDE, 0.9 + len(names) * (0.2 if len(names) > 12 else 0.3)))
+    ax = start(ax, (WIDE, 0.9 + len(names) * (0.2 if len(names) > FEW_ROWS else row_height)))
     if out_of > len(names):
         ax.set_title(f"{len(names)} of {out_of:,} shown", loc="left", size=FONT_SIZE, color=MUTED)
     ax.set_yticks(range(len(names)), [literal(name) for name in names])
@@ -130,8 +164,8 @@ def draw_intervals(ax: Axes, table: pd.DataFrame, colours: str | Sequence[str] =
 
 
 def largest(size: pd.Series) -> pd.Index:
-    """As many items as a figure has rows for, in their own order. If some must go, so do those of size zero."""
-    if len(size) > MOST_ROWS and (size > 0).any():
+    """As many items as a figure has rows for, in their own order. A long figure leaves out those of size zero."""
+    if len(size) > FEW_ROWS and (size > 0).any():
         size = size[size > 0]
     kept = size.fillna(-np.inf).nlargest(MOST_ROWS).index
     return size.index[size.index.isin(kept)]
@@ -146,10 +180,50 @@ def _fix_layout(figure: Figure) -> None:
 
 
 def to_svg(ax: Axes) -> bytes:
+    """The figure of a report, which is drawn once."""
+    with _without_glyph_warnings():
+        _fix_layout(figure_of(ax))
+    return _to_bytes(ax, "svg", REPORT_DPI)
+
+
+def save_figure(ax: Axes, path: str | os.PathLike[str]) -> str:
+    """Write a figure for a journal: its text stays editable, and its pictures have 600 dots per inch.
+
+    Parameters
+    ----------
+    ax
+        What a `plot_` function returned.
+    path
+        A file or URL that ends in .svg, .pdf or .png.
+
+    Returns
+    -------
+    str
+        Where the figure is.
+
+    Examples
+    --------
+    >>> report.save_figure(report.plot_mrm(result), "figure.pdf")
+    """
+    url = files.locate(path)
+    extension = url.rpartition(".")[2].lower()
+    if extension not in _NO_DATE:
+        raise InputError(f"A figure's name must end in .svg, .pdf or .png, and {url} does not.")
+    files.write_bytes(url, _to_bytes(ax, extension, JOURNAL_DPI))
+    return url
+
+
+def _to_bytes(ax: Axes, extension: str, dpi: int) -> bytes:
     """Text stays text, for editors and for scripts that Matplotlib's own font lacks. Reruns give the same bytes."""
     buffer = io.BytesIO()
-    with matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": "mvdask"}), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing from")
-        _fix_layout(figure_of(ax))
-        figure_of(ax).savefig(buffer, format="svg", metadata={"Date": None})
+    with matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": "mvdask", "pdf.fonttype": 42}):
+        with _without_glyph_warnings() if extension == "svg" else contextlib.nullcontext():
+            figure_of(ax).savefig(buffer, format=extension, dpi=dpi, metadata=_NO_DATE[extension])
     return buffer.getvalue()
+
+
+@contextlib.contextmanager
+def _without_glyph_warnings() -> Iterator[None]:
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing from")
+        yield

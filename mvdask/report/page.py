@@ -14,7 +14,7 @@ from mvdask.evaluation.metrics import title_of
 from mvdask.evaluation.scan_result import Scan
 from mvdask.evaluation.wording import interval, number
 from mvdask.report import tables
-from mvdask.report.blocks import Card, Picture, Table
+from mvdask.report.blocks import Card, Picture, Table, unfolded
 from mvdask.report.cautions import cautions
 from mvdask.report.contents import Contents
 from mvdask.report.folder import save_report
@@ -61,7 +61,7 @@ def write_report(result: Evaluation | Scan, path: str | os.PathLike[str], *, ove
     url = url if url.lower().endswith((".html", ".htm")) else f"{url}/report.html"
     with matplotlib.style.context("default"):  # whatever the user's own style, the page stays legible
         contents = scan_contents(result) if isinstance(result, Scan) else _contents(result)
-    blocks = [*(block for section in contents.sections for block in section.blocks), contents.settings]
+    blocks = [*unfolded(block for section in contents.sections for block in section.blocks), contents.settings]
     figures = written.drafted(lambda folder: _write(blocks, folder))
     downloads = {block.name: _downloads(block.name, figures) for block in blocks}
     environment = jinja2.Environment(

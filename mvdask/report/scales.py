@@ -1,5 +1,7 @@
 """What scale each kind of coefficient is on, in words."""
 
+from collections.abc import Hashable
+
 from mvdask.evaluation import Evaluation
 from mvdask.linalg.scaling import Standardize
 
@@ -20,6 +22,16 @@ def child_output(result: Evaluation) -> str:
     if result.labels:
         return "log-odds" if stacks_on_link(result) else "probability"
     return "log rate" if result.kind == "poisson" and stacks_on_link(result) else "prediction"
+
+
+def higher_means(result: Evaluation, label: Hashable | None = None) -> str:
+    """What a higher prediction stands for."""
+    outcome = result.record["outcome"]
+    if result.kind == "survival":
+        return f"earlier {outcome}"
+    if not result.labels:
+        return f"higher {outcome}"
+    return f"{outcome} = {result.labels[result.scorer.positive] if label is None else label}"
 
 
 def weight_label(result: Evaluation) -> str:

@@ -111,4 +111,4 @@ def _settings(scan: Scan) -> Table:
     """Each setting, with all the values that it has among the outcomes."""
     each = pd.concat(tables.settings(result).text for result in scan.values())
     table = each.groupby(level=0, sort=False).agg(lambda values: "; ".join(values.unique()))
-    return Table("settings", "Settings and versions", "", table, table, folded=True)
+    return Table("settings", "Settings and versions", "", table, table)

@@ -7,13 +7,14 @@ from mvdask.evaluation import Evaluation, disclosure, importance
 from mvdask.evaluation.comparisons import MODEL
 from mvdask.evaluation.metrics import title_of
 from mvdask.evaluation.wording import listed
-from mvdask.report import brain, cascade, score_figures, tables, view_figures
-from mvdask.report.blocks import Picture, Section, Table
-from mvdask.report.scales import feature_unit, mrm_range
+from mvdask.report import cascade, score_figures, tables, view_figures
+from mvdask.report.blocks import Block, Fold, Picture, Section
+from mvdask.report.feature_section import feature_blocks
+from mvdask.report.scales import mrm_range
+from mvdask.report.tree_table import trees
 
 MOST_BRANCHES = 8
-MOST_MAPS = 6
-Blocks = Iterator[Picture | Table]
+Blocks = Iterator[Block]
 _BOXES = "Boxes span the quartiles over outer fits, and whiskers the range."
 _USED = f"{_BOXES} At right: the share of fits in which it is not zero."
 draw = Picture.draw
@@ -22,14 +23,14 @@ draw = Picture.draw
 def sections(result: Evaluation) -> list[Section]:
     """Those that have anything to show."""
     parts = {
-        "views": ("Views", tables.trees),
+        "views": ("Views", trees),
         "cascade": ("Cascade", _cascade),
         "importance": ("Importance", _importance),
+        "maps": ("Where the signal lies", feature_blocks),
         "collect": ("What to collect", _ablation),
         "performance": ("Performance", _performance),
         "comparisons": ("Comparisons", _comparisons),
         "subgroups": ("Subgroups", _subgroups),
-        "maps": ("Brain maps", _maps),
     }
     built = [Section(name, title, list(blocks(result))) for name, (title, blocks) in parts.items()]
     return [section for section in built if section.blocks]
@@ -60,11 +61,11 @@ def _importance(result: Evaluation) -> Blocks:
         )
         yield draw("mrm", "Minority report measure", caption, view_figures.plot_mrm, result)
     if "weight" in result.details[MODEL]:
-        yield from _weights(result)
+        yield Fold("Weights of the views and branches", list(_weights(result)), opens_in_print=False)
     yield from _elastic_net(result, MODEL, "")
 
 
-def _weights(result: Evaluation) -> Blocks:
+def _weights(result: Evaluation) -> Iterator[Picture]:
     own = result.details[MODEL]
     branches = [branch for branch in result.hierarchy.children if branch != ROOT]
     caption = _USED
@@ -78,7 +79,7 @@ def _weights(result: Evaluation) -> Blocks:
         yield draw(f"weights-{number}", f"Weights within {branch}", _USED, view_figures.plot_weights, result, branch)
 
 
-def _elastic_net(result: Evaluation, model: str, suffix: str) -> Blocks:
+def _elastic_net(result: Evaluation, model: str, suffix: str) -> Iterator[Picture]:
     details = result.details[model]
     if "nonzero" not in details:
         return
@@ -145,6 +146,12 @@ def _comparisons(result: Evaluation) -> Blocks:
     yield tables.comparison(result)
     if result.kind == "multiclass":
         yield from _strategies(result)
+    inside = list(_inside_comparisons(result))
+    if inside:
+        yield Fold("Which views the other models use", inside, opens_in_print=False)
+
+
+def _inside_comparisons(result: Evaluation) -> Iterator[Picture]:
     if "flat_view_weight" in result.details[MODEL] and len(result.hierarchy.children) > 1:
         for level, title in (("views", "each view on its own"), ("branches", "each branch as one view")):
             yield draw(f"flat-{level}", f"Two levels: {title}", _USED, view_figures.plot_flat_weights, result, level)
@@ -173,18 +180,3 @@ def _subgroups(result: Evaluation) -> Blocks:
         if list(table.index) != [disclosure.MERGED]:
             yield draw(f"subgroups-{number}", title, caption, score_figures.plot_breakdown, result, variable)
         yield tables.breakdown(result, table, f"subgroup-counts-{number}")
-
-
-def _maps(result: Evaluation) -> Blocks:
-    views = result.importance().loc[brain.voxel_views(result.model)]
-    order = [column for column in ("mrm", "l2_norm", "selected") if column in views]
-    for number, view in enumerate(views.sort_values(order, ascending=False).index[:MOST_MAPS], 1):
-        caption = f"Weights of the fit on all training subjects, {feature_unit(result.model.standardize)}."
-        if "selected" in views:
-            caption += f" This view was selected in {views.at[view, 'selected']:.0%} of the outer fits."
-        if "p" in views:
-            caption += f" Its adjusted p-value is {views.at[view, 'p']:.2g}."
-        if result.kind == "binary":
-            caption += f" Red raises the probability of {result.labels[result.scorer.positive]}."
-        caption += " Weights also cancel noise, so they are not a map of where the disease is."
-        yield draw(f"map-{number}", view, caption, brain.plot_brain_map, result, view)

@@ -1,23 +1,15 @@
 """The report's tables."""
 
-from collections.abc import Callable
-from dataclasses import replace
-from functools import partial
-
 import pandas as pd
 
-from mvdask.cohort.hierarchy import depth_of, is_within
-from mvdask.errors import counted
 from mvdask.evaluation import Evaluation, disclosure
 from mvdask.evaluation.comparisons import MODEL
 from mvdask.evaluation.metrics import title_of
 from mvdask.evaluation.wording import interval, number, readable
-from mvdask.report.blocks import Table, TreeRow
-from mvdask.report.canvas import branch_colours
-from mvdask.report.scales import child_output, feature_unit
+from mvdask.report.blocks import Table
 from mvdask.report.score_figures import main_comparisons
+from mvdask.report.tree_table import cell
 
-LONG_TREE = 60
 THIS_MODEL = "This model"
 _ABBREVIATIONS = {
     "accuracy": "ACC",
@@ -44,67 +36,6 @@ def metrics(result: Evaluation) -> Table:
     return Table("metrics", "Metrics", caption, readable(table).rename_axis(""), table)
 
 
-def trees(result: Evaluation) -> list[Table]:
-    """One table, or for a long tree its most used part, with the whole folded away below."""
-    table = result.importance()
-    if len(table) <= LONG_TREE or "selected" not in table:
-        return [_tree(result, table, "views", "The view tree")]
-    shares = table["selected"][result.hierarchy.views]
-    leading = shares[shares > 0].nlargest(LONG_TREE // 2).index
-    kept = [node for node in table.index if any(is_within(view, node) for view in leading)]
-    whole = replace(_tree(result, table, "views", f"All {len(shares):,} views"), folded=True)
-    title = f"The {counted(len(leading), 'view')} selected most often, of {len(shares):,}"
-    return [_tree(result, table.loc[kept], "views-selected", title), whole] if kept else [whole]
-
-
-def _tree(result: Evaluation, table: pd.DataFrame, name: str, title: str) -> Table:
-    """Some rows of `result.importance()`."""
-    total = result.dataset.sizes["subject"]
-    formats: dict[str, tuple[str, Callable[[float], str]]] = {
-        "features": ("Features", "{:,.0f}".format),
-        "subjects": ("Subjects", partial(disclosure.part_of, total=total)),
-        "p": ("Adjusted p", "{:.2g}".format),
-        "selected": ("Selected", "{:.0%}".format),
-        "weight": ("Weight", number),
-        "mrm": ("MRM", "{:.3g}".format if table.get("mrm", pd.Series()).abs().max() < 0.1 else number),
-        "nonzero": ("Non-zero", "{:,.0f}".format),
-        "l2_norm": ("L2 norm", number),
-        "alone": (f"{title_of(result.scorer.primary)} alone", number),
-        "lost": (f"{title_of(result.stored_metric)} lost", number),
-    }
-    text = pd.DataFrame(index=pd.Index([node.rpartition("/")[2] for node in table.index], name="View"))
-    for column, (heading, show) in formats.items():
-        if column in table:
-            text[heading] = [_cell(value, show) for value in table[column]]
-    colours = branch_colours(result.hierarchy.views)
-    shares = table.get("selected", pd.Series(1.0, table.index)).fillna(0)
-    rows = [
-        TreeRow(depth_of(node) - 1, colours[node.partition("/")[0]], share, node in result.hierarchy.children)
-        for node, share in zip(table.index, shares)
-    ]
-    numbers = table.assign(subjects=disclosure.masked(table["subjects"], total))
-    return Table(name, title, _tree_caption(result, table), text, numbers, rows)
-
-
-def _cell(value: float, show: Callable[[float], str]) -> str:
-    if pd.isna(value):
-        return ""
-    return show(value) if value else "0"
-
-
-def _tree_caption(result: Evaluation, table: pd.DataFrame) -> str:
-    notes = {
-        "p": "Adjusted p: a test for signal in it, adjusted for all rows.",
-        "selected": "Selected: the share of fits whose prediction uses it.",
-        "weight": f"Weight: the median coefficient of its {child_output(result)}, in its parent.",
-        "mrm": "MRM: the median minority report measure.",
-        "l2_norm": f"L2 norm: of its coefficients, {feature_unit(result.record['parameters']['standardize'])}.",
-        "lost": "Lost: the fall in score if it is never collected.",
-    }
-    fits = f"Over {counted(result.record['fits'], 'outer fit')}."
-    return " ".join([fits, *(note for column, note in notes.items() if column in table)])
-
-
 def comparison(result: Evaluation) -> Table:
     table = result.comparison()
     shown = main_comparisons(result, table.dropna(subset="difference"))
@@ -118,7 +49,7 @@ def comparison(result: Evaluation) -> Table:
     text.loc[text.index == MODEL, list(paired)] = ""
     if shown["views_used"].notna().any():
         text["Views used"] = [
-            _cell(count, lambda value: f"{value:.1f}".removesuffix(".0")) for count in shown["views_used"]
+            cell(count, lambda value: f"{value:.1f}".removesuffix(".0")) for count in shown["views_used"]
         ]
     caption = (
         "Each model less this one, on the same folds. The differences' intervals and the verdicts are adjusted for all "
@@ -161,4 +92,4 @@ def settings(result: Evaluation) -> Table:
     values = {name: value for name, value in record["parameters"].items() if name != "views"}
     values = {"model": record["model"], **values, "outer folds": record["design"], "seed": record["seed"]}
     table = pd.Series(values | record["versions"], dtype=object).map(str).rename_axis("Setting").to_frame("Value")
-    return Table("settings", "Settings and versions", "", table, table, folded=True)
+    return Table("settings", "Settings and versions", "", table, table)
