@@ -92,7 +92,8 @@ def _simulate(home: Path, args: argparse.Namespace) -> str:
         steps = (f"{label} leaves by {', '.join(sorted(by))}" for label, by in zip(PLANTED_ORDER, PLANTED_MODALITIES))
         return f"Planted in the simulation: {'; then '.join(steps)}."
     demo_files.write_imaging_study(home, args.size, args.overwrite)
-    return f"Truly informative in the simulation: {', '.join(INFORMATIVE)}."
+    planted = f"Truly informative in the simulation: {', '.join(INFORMATIVE)}."
+    return f"{planted} The map's signal lies around the left hippocampus."
 
 
 def _check_room(home: Path) -> None:

@@ -22,7 +22,7 @@ class Picture:
     def draw(name: str, title: str, caption: str, plot: Callable[..., Axes], *args: object) -> "Picture":
         ax = plot(*args, ax=canvas.blank_axes())
         if ax.get_title("left").endswith(" shown"):
-            caption += " The CSV has those that are not drawn."
+            caption += " The CSV has more."
         wide = canvas.figure_of(ax).get_figwidth() > canvas.WIDE / 2 + 0.1
         return Picture(name, title, caption, canvas.to_svg(ax), canvas.numbers_of(ax), wide)
 

@@ -216,9 +216,9 @@ def save_figure(ax: Axes, path: str | os.PathLike[str]) -> str:
 def _to_bytes(ax: Axes, extension: str, dpi: int) -> bytes:
     """Text stays text, for editors and for scripts that Matplotlib's own font lacks. Reruns give the same bytes."""
     buffer = io.BytesIO()
-    with matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": "mvdask", "pdf.fonttype": 42}):
-        with _without_glyph_warnings() if extension == "svg" else contextlib.nullcontext():
-            figure_of(ax).savefig(buffer, format=extension, dpi=dpi, metadata=_NO_DATE[extension])
+    quiet = _without_glyph_warnings() if extension == "svg" else contextlib.nullcontext()
+    with matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": "mvdask", "pdf.fonttype": 42}), quiet:
+        figure_of(ax).savefig(buffer, format=extension, dpi=dpi, metadata=_NO_DATE[extension])
     return buffer.getvalue()
 
 

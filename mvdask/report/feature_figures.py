@@ -14,7 +14,7 @@ from mvdask.report import brain, canvas
 from mvdask.report.canvas import DIVERGING, FALL, FONT_SIZE, GREY, INK, RISE
 from mvdask.report.feature_map import FeatureMap, Layout, Show
 
-RANKED_ROWS = 12
+RANKED_ROWS = 10
 MOST_NAMED_REGIONS = 56
 _ON_BRAIN: dict[Layout, Callable[[FeatureMap, Axes | None], Axes]] = {
     "volume": brain.draw_volume,

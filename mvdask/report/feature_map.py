@@ -21,11 +21,13 @@ LEAST_Z = 2
 TOP_SHARE_OF_VOXELS = 0.05
 TOP_SHARE_OF_REGIONS = 0.25
 MOST_EDGES = 40
+MOST_LISTED = 10_000
 
 
 @dataclass(frozen=True)
 class FeatureMap:
     view: str
+    label: Hashable | None  # The class, if each has its own features.
     table: pd.DataFrame  # By feature, as `Evaluation.features` gives it.
     column: Show
     title: str  # Of the scale.
@@ -47,7 +49,7 @@ class FeatureMap:
             raise InputError("mvdask 0.1.0 fitted this model, and kept no patterns. Fit it again.")
         column: Show = show or ("pattern" if "pattern" in table else "weight")
         title = "Pattern" if column == "pattern" else f"Weight {feature_unit(model.standardize)}"
-        return FeatureMap(view, table, column, title, model.features_[view].space or {}, top)
+        return FeatureMap(view, label, table, column, title, model.features_[view].space or {}, top)
 
     @property
     def values(self) -> pd.Series:
@@ -148,4 +150,4 @@ class FeatureMap:
         if self.is_dense and anatomy.is_volume(self.space):
             points = anatomy.millimetres(self.space, table.index.to_numpy())
             table = pd.DataFrame(points, table.index, ["x", "y", "z"]).join(table.rename(columns={"z": "z_score"}))
-        return table.sort_values(self.column, key=np.abs, ascending=False, kind="stable")
+        return table.sort_values(self.column, key=np.abs, ascending=False, kind="stable").head(MOST_LISTED)

@@ -12,27 +12,31 @@ from mvdask.report.feature_map import LEAST_Z, FeatureMap
 from mvdask.report.scales import feature_unit, higher_means
 from mvdask.report.tree_table import leading_views
 
-MOST_OPEN = 4
+MOST_OPEN = 3
 MOST_DRAWN = 6
 
 
 def feature_blocks(result: Evaluation) -> Iterator[Block]:
-    """A view whose signal is unconfirmed is folded away, since noise has patterns too."""
+    """Maps of the brain lead. A view whose signal is unconfirmed is folded away, since noise has patterns too."""
     table = result.importance()
     drawable = linear_views(result)
     views = [view for view in leading_views(result, table) if view in drawable]
     p = table.get("p", {})
+    maps = [
+        FeatureMap.of(result, view, label=label) for view, label in _subjects_of_figures(result, views)[:MOST_DRAWN]
+    ]
+    maps.sort(key=lambda features: (p.get(features.view, 0) >= ALPHA, features.layout == "ranked"))
     folded: list[Picture] = []
-    for number, (view, label) in enumerate(_subjects_of_figures(result, views)[:MOST_DRAWN], 1):
-        is_unconfirmed = p.get(view, 0) >= ALPHA
-        warning = f" The view's signal is unconfirmed (adjusted p = {p[view]:.2g})." if is_unconfirmed else ""
-        pictures = _pictures(result, FeatureMap.of(result, view, label=label), label, number, warning)
+    for number, features in enumerate(maps, 1):
+        is_unconfirmed = p.get(features.view, 0) >= ALPHA
+        warning = f" The view's signal is unconfirmed (adjusted p = {p[features.view]:.2g})." if is_unconfirmed else ""
+        pictures = _pictures(result, features, number, warning)
         if is_unconfirmed or number > MOST_OPEN:
             folded += pictures
         else:
             yield from pictures
     if folded:
-        yield Fold("Views that matter less, or whose signal is unconfirmed", folded, opens_in_print=False)
+        yield Fold("Further views, and those whose signal is unconfirmed", folded, opens_in_print=False)
 
 
 def _subjects_of_figures(result: Evaluation, views: list[str]) -> list[tuple[str, Hashable | None]]:
@@ -40,11 +44,10 @@ def _subjects_of_figures(result: Evaluation, views: list[str]) -> list[tuple[str
     return [(view, None) for view in views if not classes_of(result)]
 
 
-def _pictures(
-    result: Evaluation, features: FeatureMap, label: Hashable | None, number: int, warning: str
-) -> list[Picture]:
+def _pictures(result: Evaluation, features: FeatureMap, number: int, warning: str) -> list[Picture]:
+    label = features.label
     title = features.view if label is None else f"{features.view}: {label} against the rest"
-    meaning = _meaning(result, features, label)
+    meaning = _meaning(result, features)
     pictures = []
     if features.layout != "ranked":
         caption = f"{meaning} {_threshold(features)} {_background(features)}{warning}"
@@ -59,8 +62,8 @@ def _pictures(
     return pictures
 
 
-def _meaning(result: Evaluation, features: FeatureMap, label: Hashable | None) -> str:
-    direction = higher_means(result, label)
+def _meaning(result: Evaluation, features: FeatureMap) -> str:
+    direction = higher_means(result, features.label)
     if features.column == "pattern":
         return (
             "Each feature's covariance with the view's prediction, in the final model. "

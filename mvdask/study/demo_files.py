@@ -32,7 +32,7 @@ VOXEL_MM = {"small": 9.0, "paper": 2.0}
 FIELD_MM = np.array([182, 218, 182])
 CORNER_MM = np.array([-90, -126, -72])
 BLOB_MM = 13
-BLOB_CENTRE = np.array([-28, -42, 22])
+BLOB_CENTRE = np.array([-30, -24, -10])  # The left hippocampus.
 OWN_FILE = ("functional/centrality", "functional/alff", "functional/falff")  # The other maps share a 4-D file.
 _OPENING = """\
 # A simulated study, and a template for your own. Paths are relative to this file.
@@ -119,7 +119,7 @@ def _image_views(folder: _Folder, views: dict[str, SimulatedView], ids: pd.Index
                 tasks.append(graph.add(_write_band, folder, names, start, [views[path] for path in paths], brain))
         for volume, path in enumerate(paths, 1):
             which = f"volume = {volume}  # of a 4-D file, counting from 1\n" if len(paths) > 1 else ""
-            sections[path] = f'images = "{template}"\nmask = "data/mask.nii.gz"\n{which}'
+            sections[path] = f'images = "{template}"\nmask = "data/mask.nii.gz"\ntemplate = "MNI"\n{which}'
     graph.compute(tasks, "Simulating images")
     folder.write_image("data/mask.nii.gz", brain.mask.astype(np.uint8), brain.affine)
     return sections
