@@ -94,6 +94,9 @@ def load_band(band: Band, reader: AnyReader, scaling: Scaling, keep: bool) -> Ba
 def band_moments(band: Band, reader: AnyReader, scaling: Scaling) -> np.ndarray:
     values = band.values(reader, scaling)
     columns = values[:, : values.shape[1] - band.confounds.shape[1]]
+    weight = band.objective.target.weight
+    if weight is not None:
+        columns = columns * np.sqrt(weight, dtype=np.float32)[:, None]
     return (columns.T @ columns).astype(float)
 
 

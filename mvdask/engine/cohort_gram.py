@@ -1,16 +1,29 @@
 """The Gram of all a view's subjects, as one task uses it: whole in memory, or as tiles that it reads in turn."""
 
 from dataclasses import dataclass
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
 from mvdask.engine.grams import Grams
 from mvdask.engine.tiles import MOST_VARIANCE_RATIO, Tile, TileNorms, join_norms
+from mvdask.engine.training import Weight
 from mvdask.glm.backends import GramProducts, fastest_for_gram
 from mvdask.glm.fitting import Backend
 from mvdask.glm.solvers.designs import GramOperator
 from mvdask.linalg.scaling import LearntScaling, has_gross_outlier
+
+
+class Placement(NamedTuple):
+    """Where a training set's subjects lie in the Gram, and their relative weights."""
+
+    places: np.ndarray
+    weight: Weight = None
+
+    @property
+    def shares(self) -> np.ndarray:
+        """Each subject's part in the set's mean."""
+        return (np.ones(len(self.places)) if self.weight is None else self.weight) / len(self.places)
 
 
 class CohortGram(Protocol):
@@ -24,19 +37,20 @@ class CohortGram(Protocol):
     def multiply(self, block: np.ndarray) -> np.ndarray:
         """block @ K, for a float32 block of shape (k, subjects)."""
 
-    def operator(self, places: np.ndarray, n_features: int) -> GramOperator:
-        """The Gram of the subjects at these places, about their own mean."""
+    def operator(self, train: Placement, n_features: int) -> GramOperator:
+        """The Gram of these subjects, about their own mean."""
 
-    def backend(self, places: np.ndarray, n_features: int) -> Backend:
+    def backend(self, train: Placement, n_features: int) -> Backend:
         """The same, in the form that is quickest to tune on."""
 
 
-def centred_products(gram: CohortGram, duals: np.ndarray, places: np.ndarray) -> np.ndarray:
-    """Z Z[places]' duals for every subject, as (k, subjects), with Z centred on the subjects at `places`."""
+def centred_products(gram: CohortGram, duals: np.ndarray, train: Placement) -> np.ndarray:
+    """Z Z[train]' duals for every subject, as (k, subjects), with Z centred on `train`."""
     padded = np.zeros((len(duals), len(gram.diagonal)), np.float32)
-    padded[:, places] = duals - duals.mean(axis=1, keepdims=True)
+    shares = train.shares.astype(np.float32)
+    padded[:, train.places] = duals - duals.sum(axis=1, keepdims=True) * shares
     products = gram.multiply(padded)
-    products -= products[:, places].mean(axis=1, keepdims=True)
+    products -= (products[:, train.places] @ shares)[:, None]
     return products
 
 
@@ -59,17 +73,17 @@ class DenseGram:
     def multiply(self, block: np.ndarray) -> np.ndarray:
         return block @ self.values
 
-    def operator(self, places: np.ndarray, n_features: int) -> GramOperator:
-        return GramOperator.of(self._centred(places), n_features)
+    def operator(self, train: Placement, n_features: int) -> GramOperator:
+        return GramOperator.of(self._centred(train), n_features, train.weight)
 
-    def backend(self, places: np.ndarray, n_features: int) -> Backend:
-        return fastest_for_gram(self._centred(places), n_features)
+    def backend(self, train: Placement, n_features: int) -> Backend:
+        return fastest_for_gram(self._centred(train), n_features, train.weight)
 
-    def _centred(self, places: np.ndarray) -> np.ndarray:
-        gram = self.values[places].take(places, axis=1)
+    def _centred(self, train: Placement) -> np.ndarray:
+        gram = self.values[train.places].take(train.places, axis=1)
         # (x_i - m).(x_j - m) = K_ij - k_i - k_j + m.m, where k_i is x_i's mean product with these subjects.
-        means = gram.mean(axis=1, dtype=float)
-        shifts = (means - means.mean() / 2).astype(np.float32)
+        means = np.einsum("ij,j->i", gram, train.shares)
+        shifts = (means - means @ train.shares / 2).astype(np.float32)
         gram -= shifts[:, None]
         gram -= shifts
         return gram
@@ -104,13 +118,15 @@ class StoredGram:
                 product[:, self.bands[i]] += block[:, self.bands[j]] @ values.T
         return product.astype(np.float32)
 
-    def operator(self, places: np.ndarray, n_features: int) -> GramOperator:
+    def operator(self, train: Placement, n_features: int) -> GramOperator:
+        places = train.places
+
         def multiply(block: np.ndarray) -> np.ndarray:
-            return centred_products(self, block, places).take(places, axis=1)
+            return centred_products(self, block, train).take(places, axis=1)
 
         return GramOperator(
             multiply, self.diagonal[places], self.frobenius * len(places) / len(self.diagonal), n_features
         )
 
-    def backend(self, places: np.ndarray, n_features: int) -> Backend:
-        return GramProducts(self.operator(places, n_features), np.float32)
+    def backend(self, train: Placement, n_features: int) -> Backend:
+        return GramProducts(self.operator(train, n_features), np.float32)

@@ -92,7 +92,7 @@ class GramStore:
         layout = next(plan for plan in tile_layouts(work, 4, resources) if plan.task_bytes <= resources.task_bytes)
         purpose = f"The Gram tiles of view {reader.path!r}"
         folder = graph.folder or self._cleanup.enter_context(scratch_folder(purpose, layout.kept_bytes))
-        key = space.key(reader, subjects, standardize)
+        key = space.key(reader, subjects, standardize, None)
         scaling = add_scaling(graph, graph.share(reader), subjects, reader.n_features, standardize, key)
         order = GramOrder(reader, subjects, scaling, key, replace(layout, in_memory=False), np.float32)
         tiled = TiledGram(graph, order, folder)

@@ -9,6 +9,7 @@ from mvdask.cohort.views import AnyReader, Reader, feature_blocks
 from mvdask.engine.passes import add_up
 from mvdask.engine.readers import members, narrowed
 from mvdask.engine.scaled_view import ScaledView, finite, learn, strips
+from mvdask.engine.training import Weight
 from mvdask.engine.workspace import Workspace
 from mvdask.linalg.scaling import WIDE_SPREAD, LearntScaling, Standardize, has_gross_outlier
 from mvdask.runtime.graph import Ref
@@ -35,14 +36,17 @@ class Grams:
         """Whether features or subjects differ so much in scale that eigenvalues below float32's reach matter."""
         return bool(self.sizes[1] > WIDE_SPREAD * self.sizes[0])
 
-    def centred(self, number: int, train: np.ndarray, test: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Set `number`'s train-by-train and test-by-train Grams, about the mean of `train`."""
+    def centred(
+        self, number: int, train: np.ndarray, test: np.ndarray, weight: Weight = None
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Set `number`'s train-by-train and test-by-train Grams, about the weighted mean of `train`."""
         rows = np.searchsorted(self.subjects, np.concatenate([train, test]))
         parts = [part for part in (self.shared, None if self.own is None else self.own[number]) if part is not None]
         gram = add_up(parts)[rows].take(rows[: len(train)], axis=1)
         # (x_i - m).(x_j - m) = K_ij - k_i - k_j + m.m, where k_i is x_i's mean product with the training rows.
-        gram -= gram.mean(axis=1, keepdims=True)
-        gram -= gram[: len(train)].mean(axis=0)
+        shares = np.full(len(train), 1 / len(train)) if weight is None else weight / weight.sum()
+        gram -= (gram @ shares)[:, None]
+        gram -= shares @ gram[: len(train)]
         return gram[: len(train)], gram[len(train) :]
 
 
@@ -66,29 +70,43 @@ def gram_task_bytes(n: int, p: int, itemsize: int, sets: int) -> int:
 
 
 def add_grams(
-    space: Workspace, reader: AnyReader, subjects: np.ndarray, trains: list[np.ndarray], standardize: Standardize
+    space: Workspace,
+    reader: AnyReader,
+    subjects: np.ndarray,
+    trains: list[np.ndarray],
+    standardize: Standardize,
+    weights: list[Weight] | None = None,
 ) -> Ref:
     """A ref to the `Grams` of those of `subjects` who have the view. Joined views share their members' tasks."""
     graph = space.graph
     parts = []
     subjects = np.unique(subjects[reader.present[subjects]])
-    masks = np.array([np.isin(subjects, train) for train in trains])
-    key = space.key(reader, subjects, masks, standardize)
+    counts = _counts(subjects, trains, weights or [None] * len(trains))
+    key = space.key(reader, subjects, counts, standardize)
     for member in members(reader):
         if member is not reader and member.present[subjects].all():
-            parts.append(add_grams(space, member, subjects, trains, standardize))
+            parts.append(add_grams(space, member, subjects, trains, standardize, weights))
             continue
         for span in gram_spans(len(subjects), member.n_features):  # a member that some lack reads as empty cells
-            inputs = (graph.share(member), subjects, masks, span, standardize)
+            inputs = (graph.share(member), subjects, counts, span, standardize)
             parts.append(graph.add(stream_grams, *inputs, key=f"{key}{member.path}{span}"))
     return graph.add(sum_grams, parts, key=key, save=isinstance(reader, Reader))
 
 
+def _counts(subjects: np.ndarray, trains: list[np.ndarray], weights: list[Weight]) -> np.ndarray:
+    """Each subject's weight in each training set, as (sets, subjects). Without weights it is a mask."""
+    if all(weight is None for weight in weights):
+        return np.array([np.isin(subjects, train) for train in trains])
+    size = 1 + max(subjects.max(), *(train.max() for train in trains))
+    return np.array([np.bincount(train, weight, size)[subjects] for train, weight in zip(trains, weights)], float)
+
+
 def stream_grams(
-    reader: Reader, subjects: np.ndarray, masks: np.ndarray, span: slice, standardize: Standardize
+    reader: Reader, subjects: np.ndarray, counts: np.ndarray, span: slice, standardize: Standardize
 ) -> Grams:
     n = len(subjects)
-    trains = [subjects[mask] for mask in masks]
+    trains = [subjects[own > 0] for own in counts]
+    weights = [None if own.dtype == bool else own[own > 0] for own in counts]
     grams = Grams(subjects, None, None, np.array([np.inf, 0.0]))
     lone_scalings = []
     for strip in strips(narrowed(reader, span), subjects, most_cells=np.inf):
@@ -102,8 +120,8 @@ def stream_grams(
                 _add_product(grams, grams.shared, strip, replace(scaling, mean=centre))
                 continue
         grams.own = np.zeros((len(trains), n, n)) if grams.own is None else grams.own
-        for number, train in enumerate(trains):
-            scaling = learn(strip, train, standardize)
+        for number, (train, weight) in enumerate(zip(trains, weights)):
+            scaling = learn(strip, train, standardize, weight)
             _add_product(grams, grams.own[number], strip, scaling)
             lone_scalings += [scaling] if len(trains) == 1 else []
     grams.scaling = LearntScaling.join(lone_scalings) if lone_scalings else None

@@ -13,6 +13,7 @@ from mvdask.cohort.chunks import CHUNK_COLUMNS
 from mvdask.cohort.views import AnyReader, feature_blocks
 from mvdask.engine.readers import narrowed
 from mvdask.engine.scaled_view import BLOCK_CELLS, ScaledView, learn, strips
+from mvdask.engine.training import Weight
 from mvdask.linalg.scaling import LearntScaling, Scaling, Standardize
 from mvdask.runtime.graph import Graph, Inline, Ref
 
@@ -40,15 +41,19 @@ def add_up(terms: list[np.ndarray]) -> np.ndarray:
     return sum(terms[1:], terms[0])
 
 
-def add_scaling(graph: AnyGraph, source: Ref, train: np.ndarray, p: int, standardize: Standardize, key: str) -> Ref:
+def add_scaling(
+    graph: AnyGraph, source: Ref, train: np.ndarray, p: int, standardize: Standardize, key: str, weight: Weight = None
+) -> Ref:
     """A ref to the view's `LearntScaling`, which is checkpointed under `key`."""
-    rows = graph.share(train)
-    parts = [graph.add(learn_span, source, rows, span, standardize) for span in pass_spans(len(train), p)]
+    inputs = (graph.share(train), standardize, graph.share(weight))
+    parts = [graph.add(learn_span, source, span, *inputs) for span in pass_spans(len(train), p)]
     return graph.add(join_scalings, parts, key=key, save=True)
 
 
-def learn_span(reader: AnyReader, train: np.ndarray, span: slice, standardize: Standardize) -> LearntScaling:
-    return learn(narrowed(reader, span), train, standardize)
+def learn_span(
+    reader: AnyReader, span: slice, train: np.ndarray, standardize: Standardize, weight: Weight
+) -> LearntScaling:
+    return learn(narrowed(reader, span), train, standardize, weight)
 
 
 def join_scalings(parts: list[LearntScaling]) -> LearntScaling:
@@ -56,27 +61,38 @@ def join_scalings(parts: list[LearntScaling]) -> LearntScaling:
 
 
 def add_rmatmuls(
-    graph: Graph, source: Ref, p: int, standardize: Standardize, duals: list[tuple[np.ndarray, Ref]]
+    graph: Graph,
+    source: Ref,
+    p: int,
+    standardize: Standardize,
+    duals: list[tuple[np.ndarray, Ref]],
+    weights: list[Weight] | None = None,
 ) -> list[Ref]:
     """For each (training subjects, ref to a row for each), a ref to their `LearntScaling` and to Z' times those rows.
 
-    One read serves them all.
+    One read serves them all. `weights` has each one's sample weights.
     """
     trains = graph.share([train for train, _ in duals])
+    shared_weights = graph.share(weights or [None] * len(duals))
     values = [dual for _, dual in duals]
     spans = pass_spans(max(len(train) for train, _ in duals), p)
-    parts = [graph.add(rmatmul_span, source, span, standardize, trains, values) for span in spans]
+    parts = [graph.add(rmatmul_span, source, span, standardize, trains, shared_weights, values) for span in spans]
     return [graph.add(join_coefficients, parts, number) for number in range(len(duals))]
 
 
 def rmatmul_span(
-    reader: AnyReader, span: slice, standardize: Standardize, trains: list[np.ndarray], duals: list[np.ndarray]
+    reader: AnyReader,
+    span: slice,
+    standardize: Standardize,
+    trains: list[np.ndarray],
+    weights: list[Weight],
+    duals: list[np.ndarray],
 ) -> list[Coefficients]:
     """Learning the scalings again, from the same read, costs less than keeping many."""
     everyone = trains[0] if len(trains) == 1 else np.unique(np.concatenate(trains))
     parts = []
     for strip in strips(narrowed(reader, span), everyone, most_cells=BLOCK_CELLS if len(trains) == 1 else HELD_CELLS):
-        scalings = [learn(strip, train, standardize) for train in trains]
+        scalings = [learn(strip, train, standardize, weight) for train, weight in zip(trains, weights)]
         parts.append(
             [
                 (scaling, ScaledView(strip, train, scaling).rmatmul(dual, scaling.dtype))
@@ -92,7 +108,7 @@ def join_coefficients(parts: list[list[Coefficients]], number: int) -> Coefficie
     return LearntScaling.join(list(scalings)), np.concatenate(products)
 
 
-def add_rmatmul(graph: Graph, source: Ref, train: np.ndarray, p: int, scaling: Ref, duals: Ref) -> Ref:
+def add_rmatmul(graph: AnyGraph, source: Ref, train: np.ndarray, p: int, scaling: Ref, duals: Ref) -> Ref:
     """As `add_rmatmuls`, for one training set whose scaling is known."""
     rows = graph.share(train)
     parts = [graph.add(known_rmatmul_span, source, rows, span, scaling, duals) for span in pass_spans(len(train), p)]

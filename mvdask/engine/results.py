@@ -1,7 +1,7 @@
 """What the engine answers: a fitted view, and its predictions."""
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -32,7 +32,11 @@ def scaling_from_format_1(fields: Fields) -> Fields:
     return others | {"scaling": Scaling(fields["mean"], fields["factor"])}
 
 
-@saved("LinearView", "scaling coef intercept confound_slopes", from_format_1=scaling_from_format_1)
+def _linear_view_from_format_1(fields: Fields) -> Fields:
+    return scaling_from_format_1(fields) | {"pattern": None}
+
+
+@saved("LinearView", "scaling coef intercept confound_slopes pattern", from_format_1=_linear_view_from_format_1)
 @dataclass(frozen=True)
 class LinearView:
     """eta = intercept + Z @ coef - confounds @ confound_slopes, for the scaled view Z."""
@@ -41,6 +45,17 @@ class LinearView:
     coef: np.ndarray
     intercept: float
     confound_slopes: np.ndarray | None
+    pattern: np.ndarray | None = None  # cov(Z, Z @ coef) on the training rows, without the confounds
+
+
+@checkpointed
+@dataclass(frozen=True)
+class Loadings:
+    """What one more pass over the view turns into a GLM's coefficients and pattern. The numbers are float32."""
+
+    pattern_duals: np.ndarray  # for each training subject who has the view
+    coef: np.ndarray  # of `features`, or else dual, like the pattern's
+    features: np.ndarray | None = None  # the selected ones
 
 
 @checkpointed
@@ -55,6 +70,7 @@ class ViewFit:
     empty_cells: np.ndarray = field(default_factory=lambda: np.zeros(1, int))  # of each member; counted with a model
     covariate_weights: np.ndarray = field(default_factory=lambda: np.zeros(0))
     table: DevianceTable | None = None
+    loadings: Loadings | None = None  # of a GLM
 
 
 def absent_view(training: TrainingSet) -> ViewFit:
@@ -79,33 +95,55 @@ def linear_predictor(
     return intercept + (effects - confounds @ confound_slopes)
 
 
-def glm_predictions(rows: ViewRows, fit: GlmFit, test_effects: np.ndarray) -> ViewFit:
-    """A GLM's fit, without its model. `test_effects` is Z @ coef on the test subjects."""
+def glm_predictions(
+    rows: ViewRows, fit: GlmFit, test_effects: np.ndarray, selected: np.ndarray | None = None
+) -> ViewFit:
+    """A GLM's fit, without its model. `test_effects` is Z @ coef on the test subjects.
+
+    `selected` lists the features whose coefficients are not zero. Without it, the coefficients are dual.
+    """
+    coef = fit.coef if selected is None else fit.coef[selected]
+    loadings = Loadings(fit.pattern_duals.astype(np.float32), coef.astype(np.float32), selected)
     eta = linear_predictor(fit.intercept, test_effects, fit.confound_slopes, rows.test_confounds)
     if rows.test_covariates is not None:
         eta = eta + rows.test_covariates @ fit.covariate_weights
     result = predicted(rows, fit.out_of_fold, rows.training.loss.mean(eta))
-    return replace(result, lam=fit.lam, covariate_weights=fit.covariate_weights, table=fit.table)
+    return replace(result, lam=fit.lam, covariate_weights=fit.covariate_weights, table=fit.table, loadings=loadings)
 
 
 def with_model(result: ViewFit, model: object, reader: AnyReader, rows: ViewRows, scaling: LearntScaling) -> ViewFit:
     """Add the model and the count of empty cells, if the training set wants them."""
     if not rows.training.keep_models:
         return result
-    cells = [np.count_nonzero(member.present[rows.train]) * member.n_features for member in members(reader)]
+    counted = rows.train if rows.weight is None else rows.train[rows.weight > 0]
+    cells = [np.count_nonzero(member.present[counted]) * member.n_features for member in members(reader)]
     observed = np.add.reduceat(scaling.observed, offsets(reader)[:-1], dtype=np.int64)
     return replace(result, model=model, empty_cells=cells - observed)
 
 
 def glm_result(
-    reader: AnyReader, rows: ViewRows, scaling: LearntScaling, fit: GlmFit, test_effects: np.ndarray
+    reader: AnyReader,
+    rows: ViewRows,
+    scaling: LearntScaling,
+    fit: GlmFit,
+    test_effects: np.ndarray,
+    rmatmul: Callable[[np.ndarray], np.ndarray],
 ) -> ViewFit:
-    """The whole result of a GLM whose `coef` are the features'."""
-    return with_model(glm_predictions(rows, fit, test_effects), linear_view(fit, scaling), reader, rows, scaling)
+    """The whole result of a GLM whose `coef` are the features'. `rmatmul` multiplies a vector by Z'."""
+    result = glm_predictions(rows, fit, test_effects, np.flatnonzero(fit.coef))
+    if not rows.training.keep_models:
+        return result
+    return with_model(result, linear_view(fit, scaling, fit.coef, rmatmul(fit.pattern_duals)), reader, rows, scaling)
 
 
-def linear_view(fit: GlmFit, scaling: LearntScaling) -> LinearView:
-    return LinearView(scaling.to_save(), fit.coef, fit.intercept, fit.confound_slopes)
+def linear_view(fit: GlmFit, scaling: LearntScaling, coef: np.ndarray, pattern: np.ndarray) -> LinearView:
+    coef = np.ascontiguousarray(coef)
+    return LinearView(scaling.to_save(), coef, fit.intercept, fit.confound_slopes, pattern.astype(np.float32))
+
+
+def paired_duals(fit: GlmFit) -> np.ndarray:
+    """Z' times these, (training subjects, 2), is the coefficients and the pattern of a fit on a Gram."""
+    return np.column_stack([fit.coef, fit.pattern_duals])
 
 
 @contextlib.contextmanager

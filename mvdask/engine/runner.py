@@ -28,7 +28,7 @@ def fit_views(space: Workspace, requests: list[Request]) -> dict[str, Ref]:
     fits: dict[str, Ref] = {}
     by_view = defaultdict(list)
     for request in {request.key: request for request in requests}.values():
-        if request.reader.present[request.training.train].any():
+        if request.is_trainable:
             by_view[space.key(request.reader, request.training.standardize, _kind(request.learner))].append(request)
         else:
             fits[request.key] = space.graph.add(absent_view, space.graph.share(request.training))

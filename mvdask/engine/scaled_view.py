@@ -17,15 +17,19 @@ CACHED_CELLS = 2**18
 ROWS_PER_READ = 1000
 
 
-def learn(reader: AnyReader, train: np.ndarray, standardize: Standardize) -> LearntScaling:
-    """The scaling of a view, from these subjects alone."""
+def learn(
+    reader: AnyReader, train: np.ndarray, standardize: Standardize, weight: np.ndarray | None = None
+) -> LearntScaling:
+    """The scaling of a view, from these subjects alone, each with its `weight`."""
+    if weight is not None and not weight.all():
+        return learn(reader, train[weight > 0], standardize, weight[weight > 0])
     if isinstance(reader, JoinedReader):
-        return LearntScaling.join([learn(member, train, standardize) for member in reader.members])
+        return LearntScaling.join([learn(member, train, standardize, weight) for member in reader.members])
     if reader.n_features > CHUNK_COLUMNS:
-        return LearntScaling.join([learn(strip, train, standardize) for strip in strips(reader, train)])
+        return LearntScaling.join([learn(strip, train, standardize, weight) for strip in strips(reader, train)])
     bands = feature_blocks(0, len(train), BLOCK_CELLS // reader.n_features)
     shape = (len(train), reader.n_features)
-    scaling = learn_from_bands(lambda: (reader.read(train[band]) for band in bands), shape, standardize)
+    scaling = learn_from_bands(lambda: (reader.read(train[band]) for band in bands), shape, standardize, weight)
     if not scaling.is_finite:
         raise infinity_error(reader.path)
     return scaling

@@ -14,6 +14,7 @@ from mvdask.cohort.views import AnyReader, feature_blocks
 from mvdask.engine.passes import HELD_CELLS, add_up, batched, pass_spans
 from mvdask.engine.readers import loaded, narrowed
 from mvdask.engine.scaled_view import BLOCK_CELLS, ScaledView, learn, strips
+from mvdask.engine.training import Weight
 from mvdask.linalg.scaling import Standardize
 from mvdask.linalg.set_scaling import SetScaling
 from mvdask.runtime.graph import Graph, Ref
@@ -26,6 +27,11 @@ class SetRows(NamedTuple):
 
     train: np.ndarray
     test: np.ndarray
+    weight: Weight = None
+
+    @property
+    def everyone(self) -> np.ndarray:
+        return np.concatenate([self.train, self.test])
 
 
 def add_gram_products(
@@ -70,11 +76,11 @@ def gram_product_span(
     products = []
     for rows, columns, shares in zip(sets, stack.columns, stack.shares):
         centred = total[columns] - (total[columns] @ shares.astype(float))[:, None]
-        products.append(centred.T[np.searchsorted(stack.subjects, np.concatenate(rows))])
+        products.append(centred.T[np.searchsorted(stack.subjects, rows.everyone)])
     for _, others in stack.pieces(reader, ~np.concatenate(ordinary)):
         for rows, dual, product in zip(sets, duals, products):
-            scaling = learn(others, rows.train, standardize)
-            product += ScaledView(others, np.concatenate(rows), scaling).gram_product(dual, scaling.dtype)
+            scaling = learn(others, rows.train, standardize, rows.weight)
+            product += ScaledView(others, rows.everyone, scaling).gram_product(dual, scaling.dtype)
     return products
 
 
@@ -91,7 +97,7 @@ def feature_product_span(
     products = np.hstack(parts).T
     for features, others in stack.pieces(reader, ~np.concatenate(ordinary)):
         for rows, dual, columns in zip(sets, duals, stack.columns):
-            scaling = learn(others, rows.train, standardize)
+            scaling = learn(others, rows.train, standardize, rows.weight)
             products[features, columns] = ScaledView(others, rows.train, scaling).rmatmul(dual, scaling.dtype)
     return products
 
@@ -107,14 +113,14 @@ class _Stack:
 
     @staticmethod
     def of(sets: list[SetRows], duals: list[np.ndarray]) -> "_Stack":
-        subjects = np.unique(np.concatenate([side for rows in sets for side in (rows.train, rows.test)]))
+        subjects = np.unique(np.concatenate([rows.everyone for rows in sets]))
         starts = np.cumsum([0, *(dual.shape[1] for dual in duals)]).tolist()
         columns = [slice(start, stop) for start, stop in zip(starts, starts[1:])]
         shares = np.zeros((len(sets), len(subjects)), np.float32)
         stacked = np.zeros((starts[-1], len(subjects)), np.float32)
         for number, (rows, dual) in enumerate(zip(sets, duals)):
             places = np.searchsorted(subjects, rows.train)
-            own = np.full(len(places), 1 / len(places))
+            own = np.full(len(places), 1 / len(places)) if rows.weight is None else rows.weight / rows.weight.sum()
             shares[number, places] = own
             # Z' takes the shares to zero, so this changes no product, and it cancels each feature's mean.
             stacked[columns[number], places] = dual.T - np.outer(dual.sum(axis=0), own)

@@ -14,6 +14,7 @@ from mvdask.engine.passes import add_up, join_scalings
 from mvdask.engine.plan import ViewPlan, too_large
 from mvdask.engine.readers import feature_runs, loaded, narrowed
 from mvdask.engine.scaled_view import ScaledView, learn
+from mvdask.engine.training import ViewRows
 from mvdask.glm.solvers.working_set.banded import solve_in_passes
 from mvdask.glm.solvers.working_set.screening import KktCheck, KktQuery, Shortlist, screen, union
 from mvdask.glm.solvers.working_set.segments import (
@@ -25,7 +26,7 @@ from mvdask.glm.solvers.working_set.segments import (
     working_table,
 )
 from mvdask.glm.solvers.working_set.wide_view import queries_of, solve_and_check, without_queries
-from mvdask.linalg.scaling import LearntScaling, Scaling, Standardize
+from mvdask.linalg.scaling import LearntScaling, Scaling
 from mvdask.runtime.cluster import Resources
 from mvdask.runtime.graph import Graph, Ref
 
@@ -79,19 +80,17 @@ class Spans:
 class StreamedView:
     """The `WideView` of one training set. Each method is one graph, whose tasks read a block at a time."""
 
-    def __init__(
-        self, spans: Spans, subjects: np.ndarray, standardize: Standardize, count_round: Callable[[], object]
-    ) -> None:
+    def __init__(self, spans: Spans, rows: ViewRows, count_round: Callable[[], object]) -> None:
         self._spans = spans
-        self._subjects = subjects
+        self._subjects = rows.train
         self._count_round = count_round
         graph = Graph()
-        rows = graph.share(subjects)
-        self._scalings = graph.persist([graph.add(learn, reader, rows, standardize) for reader in spans.readers])
+        inputs = (graph.share(self._subjects), rows.training.standardize, graph.share(rows.weight))
+        self._scalings = graph.persist([graph.add(learn, reader, *inputs) for reader in spans.readers])
         self.scaling: LearntScaling = graph.compute([graph.add(join_scalings, self._scalings)])[0]
         self.variances = self.scaling.variance
         self.n_features = len(self.variances)
-        self.capacity = capacity(len(subjects), spans.resources)
+        self.capacity = capacity(len(self._subjects), spans.resources)
         self._held: tuple[PenalisedObjective, Ref, Ref] | None = None  # and refs to it and to its table
 
     def run(self, penalised: PenalisedObjective, segments: list[Segment]) -> tuple[list[SolvedSegment], list[KktCheck]]:

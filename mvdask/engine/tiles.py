@@ -14,6 +14,7 @@ from mvdask.cohort.views import AnyReader, feature_blocks
 from mvdask.engine.plan import ViewPlan, Workload
 from mvdask.engine.scaled_view import ROWS_PER_READ, ScaledView, finite
 from mvdask.engine.staging import scratch_folder
+from mvdask.engine.training import Weight
 from mvdask.engine.workspace import Workspace
 from mvdask.errors import StoreError
 from mvdask.linalg.eigen import frobenius_norm
@@ -83,6 +84,7 @@ class GramOrder(NamedTuple):
     key: str  # stands for the view, the subjects and the scaling
     plan: ViewPlan
     dtype: type[np.floating]
+    weight: Weight = None  # the subjects' weights, for its Frobenius norm
 
 
 class TiledGram:
@@ -107,7 +109,9 @@ class TiledGram:
             self.tiles += [graph.add(getitem, made, number) for number in range(len(task))]
 
     def add_norms(self, graph: Graph) -> list[Ref]:
-        return [graph.add(tile_norms, tile, i == j) for (i, j), tile in zip(self.places, self.tiles)]
+        weight = self.order.weight
+        own = [None if weight is None else weight[band] / weight.mean() for band in self.bands]
+        return [graph.add(tile_norms, tile, i == j, own[i], own[j]) for (i, j), tile in zip(self.places, self.tiles)]
 
     def measure(self) -> None:
         graph = Graph()
@@ -178,10 +182,10 @@ def _stored_values(tile: Tile) -> np.ndarray | None:
         return None
 
 
-def tile_norms(tile: Tile, is_diagonal: bool) -> TileNorms:
+def tile_norms(tile: Tile, is_diagonal: bool, left: Weight, right: Weight) -> TileNorms:
     """The tile's part of the Gram's diagonal, and of its squared Frobenius norm."""
     values = tile.load()
-    squares = frobenius_norm(values) ** 2
+    squares = frobenius_norm(values, left, right) ** 2
     return (values.diagonal().astype(float), squares) if is_diagonal else (np.zeros(0), 2 * squares)
 
 

@@ -12,6 +12,8 @@ from mvdask.glm.target import Target
 from mvdask.linalg.scaling import Standardize
 from mvdask.runtime.checkpoint import digest
 
+Weight = np.ndarray | None  # of some training subjects, in their order; None if each counts once
+
 
 @dataclass(frozen=True)
 class TrainingSet:
@@ -29,7 +31,7 @@ class TrainingSet:
     keep_models: bool = True  # False where only the test predictions are wanted
     is_stacked: bool = True  # whether views feed a stack, which wants their out-of-fold values and takes the covariates
     # Like `y`, these are of the training subjects only. With a time, `y` is 1 where the event was seen.
-    weight: np.ndarray | None = None  # a subject of weight 2 counts as two
+    weight: Weight = None  # a subject of weight 2 counts as two
     time: np.ndarray | None = None
     entry: np.ndarray | None = None
 
@@ -77,7 +79,7 @@ class ViewRows:
         return self.training.test[self.in_test]
 
     @property
-    def weight(self) -> np.ndarray | None:
+    def weight(self) -> Weight:
         return self._train_rows(self.training.weight)
 
     @property

@@ -81,6 +81,11 @@ class Request:
         return self.learner
 
     @property
+    def is_trainable(self) -> bool:
+        """Whether any training subject who counts has the view."""
+        return bool(self.training.target.weight_or_ones[self.reader.present[self.training.train]].any())
+
+    @property
     def rows(self) -> ViewRows:
         return self.training.on(self.reader.present)
 
@@ -96,8 +101,10 @@ def subjects_of(requests: list[Request]) -> np.ndarray:
 
 
 def by_training_rows(requests: list[Request]) -> list[list[Request]]:
-    """Requests that differ only in their outcome, as permutations do, share a scaling and a Gram."""
-    groups: dict[bytes, list[Request]] = {}
+    """Requests that differ only in their outcome, as classes do, share a scaling and a Gram."""
+    groups: dict[tuple[bytes, bytes], list[Request]] = {}
     for request in requests:
-        groups.setdefault(request.training.train.tobytes(), []).append(request)
+        training = request.training
+        weight = b"" if training.weight is None else training.weight.tobytes()
+        groups.setdefault((training.train.tobytes(), weight), []).append(request)
     return list(groups.values())

@@ -27,7 +27,7 @@ LARGEST_EIGENPROBLEM = 600  # above this, a sketch of the Gram preconditions for
 
 
 def fit_features(features: np.ndarray, objective: Objective, penalty: Penalty) -> GlmFit:
-    """Fit centred float64 features, of shape (rows, features)."""
+    """Fit float64 features of shape (rows, features), which are centred on their weighted means."""
     backend = FeatureAxes(features) if penalty.is_plain_ridge else Features(features)
     return fit_glm(backend, objective, penalty)
 
@@ -35,14 +35,16 @@ def fit_features(features: np.ndarray, objective: Objective, penalty: Penalty) -
 def fit_gram(gram: np.ndarray, n_features: int, objective: Objective, penalty: Penalty, precise: bool) -> GlmFit:
     """Fit a ridge from the Gram of centred features. A `precise` one would lose something in float32."""
     if not precise:
+        weight = objective.target.relative_weight
         with contextlib.suppress(ConvergenceError):  # the eigenbasis is slower, but can fall back on Newton's method
-            return fit_glm(fastest_for_gram(gram, n_features), objective, penalty)
+            return fit_glm(fastest_for_gram(gram, n_features, weight), objective, penalty)
     return fit_glm(GramAxes(gram.astype(float, copy=False), n_features), objective, penalty)
 
 
-def fastest_for_gram(gram: np.ndarray, n_features: int) -> Backend:
+def fastest_for_gram(gram: np.ndarray, n_features: int, weight: np.ndarray | None) -> Backend:
+    """`weight` has the rows' relative weights."""
     if len(gram) > LARGEST_EIGENPROBLEM:
-        return GramProducts(GramOperator.of(gram, n_features), np.float32)
+        return GramProducts(GramOperator.of(gram, n_features, weight), np.float32)
     return GramAxes(gram.astype(float, copy=False), n_features)
 
 
@@ -70,7 +72,8 @@ class FeatureAxes(Features):
         n, p = self.values.shape
         adjusted = objective.confound_regression.remove_shared(self.values)
         axes = principal_axes(adjusted)
-        moments = self.values.T @ self.values if p < n else self.values @ self.values.T
+        weighted = objective.target.weighted(self.values)
+        moments = weighted.T @ weighted if p < n else weighted @ weighted.T
         return _ridge_on_axes(adjusted @ axes, axes, moments, p, objective)
 
 
@@ -88,7 +91,8 @@ class GramAxes:
     def solvers(self, objective: Objective) -> SolverFactory | None:
         remove = objective.confound_regression.remove_shared
         axes = gram_axes(remove(remove(self.gram).T), FLOAT64_RESOLUTION, frobenius_norm(self.gram))
-        return _ridge_on_axes(axes.scores, axes.duals, self.gram, self.n_features, objective)
+        weighted = objective.target.weighted
+        return _ridge_on_axes(axes.scores, axes.duals, weighted(weighted(self.gram).T), self.n_features, objective)
 
     def matmul(self, coef: np.ndarray) -> np.ndarray:
         return self.gram @ coef
@@ -118,7 +122,8 @@ class GramProducts:
 
     def solvers(self, objective: Objective) -> SolverFactory | None:
         gram = self.gram
-        path_range = PathRange.of_ridge(objective, gram.trace, gram.frobenius, gram.n_features)
+        trace = objective.n_rows * np.average(gram.diagonal, weights=objective.target.weight)
+        path_range = PathRange.of_ridge(objective, trace, gram.frobenius, gram.n_features)
         if self.dtype is np.float64:
             return lambda _: DualNewtonSolver(gram, objective, path_range)
         return lambda _: RidgeSolver(Kernel(gram, objective.confound_regression), objective, path_range)

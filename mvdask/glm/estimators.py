@@ -5,7 +5,9 @@ from typing import TypeAlias, TypeGuard
 import numpy as np
 from sklearn.base import BaseEstimator, clone, is_classifier
 from sklearn.dummy import DummyRegressor
+from sklearn.utils.validation import has_fit_parameter
 
+from mvdask.errors import InputError
 from mvdask.glm.fitting import constant_means, out_of_fold
 from mvdask.glm.folds import HELD_OUT, TRAIN
 from mvdask.glm.forest import Forest, Trees
@@ -30,7 +32,20 @@ def predict_mean(estimator: Predictor, features: np.ndarray) -> np.ndarray:
 
 def targets(objective: Objective) -> np.ndarray:
     """The outcome as scikit-learn wants it."""
-    return objective.y.astype(int) if objective.loss == BINOMIAL else objective.y
+    return objective.y.astype(int) if objective.loss == BINOMIAL else objective.loss.working_response(objective.target)
+
+
+def weight_argument(learner: BaseEstimator, objective: Objective, rows: np.ndarray) -> dict[str, np.ndarray]:
+    """The keyword that gives a learner's `fit` these rows' weights, if they have any."""
+    weight = objective.target.weight
+    if weight is None:
+        return {}
+    if not has_fit_parameter(learner, "sample_weight"):
+        raise InputError(
+            f"{type(learner).__name__} cannot be fitted with sample weights. Use a learner whose fit takes "
+            "sample_weight, or leave the weights out."
+        )
+    return {"sample_weight": weight[rows]}
 
 
 def stand_in(objective: Objective, model: int) -> BaseEstimator | None:
@@ -47,15 +62,18 @@ def fit_model(
     roles = objective.folds.roles[model]
     estimator = stand_in(objective, model)
     if estimator is None:
-        estimator = clone(learner).fit(features[roles == TRAIN], targets(objective)[roles == TRAIN])
+        rows = np.flatnonzero(roles == TRAIN)
+        weights = weight_argument(learner, objective, rows)
+        estimator = clone(learner).fit(features[rows], targets(objective)[rows], **weights)
     return estimator, predict_mean(estimator, features[roles == HELD_OUT])
 
 
 def gather_out_of_fold(objective: Objective, predictions: list[np.ndarray]) -> np.ndarray:
     """Each row's out-of-fold prediction, from each model's predictions for the rows that it held out."""
     means = np.zeros((objective.folds.n_models, len(objective.y)))
-    means[objective.folds.roles[: len(means)] == HELD_OUT] = np.concatenate(predictions)
-    return out_of_fold(objective, means)
+    roles = objective.folds.roles[: len(means)]
+    means[roles == HELD_OUT] = np.concatenate(predictions)
+    return out_of_fold(roles, means)
 
 
 def fit_all(learner: BaseEstimator, features: np.ndarray, objective: Objective) -> tuple[BaseEstimator, np.ndarray]:

@@ -1,7 +1,7 @@
 """Fit one node's penalised GLM, tuned and cross-validated, with whatever solver its form provides."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Protocol, cast
 
 import numpy as np
@@ -12,7 +12,7 @@ from mvdask.glm.penalty import Penalty, PenaltyGrid
 from mvdask.glm.shrinkage import Shrinkage, adaptive_weights, normalised_weights
 from mvdask.glm.solvers.newton import Newton
 from mvdask.glm.solvers.penalised import PenalisedSolver
-from mvdask.glm.solvers.protocol import SelectingSolver, Solver
+from mvdask.glm.solvers.protocol import LOOSE, SelectingSolver, Solver
 from mvdask.glm.solvers.relaxed import RelaxedSolver
 from mvdask.glm.tuning import DevianceTable, tune
 
@@ -44,6 +44,7 @@ class GlmFit:
     out_of_fold: np.ndarray  # predicted means
     confound_slopes: np.ndarray | None = None
     table: DevianceTable | None = None
+    pattern_duals: np.ndarray = field(default_factory=lambda: np.zeros(0))  # X' times these is cov(X, X @ coef)
 
 
 @dataclass(frozen=True)
@@ -54,6 +55,7 @@ class Models:
     coefficients: np.ndarray  # of the free columns, and then the backend's own
     linear: np.ndarray  # the linear predictor on each row, without any offset; empty if only model 0 exists
     table: DevianceTable | None
+    tuning_linear: np.ndarray | None = None  # likewise of a lone model's tuning fits, if the penalty asks for a table
 
 
 def fit_glm(backend: Backend, objective: Objective, penalty: Penalty) -> GlmFit:
@@ -64,7 +66,7 @@ def fit_glm(backend: Backend, objective: Objective, penalty: Penalty) -> GlmFit:
     else:
         fit = summarise(models, objective)
         fit = replace(fit, coef=np.where(backend.varies, fit.coef, 0))
-    return fit if objective.confounds is None else with_confound_slopes(fit, objective, backend.matmul(fit.coef))
+    return with_effects(fit, objective, backend.matmul(fit.coef))
 
 
 def tune_models(backend: Backend, objective: Objective, penalty: Penalty) -> Models | None:
@@ -74,9 +76,13 @@ def tune_models(backend: Backend, objective: Objective, penalty: Penalty) -> Mod
     return None if solvers is None else _tuned_models(_solver_for(penalty, solvers), penalty)
 
 
-def with_confound_slopes(fit: GlmFit, objective: Objective, effects: np.ndarray) -> GlmFit:
-    """`effects` is X @ coef."""
-    return replace(fit, confound_slopes=objective.confound_regression.slopes(0, effects))
+def with_effects(fit: GlmFit, objective: Objective, effects: np.ndarray) -> GlmFit:
+    """Add what follows from `effects`, which is X @ coef."""
+    confounds = objective.confound_regression
+    [adjusted] = confounds.remove(np.zeros(1, int), effects[None])
+    # These residuals are orthogonal to the confounds, so X covaries with them as the deconfounded X does.
+    weight = objective.target.weight_or_ones
+    return replace(fit, confound_slopes=confounds.slopes(0, effects), pattern_duals=adjusted * weight / weight.sum())
 
 
 def _solver_for(penalty: Penalty, solvers: SolverFactory) -> Solver:
@@ -97,17 +103,23 @@ def _tuned_models(solver: Solver, penalty: Penalty) -> Models:
     tuned = tune(solver, penalty)
     lambdas = np.array([solution.point.lam for solution in tuned.solutions])
     linear = solver.linear(tuned.solutions) if len(lambdas) > 1 else np.zeros((1, 0))
-    return Models(lambdas, solver.coefficients(tuned.solutions), linear, tuned.table)
+    models = Models(lambdas, solver.coefficients(tuned.solutions), linear, tuned.table)
+    if tuned.table is None or len(lambdas) > 1:
+        return models
+    point = tuned.solutions[0].point._replace(fits=solver.objective.folds.tuning_fits)
+    return replace(models, tuning_linear=solver.linear(solver.solve([point], LOOSE)))
 
 
 def summarise(models: Models, objective: Objective) -> GlmFit:
-    """Model 0, and the others' out-of-fold predictions."""
-    n_models = objective.folds.n_models
-    means = constant_means(objective)[:, None].repeat(objective.n_rows, axis=1)
-    if len(models.lambdas) > 1:
+    """Model 0, and the out-of-fold predictions of the others, or else of its tuning fits if those were kept."""
+    folds = objective.folds
+    linear = models.linear if models.tuning_linear is None else models.tuning_linear
+    fits = np.arange(folds.n_models) if models.tuning_linear is None else folds.tuning_fits
+    means = constant_means(objective)[fits, None].repeat(objective.n_rows, axis=1)
+    if linear.size:
         offset = 0 if objective.target.offset is None else objective.target.offset
-        usable = np.flatnonzero(objective.can_be_fitted()[:n_models])
-        means[usable] = objective.loss.mean(objective.centred(usable, models.linear) + offset)
+        usable = objective.can_be_fitted()[fits]
+        means[usable] = objective.loss.mean(objective.centred(fits[usable], linear) + offset)
     values = models.coefficients[0].copy()
     if not objective.loss.has_intercept:  # the features are centred on model 0's rows already
         free = values[: objective.n_free] @ objective.free_columns
@@ -117,7 +129,7 @@ def summarise(models: Models, objective: Objective) -> GlmFit:
         intercept=float(values[0]),
         covariate_weights=values[1 : objective.n_free].copy(),
         coef=values[objective.n_free :].copy(),
-        out_of_fold=out_of_fold(objective, means),
+        out_of_fold=out_of_fold(folds.roles[fits], means),
         table=models.table,
     )
 
@@ -129,24 +141,26 @@ def _fit_without_features(objective: Objective, penalty: Penalty) -> GlmFit:
     if usable[0] and (not is_constant or isinstance(penalty, PenaltyGrid)):
         solver = PenalisedSolver(Newton(np.zeros((objective.n_rows, 1)), objective.select(usable)), Shrinkage(False))
         return summarise(_tuned_models(solver, penalty), objective)
-    means = constant_means(objective)
+    n_models = objective.folds.n_models
+    means = constant_means(objective)[:n_models]
     intercept = float(objective.loss.link(means[0]))
     covariate_weights = np.zeros(objective.n_free - 1)
-    return GlmFit(np.nan, intercept, covariate_weights, np.zeros(0), out_of_fold(objective, means[:, None]))
+    predictions = out_of_fold(objective.folds.roles[:n_models], means[:, None])
+    return GlmFit(np.nan, intercept, covariate_weights, np.zeros(0), predictions)
 
 
 def constant_means(objective: Objective) -> np.ndarray:
-    """Each model's mean outcome, moved off the boundary where that has no finite link."""
+    """Each fit's mean outcome, moved off the boundary where that has no finite link."""
     if not objective.loss.has_intercept:
-        return objective.loss.mean(np.zeros(objective.folds.n_models))
-    total = objective.y_total[: objective.folds.n_models]
-    count = objective.n_train[: objective.folds.n_models]
+        return objective.loss.mean(np.zeros(len(objective.folds.model)))
+    total = objective.y_total
+    count = objective.n_train
     exact = total / np.where(count > 0, count, 1)
     return np.where(objective.loss.has_optimum(total, count), exact, (total + 0.5) / (count + 1))
 
 
-def out_of_fold(objective: Objective, means: np.ndarray) -> np.ndarray:
-    """Each row's prediction by the models that held it out, from `means` of shape (models, rows); NaN if none did."""
-    held_out = objective.folds.roles[: objective.folds.n_models] == HELD_OUT
+def out_of_fold(roles: np.ndarray, means: np.ndarray) -> np.ndarray:
+    """Each row's prediction by the fits that held it out, from `roles` and `means`, (fits, rows); NaN if none did."""
+    held_out = roles == HELD_OUT
     with np.errstate(invalid="ignore"):
         return np.where(held_out, means, 0).sum(axis=0) / held_out.sum(axis=0)

@@ -65,7 +65,8 @@ class Forest:
         from sklearn.tree import ExtraTreeRegressor
 
         n, p = features.shape
-        y = objective.y
+        y = objective.loss.working_response(objective.target)
+        weight = objective.target.weight_or_ones
         features = np.array(features, np.float32, order="F")
         random = np.random.RandomState(self.seed)
         grower = ExtraTreeRegressor(
@@ -74,14 +75,14 @@ class Forest:
             random_state=random,
         )
         # scikit-learn stops splitting below a fixed variance, so the target must not be in tiny units.
-        centre = y.mean()
+        centre = np.average(y, weights=weight)
         unit = y.std() or 1.0
         grown = []
         totals = np.zeros(n)
         counts = np.zeros(n)
         with config_context(skip_parameter_validation=True):
-            for trains, held_out in _subsamples(objective.folds, self.n_trees, random):
-                tree = grower.fit(features, (y - centre) / unit, trains.astype(float), check_input=False).tree_
+            for trains, held_out in _subsamples(objective.folds, weight > 0, self.n_trees, random):
+                tree = grower.fit(features, (y - centre) / unit, trains * weight, check_input=False).tree_
                 grown.append(tree)
                 totals += held_out * tree.predict(features).ravel()
                 counts += held_out
@@ -97,8 +98,10 @@ class Forest:
         return trees, centre + unit * totals / np.maximum(counts, 1)
 
 
-def _subsamples(folds: Folds, count: int, random: np.random.RandomState) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """For each tree, masks of the rows that it trains on and of those that it may predict."""
+def _subsamples(
+    folds: Folds, usable: np.ndarray, count: int, random: np.random.RandomState
+) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """For each tree, masks of the rows that it trains on and of those that it may predict. It needs `usable` ones."""
     roles = folds.roles[1 : folds.n_models]
     per_tree = max(1, round(LEFT_OUT * len(roles)))
     waiting: list[int] = []
@@ -107,9 +110,9 @@ def _subsamples(folds: Folds, count: int, random: np.random.RandomState) -> Iter
             waiting += [fold for fold in random.permutation(len(roles)) if fold not in waiting]
         left_out = roles[waiting[:per_tree]]
         del waiting[:per_tree]
-        trains = (left_out == TRAIN).all(axis=0)
+        trains = usable & (left_out == TRAIN).all(axis=0)
         if not trains.any():  # the few subjects who have this view all lie in those folds
-            yield ~trains, trains
+            yield usable, trains
             continue
         if trains.sum() > MOST_ROWS:
             trains &= random.random_sample(len(trains)) < MOST_ROWS / trains.sum()

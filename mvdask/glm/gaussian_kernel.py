@@ -40,12 +40,16 @@ class GaussianKernel:
 
     def cross_fit(self, features: np.ndarray, objective: Objective) -> tuple[FourierModel, np.ndarray]:
         """Fit centred (rows, features). Returns the model, and each row's out-of-fold prediction."""
-        _, singular_values, axes = randomized_svd(features, MOST_AXES, n_iter=3, random_state=self.seed)
+        _, singular_values, axes = randomized_svd(
+            objective.target.weighted(features), MOST_AXES, n_iter=3, random_state=self.seed
+        )
         variance = singular_values @ singular_values / len(features) or 1.0
         frequencies = np.sqrt(2 / variance) * _orthogonal_normals(len(axes), np.random.default_rng(self.seed))
         waves = _waves(features @ axes.T, frequencies)
         # A constant column must centre to exactly zero, which its mean does not promise.
-        centre = np.where(np.ptp(waves, axis=0) > 0, waves.mean(axis=0), waves[0])
+        centre = np.where(
+            np.ptp(waves, axis=0) > 0, np.average(waves, axis=0, weights=objective.target.weight), waves[0]
+        )
         fit = fit_features(waves - centre, objective, Penalty())
         model = FourierModel(objective.loss.name, axes.T, frequencies, fit.coef, fit.intercept - centre @ fit.coef)
         return model, fit.out_of_fold

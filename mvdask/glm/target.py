@@ -27,5 +27,15 @@ class Target:
         return np.ones(len(self.y)) if self.weight is None else self.weight
 
     @property
+    def relative_weight(self) -> np.ndarray | None:
+        """The weights, scaled to a mean of 1."""
+        return None if self.weight is None else self.weight / self.weight.mean()
+
+    def weighted(self, values: np.ndarray) -> np.ndarray:
+        """`values`, (rows, k), scaled so that their cross-products are weighted by the relative weights."""
+        weight = self.relative_weight
+        return values if weight is None else values * np.sqrt(weight)[:, None]
+
+    @property
     def mean(self) -> float:
         return float(np.average(self.y, weights=self.weight))

@@ -70,7 +70,7 @@ class ConfoundRegression:
         some rare level cannot remove that level's effect, so it must stay in.
         """
         if self.design is None:
-            return columns - columns.mean(axis=0)
+            return columns - np.average(columns, axis=0, weights=self._weight)
         return columns - self._shared_basis @ (self._shared_basis.T @ columns)
 
     @cached_property

@@ -39,5 +39,8 @@ def principal_axes(features: np.ndarray) -> np.ndarray:
     return axes[singular_values > FLOAT64_RESOLUTION * singular_values[0]].T
 
 
-def frobenius_norm(matrix: np.ndarray) -> float:
-    return float(np.sqrt(np.einsum("ij,ij->", matrix, matrix, dtype=float)))
+def frobenius_norm(matrix: np.ndarray, left: np.ndarray | None = None, right: np.ndarray | None = None) -> float:
+    """As if each row were repeated by its weight in `left`, and each column by its weight in `right`."""
+    if left is None or right is None:
+        return float(np.sqrt(np.einsum("ij,ij->", matrix, matrix, dtype=float)))
+    return float(np.sqrt(left @ np.einsum("ij,ij,j->i", matrix, matrix, right, dtype=float)))

@@ -40,14 +40,19 @@ def learn_scaling(block: np.ndarray, standardize: Standardize) -> LearntScaling:
     return learn_from_bands(lambda: [block], block.shape, standardize)
 
 
-def learn_from_bands(bands: Bands, shape: tuple[int, ...], standardize: Standardize) -> LearntScaling:
-    """Learn from one read of the rows. Robust scaling reads them twice more if any feature is not ordinary."""
+def learn_from_bands(
+    bands: Bands, shape: tuple[int, ...], standardize: Standardize, weight: np.ndarray | None = None
+) -> LearntScaling:
+    """Learn from one read of the rows. Robust scaling reads them twice more if any feature is not ordinary.
+
+    A row of `weight` 2 counts as two rows. All weights must be positive.
+    """
     with np.errstate(invalid="ignore", over="ignore"):  # infinities are reported afterwards, with the view's name
-        moments = Moments(bands(), shape[1])
+        moments = Moments(bands(), shape[1], weight)
         scaling = _plain_scaling(moments, bool(standardize))
         if standardize != "robust" or moments.has_infinity.any():
             return scaling
-        return _robust_scaling(scaling, moments, bands, shape[0])
+        return _robust_scaling(scaling, moments, bands, shape[0], weight)
 
 
 def _plain_scaling(moments: Moments, divide: bool) -> LearntScaling:
@@ -58,7 +63,9 @@ def _plain_scaling(moments: Moments, divide: bool) -> LearntScaling:
     return LearntScaling(mean, factor, variance=variance * factor**2, observed=moments.count.astype(np.int32))
 
 
-def _robust_scaling(plain: LearntScaling, moments: Moments, bands: Bands, n_rows: int) -> LearntScaling:
+def _robust_scaling(
+    plain: LearntScaling, moments: Moments, bands: Bands, n_rows: int, weight: np.ndarray | None
+) -> LearntScaling:
     variance = moments.variance
     farthest = moments.farthest
     size = np.abs(plain.mean)
@@ -69,12 +76,12 @@ def _robust_scaling(plain: LearntScaling, moments: Moments, bands: Bands, n_rows
     scaling = replace(plain, limit=LIMIT)
     suspects = np.flatnonzero(faint | heavy)
     if len(suspects):
-        sample = _sorted_sample(bands(), n_rows, suspects)
+        sample = _sorted_sample(bands(), _evenly_spaced(n_rows, weight), suspects)
         constant[faint] = _has_few_values(sample[faint[suspects]])
         heavy &= ~constant
         if heavy.any():
             tails = _heavy_tails(np.flatnonzero(heavy), sample[heavy[suspects]], moments)
-            scaling = _with_tails(scaling, tails, bands)
+            scaling = _with_tails(scaling, tails, bands, weight)
     scaling.factor[constant] = 0
     scaling.variance[constant] = 0
     return scaling
@@ -85,9 +92,18 @@ def _rounding(size: np.ndarray) -> np.ndarray:
     return np.maximum(FLOAT32_NOISE * size, RESIDUE)
 
 
-def _sorted_sample(bands: Iterable[np.ndarray], n_rows: int, features: np.ndarray) -> np.ndarray:
-    """These features' values in evenly spaced rows, as (features, rows). Each is sorted, with its NaN last."""
-    rows = np.linspace(0, n_rows - 1, min(n_rows, QUANTILE_ROWS)).round().astype(int)
+def _evenly_spaced(n_rows: int, weight: np.ndarray | None) -> np.ndarray:
+    """The rows that quantiles come from, as if each were repeated by its weight, and the lightest at least once."""
+    if weight is None:
+        return np.linspace(0, n_rows - 1, min(n_rows, QUANTILE_ROWS)).round().astype(int)
+    ends = np.cumsum(weight / min(weight.min(), 1))
+    copies = ends[-1].round()
+    places = np.linspace(0, copies - 1, int(min(copies, QUANTILE_ROWS))).round()
+    return np.searchsorted(ends[:-1], places + 0.5)
+
+
+def _sorted_sample(bands: Iterable[np.ndarray], rows: np.ndarray, features: np.ndarray) -> np.ndarray:
+    """These features' values in these rows, as (features, rows). Each is sorted, with its NaN last."""
     parts = []
     top = 0
     for band in bands:
@@ -128,7 +144,7 @@ def _heavy_tails(features: np.ndarray, sample: np.ndarray, moments: Moments) -> 
     return HeavyTails(features, median, np.where(np.isnan(spread), np.sqrt(moments.variance[features]), spread))
 
 
-def _with_tails(scaling: LearntScaling, tails: HeavyTails, bands: Bands) -> LearntScaling:
+def _with_tails(scaling: LearntScaling, tails: HeavyTails, bands: Bands, weight: np.ndarray | None) -> LearntScaling:
     """Standardise the heavy-tailed features by the moments of their squashed values."""
     features = tails.features
     squash = Scaling(tails.median, 1 / tails.spread, tails=replace(tails, features=np.arange(len(features))))
@@ -139,7 +155,7 @@ def _with_tails(scaling: LearntScaling, tails: HeavyTails, bands: Bands) -> Lear
         result[np.isnan(values)] = np.nan
         return result
 
-    in_spreads = _plain_scaling(Moments(map(squashed, bands()), len(features)), divide=True)
+    in_spreads = _plain_scaling(Moments(map(squashed, bands()), len(features), weight), divide=True)
     scaling.mean[features] = tails.median + tails.spread * in_spreads.mean
     scaling.factor[features] = in_spreads.factor / tails.spread
     scaling.variance[features] = in_spreads.variance

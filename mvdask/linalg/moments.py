@@ -7,8 +7,8 @@ import numpy as np
 
 from mvdask.linalg.kernels import kernel, read_only
 
-# The rows of `Moments.sums`: the count, the first four powers, and the extremes.
-_COUNT, _FIRST, _SECOND, _THIRD, _FOURTH, _LOWEST, _HIGHEST = range(7)
+# The rows of `Moments.sums`: the total weight, the first four powers, and the extremes.
+_WEIGHT, _FIRST, _SECOND, _THIRD, _FOURTH, _LOWEST, _HIGHEST = range(7)
 _PIVOT = 7
 _STRIP = 512  # features whose sums stay in the first-level cache
 
@@ -16,16 +16,18 @@ _STRIP = 512  # features whose sums stay in the first-level cache
 class Moments:
     """Sums for each feature, taken about its first observed value so that a constant gives exactly 0."""
 
-    def __init__(self, bands: Iterable[np.ndarray], n_features: int) -> None:
-        """Each band has shape (rows, features), with NaN for an empty cell."""
+    def __init__(self, bands: Iterable[np.ndarray], n_features: int, weight: np.ndarray | None = None) -> None:
+        """Each band has shape (rows, features), with NaN for an empty cell. `weight` is positive, for all the rows."""
         self.sums = np.zeros((8, n_features))
         self.sums[_PIVOT] = np.nan
+        self.count = self.sums[_WEIGHT] if weight is None else np.zeros(n_features)  # of the rows with a value
+        top = 0
         for band in bands:
-            _accumulate(read_only(np.ascontiguousarray(band)), self.sums)
-
-    @property
-    def count(self) -> np.ndarray:
-        return self.sums[_COUNT]
+            own = None if weight is None else np.array(weight[top : top + len(band)], float)
+            _accumulate(read_only(np.ascontiguousarray(band)), own, self.sums)
+            top += len(band)
+            if weight is not None:
+                self.count += len(band) - np.count_nonzero(np.isnan(band), axis=0)
 
     @property
     def mean(self) -> np.ndarray:
@@ -54,12 +56,12 @@ class Moments:
 
     @cached_property
     def _averages(self) -> np.ndarray:
-        return self.sums[: _FOURTH + 1] / np.maximum(self.count, 1)
+        return self.sums[: _FOURTH + 1] / np.where(self.count > 0, self.sums[_WEIGHT], 1)
 
 
 @kernel
-def _accumulate(block: np.ndarray, sums: np.ndarray) -> None:
-    """Shapes: `block` (rows, features); `sums` (8, features)."""
+def _accumulate(block: np.ndarray, weight: np.ndarray | None, sums: np.ndarray) -> None:
+    """Shapes: `block` (rows, features); `weight` (rows,); `sums` (8, features)."""
     n_rows, n_features = block.shape
     for j in range(n_features):
         for i in range(n_rows):
@@ -82,22 +84,36 @@ def _accumulate(block: np.ndarray, sums: np.ndarray) -> None:
                 block[top + min(2, remaining - 1), start : start + width],
                 block[top + min(3, remaining - 1), start : start + width],
             )
+            wa = _weight_of(weight, top)
+            wb = _weight_of(weight, top + min(1, remaining - 1))
+            wc = _weight_of(weight, top + min(2, remaining - 1))
+            wd = _weight_of(weight, top + min(3, remaining - 1))
             for j in range(width):
                 pivot = near[_PIVOT * _STRIP + j]
                 a, seen_a = _offset(four[0][j], pivot, True)
                 b, seen_b = _offset(four[1][j], pivot, remaining > 1)
                 c, seen_c = _offset(four[2][j], pivot, remaining > 2)
                 d, seen_d = _offset(four[3][j], pivot, remaining > 3)
-                near[_COUNT * _STRIP + j] += seen_a + seen_b + seen_c + seen_d
-                near[_FIRST * _STRIP + j] += a + b + c + d
-                near[_SECOND * _STRIP + j] += a**2 + b**2 + c**2 + d**2
-                near[_THIRD * _STRIP + j] += a**2 * a + b**2 * b + c**2 * c + d**2 * d
-                near[_FOURTH * _STRIP + j] += a**2 * a**2 + b**2 * b**2 + c**2 * c**2 + d**2 * d**2
+                near[_WEIGHT * _STRIP + j] += wa * seen_a + wb * seen_b + wc * seen_c + wd * seen_d
+                near[_FIRST * _STRIP + j] += wa * a + wb * b + wc * c + wd * d
+                aa = wa * a**2
+                bb = wb * b**2
+                cc = wc * c**2
+                dd = wd * d**2
+                near[_SECOND * _STRIP + j] += aa + bb + cc + dd
+                near[_THIRD * _STRIP + j] += aa * a + bb * b + cc * c + dd * d
+                near[_FOURTH * _STRIP + j] += aa * a**2 + bb * b**2 + cc * c**2 + dd * d**2
                 near[_LOWEST * _STRIP + j] = min(near[_LOWEST * _STRIP + j], a, b, c, d)
                 near[_HIGHEST * _STRIP + j] = max(near[_HIGHEST * _STRIP + j], a, b, c, d)
         for part in range(8):
             for j in range(width):
                 sums[part, start + j] = near[part * _STRIP + j]
+
+
+@kernel
+def _weight_of(weight: np.ndarray | None, row: int) -> float:
+    """Without weights this compiles to a constant, and the products with it vanish."""
+    return 1.0 if weight is None else weight[row]
 
 
 @kernel

@@ -71,8 +71,9 @@ class Direct(Form):
 
 def fit_direct(reader: AnyReader, training: TrainingSet, folds: Folds, penalty: Penalty) -> ViewFit:
     rows = training.on(reader.present)
-    scaling = learn(reader, rows.train, training.standardize)
+    scaling = learn(reader, rows.train, training.standardize, rows.weight)
     view = ScaledView(reader, rows.train, scaling)
+    values = view.read(np.float64)
     with naming(reader.path):
-        fit = fit_features(view.read(np.float64), rows.objective(folds), penalty)
-    return glm_result(reader, rows, scaling, fit, view.of_subjects(rows.test).matmul(fit.coef))
+        fit = fit_features(values, rows.objective(folds), penalty)
+    return glm_result(reader, rows, scaling, fit, view.of_subjects(rows.test).matmul(fit.coef), values.T.dot)

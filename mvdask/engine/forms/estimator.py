@@ -50,9 +50,11 @@ class Estimator(Form):
 
     def check(self, space: Workspace, planned: list[Planned]) -> None:
         for plan, requests in planned:
-            if plan.is_spread and requests[0].training.confounds is not None:
+            training = requests[0].training
+            if plan.is_spread and (training.confounds is not None or training.weight is not None):
+                wanted = "weight" if training.confounds is None else "remove confounds from"
                 raise InputError(
-                    f"View {plan.work.path!r} is too large to remove confounds from for "
+                    f"View {plan.work.path!r} is too large to {wanted} for "
                     f"{type(plan.work.learner).__name__}. Use the default learner for it, or give workers more memory."
                 )
 
@@ -77,9 +79,9 @@ def _add_fit(space: Workspace, plan: ViewPlan, request: Request) -> Ref:
 
 
 def read_scaled(reader: AnyReader, training: TrainingSet) -> Scaled:
-    train = training.on(reader.present).train
-    scaling = learn(reader, train, training.standardize)
-    return scaling, ScaledView(reader, train, scaling).read(np.float64)
+    rows = training.on(reader.present)
+    scaling = learn(reader, rows.train, training.standardize, rows.weight)
+    return scaling, ScaledView(reader, rows.train, scaling).read(np.float64)
 
 
 def cross_fit(reader: AnyReader, training: TrainingSet, folds: Folds, learner: Forest | GaussianKernel) -> ViewFit:
@@ -128,8 +130,10 @@ def fit_incrementally(space: Workspace, request: Request) -> ViewFit:
     training = request.training
     rows = request.rows
     objective = rows.objective(training.folds())
-    key = space.key(reader, rows.train, training.standardize)
-    learnt = add_scaling(graph, graph.share(reader), rows.train, reader.n_features, training.standardize, key)
+    key = space.key(reader, rows.train, training.standardize, rows.weight)
+    learnt = add_scaling(
+        graph, graph.share(reader), rows.train, reader.n_features, training.standardize, key, rows.weight
+    )
     [scaling] = graph.compute([learnt])
     views = []
     held_out = []

@@ -11,7 +11,7 @@ from mvdask.engine.grams import Grams, add_grams, gram_spans, gram_task_bytes, s
 from mvdask.engine.passes import Coefficients, add_rmatmul, add_rmatmuls, batched, pass_spans
 from mvdask.engine.plan import ITERATIONS, SECONDS_PER_SCALED_CELL, Cost, Planned, ViewPlan, Workload
 from mvdask.engine.readers import ViewOutline
-from mvdask.engine.results import ViewFit, glm_predictions, linear_view, naming, with_model
+from mvdask.engine.results import ViewFit, glm_predictions, linear_view, naming, paired_duals, with_model
 from mvdask.engine.training import TrainingSet
 from mvdask.engine.workspace import Request, Workspace, by_training_rows, subjects_of
 from mvdask.glm.backends import fit_gram
@@ -67,7 +67,8 @@ def _add_grams(space: Workspace, sets: list[list[Request]]) -> Ref:
     first = sets[0][0]
     subjects = subjects_of([request for requests in sets for request in requests])
     trains = [requests[0].training.train for requests in sets]
-    return add_grams(space, first.reader, subjects, trains, first.training.standardize)
+    weights = [requests[0].training.weight for requests in sets]
+    return add_grams(space, first.reader, subjects, trains, first.training.standardize, weights)
 
 
 def _add_dual_fits(space: Workspace, sets: list[list[Request]], grams: Ref) -> dict[str, Ref]:
@@ -87,14 +88,14 @@ def fit_from_gram(
 ) -> ViewFit:
     """If a model is wanted, the result's is the dual `GlmFit`, for `add_models` to finish."""
     rows = training.on(view.present)
-    gram, cross = grams.centred(number, rows.train, rows.test)
+    gram, cross = grams.centred(number, rows.train, rows.test, rows.weight)
     with naming(view.path):
         fit = fit_gram(gram, view.n_features, rows.objective(folds), penalty, grams.is_precise)
     return replace(glm_predictions(rows, fit, cross @ fit.coef), model=fit if training.keep_models else None)
 
 
 def add_models(space: Workspace, requests: list[Request], fits: dict[str, Ref], lone: Ref = None) -> dict[str, Ref]:
-    """The second pass, which turns dual fits into the features' coefficients. `lone` is their one set's `Grams`."""
+    """The second pass, which turns dual fits into coefficients and patterns. `lone` is their one set's `Grams`."""
     if not requests:
         return {}
     graph = space.graph
@@ -102,7 +103,8 @@ def add_models(space: Workspace, requests: list[Request], fits: dict[str, Ref], 
     source = graph.share(reader)
     duals = [(request.rows.train, graph.add(dual_of, fits[request.key])) for request in requests]
     if lone is None:
-        products = add_rmatmuls(graph, source, reader.n_features, requests[0].training.standardize, duals)
+        weights = [request.rows.weight for request in requests]
+        products = add_rmatmuls(graph, source, reader.n_features, requests[0].training.standardize, duals, weights)
     else:
         scaling = graph.add(scaling_of, lone)
         products = [add_rmatmul(graph, source, train, reader.n_features, scaling, dual) for train, dual in duals]
@@ -117,10 +119,10 @@ def scaling_of(grams: Grams) -> LearntScaling | None:
 
 
 def dual_of(fit: ViewFit) -> np.ndarray:
-    return fit.model.coef
+    return paired_duals(fit.model)
 
 
 def attach_model(fit: ViewFit, coefficients: Coefficients, reader: AnyReader, training: TrainingSet) -> ViewFit:
-    scaling, coef = coefficients
-    model = linear_view(replace(fit.model, coef=coef), scaling)
+    scaling, products = coefficients
+    model = linear_view(fit.model, scaling, *products.T)
     return with_model(fit, model, reader, training.on(reader.present), scaling)

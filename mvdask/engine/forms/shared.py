@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from mvdask.cohort.views import ABSENT
-from mvdask.engine.cohort_gram import CohortGram, centred_products
+from mvdask.engine.cohort_gram import CohortGram, Placement, centred_products
 from mvdask.engine.forms.base import Form
 from mvdask.engine.forms.gram import add_models
 from mvdask.engine.gram_store import current_store, fits_in_a_task
@@ -27,7 +27,7 @@ from mvdask.engine.training import TrainingSet
 from mvdask.engine.workspace import Request, Workspace
 from mvdask.errors import ConvergenceError
 from mvdask.glm.correction import corrected
-from mvdask.glm.fitting import Models, summarise, tune_models, with_confound_slopes
+from mvdask.glm.fitting import Models, summarise, tune_models, with_effects
 from mvdask.glm.folds import Folds
 from mvdask.glm.penalty import Penalty, PenaltyGrid
 from mvdask.runtime.cluster import Resources
@@ -172,7 +172,9 @@ def _correct(space: Workspace, pending: list[_Pending]) -> list[_Pending]:
         first = sets[0].request
         size = 8 * len(first.reader.present) * round(first.training.n_fits**0.5)
         for batch in batched(sets, min(MOST_SETS_IN_A_PASS, max(1, BYTES_IN_A_PASS // size))):
-            rows = [SetRows(each.request.rows.train, each.request.rows.test) for each in batch]
+            rows = [
+                SetRows(each.request.rows.train, each.request.rows.test, each.request.rows.weight) for each in batch
+            ]
             duals = [graph.add(duals_of, each.ref) for each in batch]
             products = add_gram_products(graph, first.reader, first.training.standardize, rows, duals)
             for each, exact in zip(batch, products):
@@ -188,16 +190,18 @@ def tune_on_cohort(
     train = places[rows.train]
     test = places[rows.test]
     is_usable = gram.is_resolved and ABSENT not in train and ABSENT not in test and len(np.unique(train)) == len(train)
+    objective = rows.objective(folds)
+    placement = Placement(train, objective.target.relative_weight)
     try:
-        backend = gram.backend(train, view.n_features) if is_usable else None
-        models = backend and tune_models(backend, rows.objective(folds), penalty)
+        backend = gram.backend(placement, view.n_features) if is_usable else None
+        models = backend and tune_models(backend, objective, penalty)
     except ConvergenceError:
         models = None
     if not models:
         return Approximation(TOO_FAR)
     duals = models.coefficients[:, -len(train) :]
-    effects = centred_products(gram, duals, train)[:, np.concatenate([train, test])].astype(float)
-    is_own_gram = len(train) == len(gram.diagonal)
+    effects = centred_products(gram, duals, placement)[:, np.concatenate([train, test])].astype(float)
+    is_own_gram = len(train) == len(gram.diagonal) and rows.weight is None
     return Approximation(SETTLED if is_own_gram else UNSETTLED, models, effects, float(np.linalg.norm(duals)))
 
 
@@ -226,6 +230,7 @@ def correct(
     rows = training.on(view.present)
     objective = rows.objective(folds)
     train = places[rows.train]
+    placement = Placement(train, objective.target.relative_weight)
     exact = exact.T
     mismatch = exact - approximation.effects
     unit = np.sqrt(objective.unit)
@@ -234,11 +239,11 @@ def correct(
     if not mismatch[:, : len(train)].std() <= allowed:
         return Approximation(TOO_FAR)
     try:
-        models = corrected(before, exact[:, : len(train)], gram.operator(train, view.n_features), objective)
+        models = corrected(before, exact[:, : len(train)], gram.operator(placement, view.n_features), objective)
     except ConvergenceError:
         return Approximation(TOO_FAR)
     change = (models.coefficients - before.coefficients)[:, objective.n_free :]
-    effects = exact + centred_products(gram, change, train)[:, np.concatenate([train, places[rows.test]])]
+    effects = exact + centred_products(gram, change, placement)[:, np.concatenate([train, places[rows.test]])]
     # The last change of the duals caused this mismatch, and the new one causes its own in proportion.
     size = float(np.linalg.norm(change))
     is_settled = np.abs(mismatch).max() * size <= SETTLED_ERROR * unit * approximation.last_change
@@ -251,5 +256,5 @@ def finish(approximation: Approximation, view: ViewOutline, training: TrainingSe
     rows = training.on(view.present)
     objective = rows.objective(folds)
     on_train, on_test = np.split(approximation.effects[0], [objective.n_rows])
-    fit = with_confound_slopes(summarise(approximation.models, objective), objective, on_train)
+    fit = with_effects(summarise(approximation.models, objective), objective, on_train)
     return replace(glm_predictions(rows, fit, on_test), model=fit if training.keep_models else None)

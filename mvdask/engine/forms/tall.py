@@ -9,7 +9,7 @@ from mvdask.cohort.views import AnyReader
 from mvdask.engine.bands import BandedRows
 from mvdask.engine.forms import direct
 from mvdask.engine.forms.base import Form, in_one_task, source_of
-from mvdask.engine.passes import AnyGraph, add_matmul, add_scaling
+from mvdask.engine.passes import AnyGraph, add_matmul, add_rmatmul, add_scaling
 from mvdask.engine.plan import (
     BYTES_PER_HELD_CELL,
     SECONDS_PER_SCALED_CELL,
@@ -129,14 +129,18 @@ def fit_tall(
     rows = training.on(reader.present)
     graph = new_graph()
     source = graph.share(reader)
-    learnt = add_scaling(graph, source, rows.train, reader.n_features, training.standardize, key)
+    learnt = add_scaling(graph, source, rows.train, reader.n_features, training.standardize, key, rows.weight)
     source, held_scaling = graph.persist([source, learnt])
     [scaling] = graph.compute([held_scaling])
 
     def matmul(coef: np.ndarray, subjects: np.ndarray = rows.train) -> np.ndarray:
         return graph.compute([add_matmul(graph, source, subjects, scaling, coef)])[0]
 
+    def rmatmul(duals: np.ndarray) -> np.ndarray:
+        product = add_rmatmul(graph, source, rows.train, reader.n_features, held_scaling, graph.share(duals))
+        return graph.compute([product])[0][1]
+
     bands = partial(BandedRows, new_graph, source, held_scaling, rows.train, plan)
     with naming(reader.path):
         fit = fit_glm(RowPasses(bands, scaling.factor != 0, matmul), rows.objective(folds), penalty)
-    return glm_result(reader, rows, scaling, fit, matmul(fit.coef, rows.test))
+    return glm_result(reader, rows, scaling, fit, matmul(fit.coef, rows.test), rmatmul)

@@ -19,9 +19,10 @@ from mvdask.engine.plan import (
     Workload,
     too_large,
 )
-from mvdask.engine.results import ViewFit, glm_result, naming
+from mvdask.engine.results import ViewFit, glm_predictions, linear_view, naming, paired_duals, with_model
 from mvdask.engine.staging import check_scratch
 from mvdask.engine.tiles import MOST_VARIANCE_RATIO, GramOrder, TiledGram, has_tiles, tile_layouts, tiled_grams
+from mvdask.engine.training import Weight
 from mvdask.engine.workspace import Request, Workspace, by_training_rows
 from mvdask.errors import ConvergenceError
 from mvdask.glm.backends import GramProducts
@@ -95,11 +96,17 @@ class _Wanted(NamedTuple):
 
     plan: ViewPlan
     subjects: np.ndarray
+    weight: Weight
     requests: list[Request]
 
 
 def _grams_wanted(plan: ViewPlan, requests: list[Request]) -> list[_Wanted]:
-    return [_Wanted(plan, np.sort(same[0].rows.train), same) for same in by_training_rows(requests)]
+    wanted = []
+    for same in by_training_rows(requests):
+        rows = same[0].rows
+        order = np.argsort(rows.train, kind="stable")
+        wanted.append(_Wanted(plan, rows.train[order], None if rows.weight is None else rows.weight[order], same))
+    return wanted
 
 
 def _grams_at_once(plans: list[ViewPlan], resources: Resources) -> int:
@@ -115,9 +122,9 @@ def _add_scaling(space: Workspace, wanted: _Wanted) -> tuple[Ref, str]:
     """A ref to the scaling of a Gram's subjects, and its key."""
     reader = wanted.requests[0].reader
     standardize = wanted.requests[0].training.standardize
-    key = space.key(reader, wanted.subjects, standardize)
+    key = space.key(reader, wanted.subjects, standardize, wanted.weight)
     source = space.graph.share(reader)
-    return add_scaling(space.graph, source, wanted.subjects, reader.n_features, standardize, key), key
+    return add_scaling(space.graph, source, wanted.subjects, reader.n_features, standardize, key, wanted.weight), key
 
 
 def _fit_alone(space: Workspace, plan: ViewPlan, request: Request) -> ViewFit:
@@ -131,7 +138,7 @@ def _fit_together(space: Workspace, wanted: list[_Wanted]) -> dict[str, ViewFit]
     scalings = graph.persist(refs)
     ratios = graph.compute([graph.add(variance_ratio, scaling) for scaling in scalings])
     orders = [
-        GramOrder(each.requests[0].reader, each.subjects, scaling, key, each.plan, np.float32)
+        GramOrder(each.requests[0].reader, each.subjects, scaling, key, each.plan, np.float32, each.weight)
         for each, scaling, key in zip(wanted, scalings, keys)
     ]
     fits: dict[str, ViewFit] = {}
@@ -193,8 +200,14 @@ def fit_tiled(gram: TiledGram, request: Request) -> ViewFit:
     graph = Graph()
     source = graph.share(reader)
     products = add_rmatmuls(
-        graph, source, reader.n_features, training.standardize, [(rows.train, graph.share(fit.coef))]
+        graph,
+        source,
+        reader.n_features,
+        training.standardize,
+        [(rows.train, graph.share(paired_duals(fit)))],
+        [rows.weight],
     )
-    [(scaling, coef)] = graph.compute(products, f"Coefficients of {reader.path}")
-    [effects] = graph.compute([add_matmul(graph, source, rows.test, scaling, coef)])
-    return glm_result(reader, rows, scaling, replace(fit, coef=coef), effects)
+    [(scaling, both)] = graph.compute(products, f"Coefficients of {reader.path}")
+    model = linear_view(fit, scaling, *both.T)
+    [effects] = graph.compute([add_matmul(graph, source, rows.test, scaling, model.coef)])
+    return with_model(glm_predictions(rows, fit, effects), model, reader, rows, scaling)

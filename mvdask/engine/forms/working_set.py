@@ -88,18 +88,18 @@ class WorkingSet(Form):
 
 def fit_in_memory(reader: AnyReader, training: TrainingSet, folds: Folds, penalty: Penalty) -> ViewFit:
     rows = training.on(reader.present)
-    scaling = learn(reader, rows.train, training.standardize)
+    scaling = learn(reader, rows.train, training.standardize, rows.weight)
     view = ScaledView(reader, rows.train, scaling)
     with naming(reader.path):
-        fit = fit_glm(WorkingSets(InMemory(view.read())), rows.objective(folds), penalty)
-    return glm_result(reader, rows, scaling, fit, view.of_subjects(rows.test).matmul(fit.coef))
+        fit = fit_glm(WorkingSets(InMemory(view.read(), rows.weight)), rows.objective(folds), penalty)
+    return glm_result(reader, rows, scaling, fit, view.of_subjects(rows.test).matmul(fit.coef), view.rmatmul)
 
 
 def fit_streamed(spans: Spans, request: Request) -> ViewFit:
     rows = request.rows
     with naming(request.reader.path), progress_bar(f"Fitting paths on {request.reader.path}", None, "round") as bar:
-        view = StreamedView(spans, rows.train, request.training.standardize, bar.update)
+        view = StreamedView(spans, rows, bar.update)
         fit = fit_glm(WorkingSets(view), rows.objective(request.training.folds()), request.penalty)
     features = np.flatnonzero(fit.coef)
     [effects] = view.matmul(features, fit.coef[None, features], rows.test)
-    return glm_result(request.reader, rows, view.scaling, fit, effects)
+    return glm_result(request.reader, rows, view.scaling, fit, effects, lambda duals: view.rmatmul(duals[None])[0])

@@ -23,16 +23,15 @@ class GramOperator:
 
     multiply: Callable[[np.ndarray], np.ndarray]  # block @ K, for a block of shape (k, rows), in the block's dtype
     diagonal: np.ndarray
-    frobenius: float
+    frobenius: float  # under any relative weights of the rows
     n_features: int
 
     @staticmethod
-    def of(gram: np.ndarray, n_features: int) -> "GramOperator":
+    def of(gram: np.ndarray, n_features: int, weight: np.ndarray | None = None) -> "GramOperator":
         """A Gram in memory, for float32 products."""
         single = gram.astype(np.float32, copy=False)
-        return GramOperator(
-            lambda block: block @ single, gram.diagonal().astype(float), frobenius_norm(gram), n_features
-        )
+        frobenius = frobenius_norm(gram, weight, weight)
+        return GramOperator(lambda block: block @ single, gram.diagonal().astype(float), frobenius, n_features)
 
     @property
     def trace(self) -> float:

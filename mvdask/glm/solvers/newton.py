@@ -32,7 +32,7 @@ class Newton:
         self._compiled = objective.compiled()
 
     def moments(self, multipliers: np.ndarray) -> np.ndarray:
-        scaled = self._features * multipliers[:, None]
+        scaled = self.objective.target.weighted(self._features.T * multipliers).T
         return scaled @ scaled.T if len(scaled) < self.objective.n_rows else scaled.T @ scaled
 
     def gradients(self, fits: np.ndarray, states: np.ndarray) -> np.ndarray:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from mvdask.glm.folds import TRAIN
 from mvdask.glm.solvers.protocol import PathPoint, PathRange, SelectingSolver, Solution
 
 SPARE_ROWS = 3  # that an unpenalised refit must have beyond its features, as in glmnet
@@ -15,6 +16,9 @@ class RelaxedSolver:
     def __init__(self, solver: SelectingSolver) -> None:
         self.objective = solver.objective
         self._solver = solver
+        counts = self.objective.target.weight_or_ones > 0
+        n_rows = [np.count_nonzero(counts & (roles == TRAIN)) for roles in self.objective.folds.roles]
+        self._room = np.array(n_rows) - SPARE_ROWS
         self._penalised: dict[Solution, Solution] = {}
 
     def path_range(self, l1_ratio: float) -> PathRange:
@@ -22,8 +26,7 @@ class RelaxedSolver:
 
     def solve(self, points: Sequence[PathPoint], tolerance: float) -> list[Solution]:
         penalised = self._solver.solve(points, tolerance)
-        room = self.objective.n_train - SPARE_ROWS
-        determined = [self._solver.n_selected(solution) <= room[solution.point.fits] for solution in penalised]
+        determined = [self._solver.n_selected(solution) <= self._room[solution.point.fits] for solution in penalised]
         refits = self._solver.refit(penalised, determined, tolerance)
         self._penalised.update(zip(refits, penalised))
         return refits

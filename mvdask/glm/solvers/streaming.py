@@ -31,7 +31,7 @@ class Rows(Protocol):
     """The covariates, the scaled features and the confounds, side by side, wherever their rows are kept."""
 
     def moments(self) -> np.ndarray:
-        """X'X, for the covariates and the features."""
+        """X'WX, for the covariates and the features."""
 
     def confound_sums(self) -> np.ndarray:
         """`row_sums.confound_sums`, added up over all rows."""
@@ -52,7 +52,7 @@ class Evaluated(NamedTuple):
 
 
 class SecondMoments(NamedTuple):
-    features: np.ndarray  # X'X
+    features: np.ndarray  # X'WX, for the relative weights
     covariances: np.ndarray  # of the covariates and then the features, without the confounds
 
 
@@ -88,13 +88,14 @@ class Passes:
         """They take a pass, and room for the square of the columns."""
         products = self.rows.moments()
         features = slice(self.objective.n_free - 1, None)
+        weight = self.objective.target.weight_or_ones
         adjusted = products
         confounds = self.objective.confounds
         if self._slopes is not None and confounds is not None:
             slopes = self._slopes[0]
             shared = self._confound_sums.T @ slopes
-            adjusted = products - shared - shared.T + slopes.T @ (confounds.T @ confounds) @ slopes
-        return SecondMoments(products[features, features], adjusted / self.objective.n_rows)
+            adjusted = products - shared - shared.T + slopes.T @ ((confounds.T * weight) @ confounds) @ slopes
+        return SecondMoments(products[features, features] / weight.mean(), adjusted / weight.sum())
 
     def linear(self, fits: np.ndarray, states: np.ndarray) -> np.ndarray:
         return self.rows.linear(self._with_confounds(fits, states))

@@ -12,7 +12,7 @@ from mvdask.linalg.auc import auc
 
 LEAST_GAIN = 1e-4  # in mean loss, over a decade
 ROUGH = 1e-4  # the tolerance for a stop that only has to show that it is no better
-CLEAR_RISE = 1.03
+CLEAR_RISE = 0.03  # as a share of the lowest loss
 NEAR_BEST = 1.001  # a ratio of scores, beyond the error of a rough table
 FITS_AT_ONCE = 110  # enough that a product is not bound by reading the features
 
@@ -48,6 +48,7 @@ class Walk:
         self.scores: dict[int, np.ndarray] = {}
         self._logs = grid.logs[self.stops]
         self._least_gain = LEAST_GAIN * solver.objective.unit
+        self._typical_loss = solver.objective.loss.typical_value(solver.objective.target.mean)
         self._held: dict[int, list[Solution]] = {}  # by stop
 
     def run(self) -> None:
@@ -157,7 +158,8 @@ class Walk:
         depth = np.log10(self.grid.path_range.middle) - self._logs[len(self.curves) - 1]
         loss = self.curves[-1]
         before = self.curves[max(len(self.curves) - 2, 0)]
-        turned_up = (loss > CLEAR_RISE * self.curves.min(axis=0)) & (loss > before)
+        lowest = self.curves.min(axis=0)
+        turned_up = (loss > lowest + CLEAR_RISE * np.minimum(lowest, self._typical_loss)) & (loss > before)
         return (turned_up & (depth >= 0)) | (self._stopped_gaining() & (depth >= 1))
 
     def _release_far_stops(self) -> None:
@@ -182,5 +184,7 @@ class Walk:
             if self.metric == "error":
                 scores[j] = weights[held_out] @ ((eta[held_out] > 0) != case)
             else:
-                scores[j] = (1 - np.nan_to_num(auc(eta[held_out], case), nan=0.5)) * self.sizes[j]
+                scores[j] = (
+                    1 - np.nan_to_num(auc(eta[held_out], case, weight=weights[held_out]), nan=0.5)
+                ) * self.sizes[j]
         return scores

@@ -38,7 +38,9 @@ class Paths:
         self.penalised = penalised
         weights = penalised.shrinkage.weights
         weights = np.ones((1, view.n_features), np.int8) if weights is None else weights
-        norms = np.sqrt(penalised.objective.n_rows * view.variances)
+        # The variances are weighted. This bounds each feature's plain norm over the rows that count.
+        row_weights = penalised.objective.target.weight_or_ones
+        norms = np.sqrt(row_weights.sum() / row_weights[row_weights > 0].min() * view.variances)
         self._allowed = [np.flatnonzero(row < np.float64(EXCLUDED)).astype(np.int32) for row in weights]
         self._unpenalised = [np.flatnonzero(row == 0).astype(np.int32) for row in weights]
         self._largest_norms = [float(np.max(norms[row > 0] / row[row > 0], initial=0)) for row in weights]

@@ -143,7 +143,9 @@ class RotatedSolver(WorkingSetSolver):
         widths = [*(axes.scores.shape[1] for axes in self._axes), unpenalised.shape[1]]
         self._owners = np.repeat([*range(len(weights)), -1], widths)  # each column's row of the weights
         rotated_weights = np.where(self._owners == np.arange(len(weights))[:, None], 1, EXCLUDED) * (self._owners >= 0)
-        super().__init__(InMemory(columns), objective, replace(shrinkage, weights=rotated_weights))
+        super().__init__(
+            InMemory(columns, objective.target.weight), objective, replace(shrinkage, weights=rotated_weights)
+        )
 
     def coefficients(self, solutions: Sequence[Solution]) -> np.ndarray:
         free, rotated = np.split(super().coefficients(solutions), [self.objective.n_free], axis=1)

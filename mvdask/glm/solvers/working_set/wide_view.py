@@ -20,7 +20,7 @@ class WideView(Protocol):
     """The scaled view X, wherever it is kept."""
 
     n_features: int
-    variances: np.ndarray
+    variances: np.ndarray  # under any weights of the rows
     capacity: int  # features that a task can hold
 
     def run(self, penalised: PenalisedObjective, segments: list[Segment]) -> tuple[list[SolvedSegment], list[KktCheck]]:
@@ -59,11 +59,14 @@ def solve_and_check(
 class InMemory:
     """A `WideView` of values of shape (rows, features)."""
 
-    def __init__(self, values: np.ndarray) -> None:
+    def __init__(self, values: np.ndarray, weight: np.ndarray | None = None) -> None:
         self._table = np.ascontiguousarray(values.T, np.float32)
         self.n_features = len(self._table)
         self.capacity = self.n_features
-        self.variances = np.einsum("ij,ij->i", self._table, self._table, dtype=float) / len(values)
+        if weight is None:
+            self.variances = np.einsum("ij,ij->i", self._table, self._table, dtype=float) / len(values)
+        else:
+            self.variances = np.einsum("ij,ij,j->i", self._table, self._table, weight / weight.sum(), dtype=float)
         self._last: tuple[Objective, np.ndarray] | None = None  # an objective and its working table
 
     def run(self, penalised: PenalisedObjective, segments: list[Segment]) -> tuple[list[SolvedSegment], list[KktCheck]]:
