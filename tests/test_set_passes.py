@@ -42,7 +42,7 @@ def test_one_pass_gives_what_each_set_would_alone(standardize, band_cells, monke
         Z = learn_scaling(X[rows.train], standardize).apply(X, np.float64)
         expected = Z[rows.train].T @ dual
         assert_allclose(coef, expected, atol=1e-4 * np.abs(expected).max())
-        expected = Z[np.concatenate(rows)] @ expected
+        expected = Z[rows.everyone] @ expected
         assert_allclose(product, expected, atol=1e-4 * np.abs(expected).max())
 
 

@@ -131,7 +131,8 @@ class StreamedView:
 
     def rmatmul(self, duals: np.ndarray) -> np.ndarray:
         graph = Graph()
-        return np.vstack(graph.compute([graph.add(rmatmul_span, *view, duals) for view in self._views(graph)])).T
+        parts = [graph.add(rmatmul_span, *view, duals, self._spans.block_width) for view in self._views(graph)]
+        return np.hstack(graph.compute(parts))
 
     def gram(self, multipliers: np.ndarray) -> np.ndarray:
         graph = Graph()
@@ -260,8 +261,10 @@ def matmul_span(
     return ScaledView(reader, subjects, scaling).of_features(features).matmul(coefficients.T)
 
 
-def rmatmul_span(reader: AnyReader, subjects: np.ndarray, scaling: Scaling, duals: np.ndarray) -> np.ndarray:
-    return ScaledView(reader, subjects, scaling).rmatmul(duals.T)
+def rmatmul_span(
+    reader: AnyReader, subjects: np.ndarray, scaling: Scaling, duals: np.ndarray, width: int
+) -> np.ndarray:
+    return np.hstack([duals @ block for _, block in ScaledView(reader, subjects, scaling).blocks(np.float64, width)])
 
 
 def weighted_gram(
