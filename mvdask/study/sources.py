@@ -18,7 +18,7 @@ from mvdask.errors import InputError, is_s3_error
 from mvdask.runtime import files
 
 _ZIP_MEMBER = re.compile(r"(.*?\.zip)/(.+)", re.IGNORECASE)
-ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "cp1252"]  # What Windows and spreadsheets save.
+ENCODINGS = ["ascii", "utf-8", "utf-8-sig", "utf-16", "cp1252"]  # What Windows and spreadsheets save.
 ENCODING_BYTES = 2**20
 HEADER_BLOCK_BYTES = 2**14
 _UNREAD_FORMATS = {
@@ -63,8 +63,9 @@ def resolve(folder: str, path: str) -> str:
 
 
 def encoding_of(raw: bytes) -> str:
-    """Return chardet's choice among the usual encodings. ASCII counts as UTF-8."""
-    return chardet.detect(raw, max_bytes=ENCODING_BYTES, include_encodings=ENCODINGS)["encoding"] or "utf-8"
+    """Return chardet's choice among the usual encodings. ASCII, which it finds quickly, counts as UTF-8."""
+    found = chardet.detect(raw, max_bytes=ENCODING_BYTES, include_encodings=ENCODINGS)["encoding"]
+    return "utf-8" if found in ("ascii", None) else str(found)
 
 
 def decoded(raw: bytes) -> str:

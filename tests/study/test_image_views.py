@@ -138,7 +138,7 @@ def test_vectors_and_matrices(folder):
         assert_array_equal(frame[:2], np.float32([upper, upper]))
     assert frame.columns.tolist() == ["1--2", "1--3", "2--3"]
     folder.write("s1.tsv", "Node\ta\tb\na\t1\t0.5\nb\t0.5\t1\n")
-    assert folder.frame('matrices = "{subject}.tsv"').loc["s1"].to_dict() == {"a_b": 0.5}
+    assert folder.frame('matrices = "{subject}.tsv"').loc["s1"].to_dict() == {"a--b": 0.5}
     folder.write("s1.tsv", "1\t0.5\n0.2\t1\n")
     with pytest.raises(mvdask.InputError, match="not symmetric"):
         folder.frame('matrices = "{subject}.tsv"')

@@ -14,11 +14,12 @@ from mvdask.study.images.formats import FirstLine
 from mvdask.study.sources import LayoutError
 from mvdask.study.spec.records import ArrayOptions
 from mvdask.study.tables.cells import BLANKS, Numbers, tidy
-from mvdask.study.tables.delimited import find_separator
+from mvdask.study.tables.delimited import find_separator, shortened
 from mvdask.study.tables.header import TextRows
 
 TITLE_ROWS = 5
 SAMPLE_LINES = 8
+SAMPLE_CELLS = 64
 USUAL_VALUE = "relative_abundance"  # MetaPhlAn's column.
 _WHOLE_NUMBER = re.compile(r"-?\d+")
 _PLAIN_NUMBER = re.compile(r"-?\d+(?:\.\d+)?(?:[eE][-+]?\d+)?")
@@ -129,7 +130,8 @@ def _split(url: str, text: str) -> tuple[TextRows, list[str]]:
     if not filled:
         raise LayoutError("it is empty")
     # With every number made alike, one verdict serves all of a view's files.
-    separator = find_separator(url, [_PLAIN_NUMBER.sub("1", line.strip(" ")) + "\n" for line in filled[-SAMPLE_LINES:]])
+    sample = shortened([line.strip(" ") + "\n" for line in filled[-SAMPLE_LINES:]], SAMPLE_CELLS)
+    separator = find_separator(url, [_PLAIN_NUMBER.sub("1", line) for line in sample])
     if separator not in filled[-1].strip(" "):  # It is one column, whose header may hold anything.
         return [[line.strip().strip('"')] for line in filled], []
     lines = [line.strip() for line in filled] if separator == " " else lines

@@ -88,13 +88,20 @@ class FlatBlock:
         if self.apart:
             return self._by_column().numbers(reader)
         width = len(self.column_starts)
-        if width > len(self.row_starts) and (np.diff(self.column_starts) == 1).all():
+        if width * len(self.row_starts) == len(self.flat) and self._is_in_order():
+            by_row = self.flat
+        elif width > len(self.row_starts) and (np.diff(self.column_starts) == 1).all():
             by_row = pa.concat_arrays(
                 [self.flat.slice(start, width) for start in self.row_starts + self.column_starts[0]]
             )
         else:
             by_row = self.flat.take(np.add.outer(self.row_starts, self.column_starts).ravel())
         return reader.read_rows(by_row, len(self.row_starts))
+
+    def _is_in_order(self) -> bool:
+        """Return whether the cells lie row after row, with none between them."""
+        are_adjacent = (np.diff(self.column_starts) == 1).all()
+        return bool(are_adjacent and (np.diff(self.row_starts) == len(self.column_starts)).all())
 
     def _by_column(self) -> ColumnBlock:
         height = len(self.row_starts)

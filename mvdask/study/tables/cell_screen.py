@@ -55,8 +55,8 @@ class CellScreen:
         extreme = np.where(-low > high, low, high)
         farther = np.abs(extreme) > np.abs(self._extreme)
         self._extreme = np.where(farther, extreme, self._extreme)
-        whose = np.array(ids, object).take(np.argmax(values == extreme, axis=0))
-        self._whose = np.where(farther, whose, self._whose)
+        rows, columns = np.nonzero(values == np.where(farther, extreme, np.nan))
+        self._whose[columns[::-1]] = np.array(ids, object)[rows[::-1]]  # The first row is written last.
         if self._rows_wanted > 0:
             step = max(1, len(values) // self._rows_wanted)
             self._sample.append(np.abs(values[::step][: self._rows_wanted]))
@@ -87,7 +87,8 @@ class CellScreen:
     def _impossible(self) -> np.ndarray:
         if not self._sample:
             return np.empty(0, int)
-        sizes = np.sort(np.vstack(self._sample), axis=0)  # NaN sorts last.
+        sizes = np.vstack(self._sample)
+        sizes.sort(axis=0)  # NaN sorts last.
         n_zeros = (sizes == 0).sum(axis=0)
         n_others = (sizes > 0).sum(axis=0)
 

@@ -109,7 +109,7 @@ def recoded(column: Column, missing: list[Cell], replace: dict[str, Cell], decim
 
 
 class Parsed(NamedTuple):
-    values: np.ndarray  # NaN where a cell is empty.
+    values: np.ndarray  # NaN where a cell is empty. It may be read-only.
     is_text: np.ndarray  # Whether a cell holds anything but a finite number or a blank.
 
 
@@ -161,10 +161,10 @@ class Numbers:
         """Parse the cells of every column, which lie row after row."""
         owners = np.broadcast_to(np.arange(self.n_columns), (n_rows, self.n_columns))
         if is_numeric(flat):
-            values = _writable(_floats(flat)).reshape(owners.shape)
+            values = _floats(flat).reshape(owners.shape)
             return Parsed(values, np.isinf(values))
         values, is_text = self._parse(flat, owners)
-        return Parsed(_writable(values), is_text | np.isinf(values))
+        return Parsed(values, is_text | np.isinf(values))
 
     def _parse(self, text: pa.Array, owners: np.ndarray) -> Parsed:
         """Parse cells into the shape of `owners`, which gives each one's column."""
@@ -242,10 +242,6 @@ class Numbers:
 
 def _flags(flags: pa.Array, owners: np.ndarray) -> np.ndarray:
     return to_numpy(flags.fill_null(False)).reshape(owners.shape)
-
-
-def _writable(values: np.ndarray) -> np.ndarray:
-    return values if values.flags.writeable else values.copy()
 
 
 def _floats(column: Column) -> np.ndarray:

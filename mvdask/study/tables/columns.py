@@ -5,6 +5,9 @@ import re
 from collections import defaultdict
 from typing import NamedTuple
 
+import pyarrow as pa
+import pyarrow.compute as pc
+
 from mvdask.errors import InputError, some
 from mvdask.study.spec.records import TableSpec
 from mvdask.study.tables.cells import tidy
@@ -18,9 +21,9 @@ _FIELD_STYLES = [
         r"(?:participant\.)?p(?P<field>\d+)(?:_i(?P<instance>\d+))?(?:_a(?P<array>\d+))?",  # the RAP
     )
 ]
-_FIELD_START = re.compile(r"\d|f\.|[xp]\d|participant", re.IGNORECASE)
+_FIELD_START = r"(?i)^(\d|f\.|[xp]\d|participant)"
 _TITLE_INSTANCE = re.compile(r"\| Instance (\d+)")
-_UNNAMED = re.compile(r"(Unnamed: \d+(\.\d+)?|\.\.\.\d+)?")  # What pandas and readr call a blank header.
+_UNNAMED = r"^(Unnamed: \d+(\.\d+)?|\.\.\.\d+)$"  # What pandas and readr call a blank header.
 
 
 class Field(NamedTuple):
@@ -36,12 +39,16 @@ class Field(NamedTuple):
 
 def parse_field(name: str) -> Field | None:
     """Read a column name as a UK Biobank field, if it is one."""
-    for style in _FIELD_STYLES if _FIELD_START.match(name) else ():
+    for style in _FIELD_STYLES:
         found = style.fullmatch(name)
         if found and len(name) < 40:
             instance = found["instance"]
             return Field(int(found["field"]), int(instance) if instance else None, int(found["array"] or 0))
     return None
+
+
+def _fitting(names: pa.Array, pattern: str) -> list[int]:
+    return pc.indices_nonzero(pc.match_substring_regex(names, pattern)).to_pylist()
 
 
 def wildcard_regex(pattern: str) -> str:
@@ -56,13 +63,21 @@ class Header:
         self.url = sheet.url
         self.first = sheet.first
         self.n_annotations = sheet.n_annotations
-        self.names = ["" if _UNNAMED.fullmatch(name) else name for name in sheet.names]
-        self.fields = {j: field for j, field in enumerate(map(parse_field, self.names)) if field}
+        # There may be a million names, so Arrow finds the few that need a closer look.
+        text = pa.array(sheet.names, pa.string())
+        self.names = list(sheet.names)
+        for j in _fitting(text, _UNNAMED):
+            self.names[j] = ""
+        fields = {j: parse_field(self.names[j]) for j in _fitting(text, _FIELD_START)}
+        self.fields = {j: field for j, field in fields.items() if field}
         self.unmet: dict[tuple[str, str], str] = {}  # A message for each key and selector that fit no column.
-        self._by_name: dict[str, list[int]] = defaultdict(list)
+        folded = [name.casefold() for name in self.names]
+        self._last_named = dict(zip(folded, range(len(folded))))
+        self._earlier_named: dict[str, list[int]] = defaultdict(list)
+        for j, name in enumerate(folded if len(self._last_named) < len(folded) else ()):
+            if self._last_named[name] != j:
+                self._earlier_named[name].append(j)
         self._by_field: dict[str, list[int]] = defaultdict(list)
-        for j, name in enumerate(self.names):
-            self._by_name[name.casefold()].append(j)
         for j, field in self.fields.items():
             self._by_field[field.name].append(j)
             self._by_field[str(field.number)].append(j)
@@ -76,7 +91,10 @@ class Header:
     def named(self, name: str) -> list[int]:
         """Find the columns with this name, in another letter case only if there is none in this one."""
         name = tidy(name)
-        places = self._by_name.get(name.casefold()) or self._by_field.get(name, [])
+        folded = name.casefold()
+        if folded not in self._last_named:
+            return self._by_field.get(name, [])
+        places = [*self._earlier_named.get(folded, []), self._last_named[folded]]
         return [j for j in places if self.names[j] == name] or places
 
     def matching(self, selector: str) -> list[int]:
@@ -114,8 +132,8 @@ class Header:
             return self.first
         if wanted:
             suffix = f".{wanted}".casefold()  # As in f.eid and participant.eid.
-            prefixed = [j for j, other in enumerate(self.names) if other.casefold().endswith(suffix)]
-            places = self.named(wanted) or prefixed
+            prefixed = (j for j, other in enumerate(self.names) if other.casefold().endswith(suffix))
+            places = self.named(wanted) or list(prefixed)
             if places:
                 return self.first if self.first in places else places[0]
         if name is not None:
@@ -137,7 +155,7 @@ class Header:
             for j in self.require(selector, "drop"):
                 chosen.pop(j, None)
         renamed = {j: tidy(new) for old, new in spec.rename.items() for j in self.require(old, "rename")}
-        return {j: renamed.get(j, name) for j, name in chosen.items()}
+        return chosen | {j: name for j, name in renamed.items() if j in chosen}
 
     def _listed_fields(self, fields: list[str | int]) -> list[str]:
         """Replace each range, such as "25011..25024", by the fields that the table has within it."""

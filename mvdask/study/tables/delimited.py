@@ -121,18 +121,21 @@ def find_separator(url: str, top: list[str]) -> str:
     # Below a bare `id`, the spaces are within the ids.
     if not sample or ID_NAME.fullmatch(sample[0].strip()):
         return ","
-    commonest = max(SEPARATORS, key=sample[-1].count)
-    if sample[-1].count(commonest) > SAMPLE_CELLS and '"' not in "".join(sample):
-        sample = [
-            commonest.join(line.rstrip("\n").split(commonest, SAMPLE_CELLS)[:SAMPLE_CELLS]) + "\n" for line in sample
-        ]
     try:
-        dialect = _detect("".join(sample))
+        dialect = _detect("".join(shortened(sample)))
     except clevercsv.Error as error:
         raise InputError(f"{url} is not a table of plain text ({error}). Export it as CSV, xlsx or Parquet.") from None
     if dialect is None:
         raise InputError(f'{url} has no clear separator. Name it, as in separator = ",".')
     return dialect.delimiter or ","
+
+
+def shortened(lines: list[str], n_cells: int = SAMPLE_CELLS) -> list[str]:
+    """Cut very long lines short, each after as many of the commonest separator."""
+    commonest = max(SEPARATORS, key=lines[-1].count)
+    if lines[-1].count(commonest) <= SAMPLE_CELLS or any('"' in line for line in lines):
+        return lines
+    return [commonest.join(line.rstrip("\n").split(commonest, n_cells)[:n_cells]) + "\n" for line in lines]
 
 
 @lru_cache(8)

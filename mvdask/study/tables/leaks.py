@@ -21,9 +21,19 @@ class _Range:
         self.low = np.full(n_columns, np.nan)
         self.high = np.full(n_columns, np.nan)
 
-    def widen(self, values: np.ndarray) -> None:
-        self.low = np.fmin(self.low, np.fmin.reduce(values, axis=0, initial=np.nan))
-        self.high = np.fmax(self.high, np.fmax.reduce(values, axis=0, initial=np.nan))
+    def widen(self, values: np.ndarray, columns: slice | np.ndarray = slice(None)) -> None:
+        self.low[columns] = np.fmin(self.low[columns], np.fmin.reduce(values, axis=0, initial=np.nan))
+        self.high[columns] = np.fmax(self.high[columns], np.fmax.reduce(values, axis=0, initial=np.nan))
+
+
+class _Offset(_Range):
+    """Finds the columns that differ from some reference by a constant."""
+
+    def add(self, values: np.ndarray, reference: np.ndarray) -> None:
+        # A few rows rule out nearly every column.
+        for rows in (slice(SUSPECT_ROWS), slice(SUSPECT_ROWS, None)):
+            left = np.flatnonzero(~(self.low < self.high))
+            self.widen(values[rows, left] - reference[rows, None], left)
 
     def is_always(self, *values: int) -> np.ndarray:
         return (self.low == self.high) & np.isin(self.low, values)
@@ -44,21 +54,21 @@ class Leaks:
             self._is_labelled = outcome.notna().to_numpy()
             self._outcome = outcome.to_numpy(float) if outcome.dtype.kind in "biuf" else None
         self._in_class = [_Range(len(names)) for _ in range(self._classes.max() + 1)]
-        self._less_row_number = _Range(len(names))
-        self._less_outcome = _Range(len(names))
+        self._less_row_number = _Offset(len(names))
+        self._less_outcome = _Offset(len(names))
         self._n_seen = np.zeros(len(names), int)
         self._n_labelled = np.zeros(len(names), int)
 
-    def add(self, values: np.ndarray, positions: np.ndarray, row_numbers: np.ndarray) -> None:
-        """Take in a (rows, columns) batch, with each row's place among the subjects and in the file."""
-        seen = ~np.isnan(values)
-        self._n_seen += seen.sum(axis=0)
-        self._n_labelled += seen[self._is_labelled[positions]].sum(axis=0)
+    def add(self, values: np.ndarray, empty: np.ndarray | None, positions: np.ndarray, row_numbers: np.ndarray) -> None:
+        """Take in a (rows, columns) batch, its empty cells if any, and each row's place in the cohort and the file."""
+        is_labelled = self._is_labelled[positions]
+        self._n_seen += len(values) if empty is None else (~empty).sum(axis=0)
+        self._n_labelled += is_labelled.sum() if empty is None else (~empty[is_labelled]).sum(axis=0)
         for label, in_class in enumerate(self._in_class):
             in_class.widen(values[self._classes[positions] == label])
-        self._less_row_number.widen(values - row_numbers[:, None])
+        self._less_row_number.add(values, row_numbers)
         if self._outcome is not None:
-            self._less_outcome.widen(values - self._outcome[positions, None])
+            self._less_outcome.add(values, self._outcome[positions])
 
     def report(self, owner: str, findings: Findings) -> None:
         """Record the leaks, once every batch is read. What may be chance, or was asked for, is only a warning."""
@@ -81,9 +91,11 @@ class Leaks:
         is_certain = ~self._asked & (self._n_labelled >= CERTAIN_ROWS)
         tell(is_copy, is_certain, f"repeats the outcome {outcome!r}. {_WAY_OUT}")
 
-        has_counter_name = np.array([bool(_COUNTER_NAME.fullmatch(name)) for name in self._names], bool)
+        counts_rows = self._less_row_number.is_always(0, 1, 2)
+        has_counter_name = never.copy()
+        has_counter_name[counts_rows] = [bool(_COUNTER_NAME.fullmatch(name)) for name in self._names[counts_rows]]
         enough_rows = self._n_seen >= np.where(has_counter_name, 3, SUSPECT_ROWS)
-        is_counter = self._less_row_number.is_always(0, 1, 2) & enough_rows
+        is_counter = counts_rows & enough_rows
         is_certain = ~self._asked & (has_counter_name | (self._n_seen >= CERTAIN_ROWS))
         tell(is_counter, is_certain, f"is a row counter, which gives the outcome away in a sorted table. {_WAY_OUT}")
 

@@ -40,28 +40,34 @@ def transposed(sheet: Sheet, layout: Layout, hold_bytes: float) -> Sheet:
         for start in range(0, len(samples), step):
             group = samples[start : start + step]
             ids = pa.array([sheet.names[k] for k in group])
-            by_sample = _sample_cells(sheet, group, len(labels), layout.decimal)
+            are_many = len(labels) > TEXT_FEATURES and layout.decimal != ","
+            flat = _sample_numbers(sheet, group, len(labels)) if are_many else None
+            texts = _read_text(sheet, group) if flat is None else []
             for top in range(0, len(group), height):
-                rows = by_sample[top : top + height]
-                block = FlatBlock.of_rows(
-                    pa.chunked_array([part for row in rows for part in row]).combine_chunks(), len(rows)
-                )
-                yield block.after([ids[top : top + height]]).select(places)
+                own_ids = ids[top : top + height]
+                start = top * len(labels)
+                if flat is None:
+                    own_cells = pa.concat_arrays(texts[top : top + height])
+                else:
+                    own_cells = flat.slice(start, len(own_ids) * len(labels))
+                yield FlatBlock.of_rows(own_cells, len(own_ids)).after([own_ids]).select(places)
 
     return Sheet(sheet.url, [sheet.names[label_place], *(name or "" for name in labels)], batches)
 
 
-def _sample_cells(sheet: Sheet, samples: list[int], n_features: int, decimal: str | None) -> list[list[pa.Array]]:
-    """Read each sample's cells, in pieces. Many plain numbers are converted at once, which halves their size."""
-    if n_features > TEXT_FEATURES and decimal != ",":
-        try:
-            pieces = [
-                [cells.as_floats(block.column(k)) for k in range(len(samples))] for block in sheet.batches(samples)
-            ]
-            return [list(own) for own in zip(*pieces)]
-        except pa.ArrowException:
-            pass
-    return [[column] for column in _read_text(sheet, samples)]
+def _sample_numbers(sheet: Sheet, samples: list[int], n_features: int) -> pa.Array | None:
+    """Read cells sample after sample, if all are plain numbers or blanks. That halves their size."""
+    values = np.empty((len(samples), n_features))
+    start = 0
+    try:
+        for block in sheet.batches(samples):
+            stop = start + len(block.column(0))
+            for k, row in enumerate(values):
+                row[start:stop] = cells.to_numpy(cells.as_floats(block.column(k)))
+            start = stop
+    except pa.ArrowException:
+        return None
+    return pa.array(values.ravel())
 
 
 def _read_text(sheet: Sheet, places: list[int]) -> list[pa.Array]:

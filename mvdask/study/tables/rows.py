@@ -90,12 +90,12 @@ class Selection:
             for j in header.require(selector, "missing"):
                 self._missing[j] = [*self._missing.get(j, []), *codes]
         self._replace = {j: new for name, new in spec.replace.items() for j in header.require(name, "replace")}
-        self._to_recode = [k for k, j in enumerate(self.places) if j in self._missing or j in self._replace]
+        self._to_recode = self._among([*self._missing, *self._replace])
         levels: dict[int, list[Cell]] = {}
         for name, declared in spec.categorical.items():
             renamed = [j for j, new_name in zip(self.places, self.names) if new_name == name] if spec.rename else []
             levels |= dict.fromkeys(header.matching(name) or renamed or header.require(name, "categorical"), declared)
-        self.levels = {k: levels[j] for k, j in enumerate(self.places) if j in levels}
+        self.levels = {k: levels[self.places[k]] for k in self._among(levels)}
         self.seen: list[str] = []
         self.left_out: Counter[str] = Counter()
         self.excluded_found: set[str] = set()
@@ -109,14 +109,20 @@ class Selection:
         # Once one visit is picked, its column says nothing more.
         idle = {j for j, values in self._where.items() if len(values) == 1 and values != [cells.ANY_VALUE]} - asked
         idle |= {self.id_place, *header.named(self.id_name), *header.named(usual_id or "")}
-        chosen = {j: name for j, name in header.select(self.spec).items() if j not in idle}
+        chosen = header.select(self.spec)
+        for j in idle:
+            chosen.pop(j, None)
         self.places = list(chosen)
         self._place_array = np.array(self.places, int)
         self.names = list(chosen.values())
-        self.asked_by_name = np.array([j in asked for j in chosen], bool)
+        self.asked_by_name = np.isin(self._place_array, list(asked))
         twice = _repeated(self.names)
         if twice:
             raise InputError(f"{self.url} has several columns called {some(twice)}. Rename them, or 'drop' them.")
+
+    def _among(self, places: Iterable[int]) -> list[int]:
+        """Find some of the table's columns among the chosen."""
+        return np.flatnonzero(np.isin(self._place_array, list(places))).tolist()
 
     @property
     def needed(self) -> list[int]:
@@ -162,12 +168,16 @@ class Selection:
         missing = self._missing.get(place, [])
         return cells.recoded(column, missing, self._replace.get(place, {}), self.spec.layout.decimal)
 
-    def blank_codes(self, values: np.ndarray, columns: list[int]) -> None:
+    def without_codes(self, values: np.ndarray, columns: list[int]) -> np.ndarray:
         """Blank the numeric missing-value codes that were written in another way, such as -1.00."""
-        for k, column in enumerate(columns if self._missing else []):
+        if not self._missing:
+            return values
+        values = np.require(values, requirements="W")
+        for k, column in enumerate(columns):
             codes = [code for code in self._missing.get(self.places[column], []) if not isinstance(code, str)]
             if codes:
                 values[np.isin(values[:, k], codes), k] = np.nan
+        return values
 
     def _count_without_id(self, batch: Batch, rows: np.ndarray) -> None:
         if len(rows) and self.places:
@@ -210,6 +220,8 @@ class Selection:
 
 
 def _repeated(names: list[str]) -> list[str]:
+    if len(set(names)) == len(names):
+        return []
     return [name for name, count in Counter(names).items() if count > 1]
 
 

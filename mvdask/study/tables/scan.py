@@ -140,9 +140,10 @@ class _Collector:
         positions = positions[wanted]
         values = self._read(rows, positions)
         empty = np.isnan(values)
-        self._present[positions] = ~empty.all(axis=1)
-        self._signatures += self._weights[positions] @ np.where(empty, 0, values)
-        self._leaks.add(values, positions, rows.numbers)
+        has_gaps = empty.any()
+        self._present[positions] = ~empty.all(axis=1) if has_gaps else True
+        self._signatures += self._weights[positions] @ (np.where(empty, 0, values) if has_gaps else values)
+        self._leaks.add(values, empty if has_gaps else None, positions, rows.numbers)
         if self._values is not None:
             self._values[positions - self._band.start] = values
 
@@ -164,9 +165,11 @@ class _Collector:
     def _read_numbers(self, rows: Rows, positions: np.ndarray) -> np.ndarray:
         block = rows.block.select(self._numeric) if self._levels else rows.block
         numbers, is_text = block.numbers(self._numbers)
-        numbers[is_text] = np.nan
-        self.selection.blank_codes(numbers, self._numeric)
-        for j in np.flatnonzero(is_text.any(axis=0)):
+        with_text = np.flatnonzero(is_text.any(axis=0))
+        if len(with_text):
+            numbers = np.where(is_text, np.nan, numbers)
+        numbers = self.selection.without_codes(numbers, self._numeric)
+        for j in with_text:
             k = self._numeric[j]
             if k not in self._first_text:
                 self._first_text[k] = first_text(rows.block.column(k), is_text[:, j], rows.ids)

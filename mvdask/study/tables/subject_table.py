@@ -220,8 +220,7 @@ class _VariableReader:
                     SUBJECTS, f"column {name!r} is mostly numbers, but is kept as text because of {cell}. {way_out}"
                 )
             return None
-        values = self._numbers.read([column], k).values
-        self._selection.blank_codes(values, [k])
+        values = self._selection.without_codes(self._numbers.read([column], k).values, [k])
         if np.isnan(values).any() or (values % 1).any() or np.abs(values).max() > 2**53:
             return values[:, 0]
         is_flag = pc.all(pc.is_in(pc.ascii_lower(text), pa.array(["true", "false"]))).as_py()

@@ -1,5 +1,6 @@
 """Views that come from tables: check them, then write them."""
 
+import itertools
 import math
 import re
 from collections import Counter, defaultdict
@@ -84,10 +85,11 @@ def check_tables(
 
 def _plan(path: str, spec: TableSpec, parts: list[Part], findings: Findings) -> PlannedView:
     levels = _levels(parts)
-    names = dict.fromkeys(name for part in parts for name in part.names)
-    features = []
-    for name in names:
-        features += _level_names(name, levels[name]) if name in levels else [name]
+    features = list(dict.fromkeys(itertools.chain(*(part.names for part in parts))))
+    if levels:
+        features = [
+            new for name in features for new in (_level_names(name, levels[name]) if name in levels else [name])
+        ]
     for selector, message in parts[0].unmet.items():
         if all(selector in part.unmet for part in parts):
             findings.error(view_title(path), message)
@@ -97,7 +99,7 @@ def _plan(path: str, spec: TableSpec, parts: list[Part], findings: Findings) -> 
     findings.counts[path] = view_counts(present, len(features)) | ({"unmatched ids": unmatched} if unmatched else {})
     with findings.catching(view_title(path)):
         _check_overlaps(parts)
-        if len(set(features)) < len(features):
+        if levels and len(set(features)) < len(features):
             raise InputError("a column has the name that a category's level gets. Change it with 'rename'.")
         if not present.any() and not any(error.startswith(view_title(path)) for error in findings.errors):
             raise InputError(f"it is empty for every subject. Check 'columns' and 'missing'. {NEVER_COLLECTED}")
@@ -198,6 +200,9 @@ def _write_table(section: TableSection, scans: list[Scan], matrix: StoredMatrix,
     parts = [scan.parts[section.view.path] for scan in scans]
     features = section.view.features
     levels = _levels(section.parts)
+    if len(parts) == 1 and not levels:
+        assert parts[0].values is not None
+        return WrittenBand(matrix.write(band.start, 0, parts[0].values)[None])
     targets = [features.get_indexer(part.names) for part in parts]
     numeric_places = [np.flatnonzero([name not in levels for name in part.names]) for part in parts]
     observed = []
