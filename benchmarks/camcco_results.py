@@ -1,4 +1,4 @@
-"""The tables of docs/camcco.md: every strategy, and multinomial logistic regression, on the same folds.
+"""The tables of docs/measured/camcco.md: every strategy, and multinomial logistic regression, on the same folds.
 
 python benchmarks/camcco_results.py oasis1 FOLDER     # likewise mfeat; FOLDER holds the cohort's CSV files
 python benchmarks/camcco_results.py planted
