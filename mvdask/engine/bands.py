@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from operator import getitem
 
 import numpy as np
 
@@ -14,6 +15,8 @@ from mvdask.glm.solvers import row_sums
 from mvdask.glm.solvers.row_sums import BandObjective
 from mvdask.linalg.scaling import Scaling
 from mvdask.runtime.graph import Ref
+
+COUPLED_CELLS = 2**23  # fits times rows, whose slopes one task finds where the loss is no sum over rows
 
 
 @dataclass(frozen=True)
@@ -58,11 +61,15 @@ class BandedRows:
         confounds = nothing if objective.confounds is None else objective.confounds
         graph = new_graph()
         bands = []
-        for rows in feature_blocks(0, len(train), plan.rows):
-            own = BandObjective(objective.loss, objective.target.take(rows), objective.folds.roles[:, rows])
-            band = Band(train[rows], own, covariates[rows], confounds[rows])
+        self._runs = feature_blocks(0, len(train), plan.rows)
+        for rows in self._runs:
+            band = Band(train[rows], BandObjective.of(objective, rows), covariates[rows], confounds[rows])
             bands.append(graph.add(load_band, band, source, scaling, plan.in_memory))
-        self._bands = graph.persist(bands)
+        self._is_separable = objective.loss.separable
+        whole = None if self._is_separable else BandObjective.of(objective, slice(None))
+        self._whole, *self._bands = graph.persist([graph.share(whole), *bands])
+        self._fits_per_task = max(1, COUPLED_CELLS // len(train))
+        self._is_in_one_task = plan.in_memory and not plan.is_spread
 
     def moments(self) -> np.ndarray:
         return self._total(band_moments)
@@ -71,11 +78,31 @@ class BandedRows:
         return self._total(band_confound_sums)
 
     def loss_sums(self, fits: np.ndarray, states: np.ndarray) -> np.ndarray:
-        return self._total(band_loss_sums, fits, states)
+        if self._is_separable:
+            return self._total(band_loss_sums, fits, states)
+        # Workers share the fits' slopes between them, but one task must not hold them all.
+        runs = feature_blocks(0, len(fits), self._fits_per_task if self._is_in_one_task else len(fits))
+        return np.vstack([self._coupled_sums(fits[run], states[run]) for run in runs])
 
     def linear(self, states: np.ndarray) -> np.ndarray:
         graph = self._new_graph()
         return np.hstack(graph.compute([graph.add(band_linear, band, *self._view, states) for band in self._bands]))
+
+    def _coupled_sums(self, fits: np.ndarray, states: np.ndarray) -> np.ndarray:
+        """The linear predictors go from tasks by band to tasks by fit, and their slopes come back."""
+        graph = self._new_graph()
+        shared = graph.share(states)
+        effects = [graph.add(band_effects, band, *self._view, shared) for band in self._bands]
+        found = []
+        for run in feature_blocks(0, len(fits), self._fits_per_task):
+            own = [graph.add(getitem, part, run) for part in effects]
+            found.append(graph.add(row_sums.coupled_slopes, self._whole, fits[run], states[run], own))
+        total = None
+        for band, rows in zip(self._bands, self._runs):
+            slopes = [graph.add(slopes_within, part, rows) for part in found]
+            total = graph.add(accumulate, total, graph.add(band_gradient_sums, band, *self._view, slopes))
+        gradients, *sums = graph.compute([total, *(graph.add(getitem, part, 0) for part in found)])
+        return np.hstack([np.vstack(sums), gradients])
 
     def _total(self, function: Callable[..., np.ndarray], *args: np.ndarray) -> np.ndarray:
         """The sum over the bands, in their order."""
@@ -108,8 +135,20 @@ def band_loss_sums(band: Band, reader: AnyReader, scaling: Scaling, fits: np.nda
     return row_sums.loss_sums(band.objective, band.values(reader, scaling), fits, states)
 
 
+def band_effects(band: Band, reader: AnyReader, scaling: Scaling, states: np.ndarray) -> np.ndarray:
+    return row_sums.effects_on(band.values(reader, scaling), states)
+
+
+def slopes_within(found: tuple[np.ndarray, np.ndarray], rows: slice) -> np.ndarray:
+    return found[1][:, rows]
+
+
+def band_gradient_sums(band: Band, reader: AnyReader, scaling: Scaling, slopes: list[np.ndarray]) -> np.ndarray:
+    return row_sums.gradient_sums(band.values(reader, scaling), slopes[0] if len(slopes) == 1 else np.vstack(slopes))
+
+
 def band_linear(band: Band, reader: AnyReader, scaling: Scaling, states: np.ndarray) -> np.ndarray:
-    return states[:, :1] + states[:, 1:].astype(np.float32) @ band.values(reader, scaling).T
+    return states[:, :1] + band_effects(band, reader, scaling, states)
 
 
 def accumulate(total: np.ndarray | None, term: np.ndarray) -> np.ndarray:

@@ -23,7 +23,10 @@ Fitted = tuple[Request, ViewFit | Ref]
 @saved("FeatureTally", "fits weights patterns squares n_positive n_negative n_selected")
 @dataclass(frozen=True)
 class FeatureTally:
-    """Sums and counts over some fits, with an entry for each feature. Tallies of different fits add up."""
+    """Sums and counts over some fits, with an entry for each feature. Tallies of different fits add up.
+
+    Each fit's pattern is divided by the standard deviation of its linear predictor, so that lambda does not scale it.
+    """
 
     fits: int
     weights: np.ndarray
@@ -48,6 +51,9 @@ class FeatureTally:
 
     def __add__(self, other: "FeatureTally") -> "FeatureTally":
         return FeatureTally(**{name: value + getattr(other, name) for name, value in vars(self).items()})
+
+    def take(self, features: slice) -> "FeatureTally":
+        return FeatureTally(self.fits, **{name: sums[features] for name, sums in vars(self).items() if name != "fits"})
 
     @property
     def mean_weight(self) -> np.ndarray:

@@ -53,7 +53,7 @@ class LinearView:
 class Loadings:
     """What one more pass over the view turns into a GLM's coefficients and pattern. The numbers are float32."""
 
-    pattern_duals: np.ndarray  # for each training subject who has the view
+    pattern_duals: np.ndarray  # for each training subject who has the view, for a predictor of variance 1
     coef: np.ndarray  # of `features`, or else dual, like the pattern's
     features: np.ndarray | None = None  # the selected ones
 
@@ -103,7 +103,7 @@ def glm_predictions(
     `selected` lists the features whose coefficients are not zero. Without it, the coefficients are dual.
     """
     coef = fit.coef if selected is None else fit.coef[selected]
-    loadings = Loadings(fit.pattern_duals.astype(np.float32), coef.astype(np.float32), selected)
+    loadings = Loadings((fit.pattern_duals / (fit.spread or 1)).astype(np.float32), coef.astype(np.float32), selected)
     eta = linear_predictor(fit.intercept, test_effects, fit.confound_slopes, rows.test_confounds)
     if rows.test_covariates is not None:
         eta = eta + rows.test_covariates @ fit.covariate_weights

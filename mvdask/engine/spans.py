@@ -70,8 +70,8 @@ class Spans:
         """For a working set of n subjects. Its bands are kept if they take up to half of the free memory."""
         resources = self.resources
         row_bytes = BYTES_PER_WORKING_CELL * (width + n_segments)
-        if not self.plan.work.separable or row_bytes > resources.task_bytes:
-            raise too_large(self.plan.work, row_bytes * (1 if self.plan.work.separable else n), resources)
+        if row_bytes > resources.task_bytes:
+            raise too_large(self.plan.work, row_bytes, resources)
         rows = min(resources.task_bytes // row_bytes, -(-n // resources.most_threads))
         in_memory = 4 * n * width <= (resources.total_bytes - self.plan.kept_bytes) / 2
         return replace(self.plan, rows=rows, in_memory=in_memory)

@@ -45,6 +45,7 @@ class GlmFit:
     confound_slopes: np.ndarray | None = None
     table: DevianceTable | None = None
     pattern_duals: np.ndarray = field(default_factory=lambda: np.zeros(0))  # X' times these is cov(X, X @ coef)
+    spread: float = 0.0  # the standard deviation of X @ coef; both are without the confounds
 
 
 @dataclass(frozen=True)
@@ -82,7 +83,10 @@ def with_effects(fit: GlmFit, objective: Objective, effects: np.ndarray) -> GlmF
     [adjusted] = confounds.remove(np.zeros(1, int), effects[None])
     # These residuals are orthogonal to the confounds, so X covaries with them as the deconfounded X does.
     weight = objective.target.weight_or_ones
-    return replace(fit, confound_slopes=confounds.slopes(0, effects), pattern_duals=adjusted * weight / weight.sum())
+    duals = adjusted * weight / weight.sum()
+    return replace(
+        fit, confound_slopes=confounds.slopes(0, effects), pattern_duals=duals, spread=np.sqrt(duals @ adjusted)
+    )
 
 
 def _solver_for(penalty: Penalty, solvers: SolverFactory) -> Solver:

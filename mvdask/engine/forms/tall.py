@@ -42,7 +42,7 @@ class Tall(Form):
     name = "tall"
 
     def supports(self, work: Workload) -> bool:
-        return work.is_glm and work.separable
+        return work.is_glm
 
     def suits(self, work: Workload, resources: Resources) -> bool:
         if work.is_plain_ridge:
@@ -75,7 +75,7 @@ class Tall(Form):
 
     def cost(self, plan: ViewPlan, flops: float) -> Cost:
         work = plan.work
-        reads = work.sets * (2 if plan.in_memory else 2 + PASSES)
+        reads = work.sets * (3 if plan.in_memory else 3 + PASSES * (1 if work.separable else 2))
         one_pass = SKINNY_PRODUCT * 4 * work.columns * work.cells / flops + work.row_seconds
         seconds = work.sets * (work.cells * work.p / flops + PASSES * one_pass)
         return Cost(

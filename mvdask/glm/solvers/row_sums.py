@@ -1,4 +1,8 @@
-"""What one band of rows adds to a pass of `streaming.py`."""
+"""What one band of rows adds to a pass of `streaming.py`.
+
+A separable loss takes one step, `loss_sums`. Any other needs each fit's linear predictor on all rows at once, so it
+takes three: every band's `effects_on`, then `coupled_slopes` for some fits, and then every band's `gradient_sums`.
+"""
 
 from dataclasses import dataclass
 
@@ -14,6 +18,7 @@ from mvdask.glm.compiled import (
 )
 from mvdask.glm.folds import TRAIN
 from mvdask.glm.losses import Loss
+from mvdask.glm.objective import Objective
 from mvdask.glm.target import Target
 from mvdask.linalg.kernels import kernel, total
 
@@ -28,6 +33,16 @@ class BandObjective:
     loss: Loss
     target: Target
     roles: np.ndarray  # (fits, rows)
+    outcome: np.ndarray  # `Loss.outcome`
+
+    @staticmethod
+    def of(objective: Objective, rows: slice) -> "BandObjective":
+        target = objective.target.take(rows)
+        return BandObjective(objective.loss, target, objective.folds.roles[:, rows], objective.loss.outcome(target))
+
+    def compiled(self, fits: np.ndarray) -> CompiledObjective:
+        """For these fits' summed losses."""
+        return compile_objective(self.loss, self.target, self.outcome, self.roles[fits], np.ones(len(fits)))
 
 
 def loss_sums(band: BandObjective, values: np.ndarray, fits: np.ndarray, states: np.ndarray) -> np.ndarray:
@@ -38,12 +53,35 @@ def loss_sums(band: BandObjective, values: np.ndarray, fits: np.ndarray, states:
     sums = np.zeros((len(fits), GRADIENT + 1 + values.shape[1]))
     intercepts = states[:, 0].copy()
     coefficients = states[:, 1:].astype(values.dtype)
-    whole = compile_objective(band.loss, band.target, band.target.y, band.roles[fits], np.ones(len(fits)))
+    whole = band.compiled(fits)
     for start in range(0, len(values), ROWS_IN_CACHE):
         rows = values[start : start + ROWS_IN_CACHE]
         effects = coefficients @ rows.T
         _to_slopes(whole, start, effects, intercepts, sums)
         sums[:, GRADIENT + 1 :] += effects @ rows
+    return sums
+
+
+def effects_on(values: np.ndarray, states: np.ndarray) -> np.ndarray:
+    """The linear predictors without their intercepts, as (k, rows)."""
+    return states[:, 1:].astype(values.dtype) @ values.T
+
+
+def coupled_slopes(
+    whole: BandObjective, fits: np.ndarray, states: np.ndarray, effects: list[np.ndarray]
+) -> tuple[np.ndarray, np.ndarray]:
+    """The first three columns of `loss_sums`, and the slopes, (k, rows), from every band's effects."""
+    sums = np.zeros((len(fits), GRADIENT + 1))
+    slopes = np.hstack(effects)
+    _to_slopes(whole.compiled(fits), 0, slopes, states[:, 0].copy(), sums)
+    return sums, slopes
+
+
+def gradient_sums(values: np.ndarray, slopes: np.ndarray) -> np.ndarray:
+    """The other columns of `loss_sums`, from a band's slopes."""
+    sums = np.zeros((len(slopes), values.shape[1]))
+    for start in range(0, len(values), ROWS_IN_CACHE):
+        sums += slopes[:, start : start + ROWS_IN_CACHE] @ values[start : start + ROWS_IN_CACHE]
     return sums
 
 
@@ -69,7 +107,7 @@ def _to_slopes(
             whole.coupling,
             whole.separable,
             whole.y[rows],
-            whole.outcome[rows],
+            whole.outcome[rows] if whole.separable else whole.outcome,
             whole.weight[rows],
             whole.offset[rows],
             whole.roles[j][rows].reshape(1, n),
