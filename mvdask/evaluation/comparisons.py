@@ -4,21 +4,24 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TypeAlias
 
-import numpy as np
 import pandas as pd
-from sklearn.base import clone, is_classifier
-from sklearn.linear_model import LogisticRegression, PoissonRegressor, Ridge
+from sklearn.base import clone, is_classifier, is_regressor
 
 import mvdask
 from mvdask.errors import InputError, some
 from mvdask.models import CLASSIFIERS
-from mvdask.models.analysis import Analysis, OuterFold
+from mvdask.models.analysis import Analysis
 from mvdask.models.base import CohortEstimator
-from mvdask.models.encoding import Encoding
 from mvdask.models.reading import chosen
 
 MODEL = "model"  # The evaluated model's own name among the comparisons.
-SHARED_WITH_RIVALS = ("cv", "standardize", "random_state", "pos_label")
+SHARED_WITH_RIVALS = ("cv", "standardize", "random_state", "pos_label", "family")
+# The estimators that a short name stands for, by what they predict.
+RIVALS = {
+    "classifier": CLASSIFIERS,
+    "regressor": {"staplr": "StaPLRRegressor", "elastic-net": "ElasticNetRegressor"},
+    "survival model": {"staplr": "StaPLRSurvival", "elastic-net": "ElasticNetSurvival"},
+}
 
 Comparison: TypeAlias = str | bool | CohortEstimator | Mapping[str, CohortEstimator] | None
 Compare: TypeAlias = Comparison | Sequence[Comparison]
@@ -60,7 +63,7 @@ def read_comparisons(
 
 
 def _add_named(found: Comparisons, name: object, model: CohortEstimator, analysis: Analysis) -> None:
-    known = ["all", *model.comparisons, "covariates", "availability", *(CLASSIFIERS if is_classifier(model) else ())]
+    known = ["all", *model.comparisons, "covariates", "availability", *RIVALS[role_of(model)]]
     if not isinstance(name, str) or name not in known:
         raise InputError(f"Cannot compare with {name!r}. Choose from {some(known, 30)}, or give an mvdask estimator.")
     if name in model.comparisons:
@@ -72,14 +75,13 @@ def _add_named(found: Comparisons, name: object, model: CohortEstimator, analysi
             raise InputError("The comparison 'covariates' needs covariates or confounds. Name some, or leave it out.")
         found.tables |= _adjustment_tables(analysis)
     else:
-        shared = {key: getattr(model, key) for key in SHARED_WITH_RIVALS}
-        _add_rival(found, name, getattr(mvdask, CLASSIFIERS[name])(**shared), model)
+        shared = {key: getattr(model, key) for key in SHARED_WITH_RIVALS if hasattr(model, key)}
+        _add_rival(found, name, getattr(mvdask, RIVALS[role_of(model)][name])(**shared), model)
 
 
 def _add_rival(found: Comparisons, name: str, rival: object, model: CohortEstimator) -> None:
-    if not is_evaluable(rival) or is_classifier(rival) != is_classifier(model):
-        kind = "classifier" if is_classifier(model) else "regressor"
-        raise InputError(f"The comparison {name!r} must be an mvdask {kind}, not {rival!r}.")
+    if not is_evaluable(rival) or role_of(rival) != role_of(model):
+        raise InputError(f"The comparison {name!r} must be an mvdask {role_of(model)}, not {rival!r}.")
     if name == MODEL or name in found.rivals:
         raise InputError(f"Two models are called {name!r}. Name each, as in compare={{'ridge': ..., 'lasso': ...}}.")
     found.rivals[name] = clone(rival)
@@ -88,6 +90,18 @@ def _add_rival(found: Comparisons, name: str, rival: object, model: CohortEstima
 def is_evaluable(model: object) -> bool:
     """Whether this is one of our estimators, and one that predicts."""
     return isinstance(model, CohortEstimator) and hasattr(model, "predict")
+
+
+def role_of(model: object) -> str:
+    """A key of `RIVALS`."""
+    if is_classifier(model):
+        return "classifier"
+    return "regressor" if is_regressor(model) else "survival model"
+
+
+def is_stratified(model: CohortEstimator) -> bool:
+    """Whether the outer folds share out the classes, or the events, evenly."""
+    return not is_regressor(model)
 
 
 def _adjustment_tables(analysis: Analysis) -> dict[str, pd.DataFrame]:
@@ -102,15 +116,3 @@ def availability(analysis: Analysis) -> pd.DataFrame:
 def rival_analysis(rival: CohortEstimator, analysis: Analysis) -> Analysis:
     """A rival sees the model's views, or those of them that it names."""
     return analysis if analysis.columns is not None else replace(analysis, data=chosen(analysis.data, rival.views))
-
-
-def predict_from_table(table: pd.DataFrame, y: np.ndarray, fold: OuterFold, family: str) -> np.ndarray:
-    """A lightly penalised GLM's predictions for a fold. For the family "classes", `y` holds class numbers."""
-    # No outcome is passed: a variable that gives it away is what this model is there to show.
-    encoding = Encoding.learn(table.iloc[fold.train], np.zeros(len(fold.train)), "the variables to compare with")
-    # The column of zeros keeps a table that encodes to nothing from being refused.
-    train, test = (np.c_[encoding.apply(table.iloc[rows]), np.zeros(len(rows))] for rows in (fold.train, fold.test))
-    if family == "classes":
-        return LogisticRegression(max_iter=1000).fit(train, y[fold.train]).predict_proba(test)
-    glm = Ridge() if family == "gaussian" else PoissonRegressor(alpha=1 / len(train), max_iter=1000)
-    return glm.fit(train, y[fold.train]).predict(test)[:, None]

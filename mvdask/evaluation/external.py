@@ -17,6 +17,7 @@ from mvdask.models import reading
 from mvdask.models.analysis import Analysis, Groups, PerSubject, group_codes, make_analysis, vector
 from mvdask.models.base import CohortEstimator
 from mvdask.models.reading import CohortLike, Features
+from mvdask.models.survival import is_survival
 
 
 @dataclass(frozen=True)
@@ -27,6 +28,7 @@ class Variables:
     groups: Groups
     covariates: PerSubject | None
     confounds: PerSubject | None
+    sample_weight: PerSubject | None
 
 
 def with_test_cohort(
@@ -43,12 +45,15 @@ def with_test_cohort(
                 f"With test=, {role} must name subject variables, or be a pandas object indexed by the ids of both "
                 "cohorts. The test cohort's outcome may also be given as test=(X, y)."
             )
-    other = make_analysis(data, y, given.groups, given.covariates, given.confounds)
-    joined = _appended(analysis.data, data)
+    other = make_analysis(
+        data, y, given.groups, given.covariates, given.confounds, given.sample_weight, is_survival(analysis.y)
+    )
+    joined = _appended(analysis.data, other.data)
     both = replace(
         analysis,
         data=joined,
-        y=pd.concat([pd.Series(analysis.y), pd.Series(other.y)]).to_numpy(),
+        y=_outcomes(analysis.y, other.y),
+        weights=None if analysis.weights is None else np.r_[analysis.weights, other.weights],
         groups=_groups(analysis, other, given.groups),
         covariates=_stacked(analysis.covariates, other.covariates, joined.subjects),
         confounds=_stacked(analysis.confounds, other.confounds, joined.subjects),
@@ -56,6 +61,14 @@ def with_test_cohort(
     )
     _check_outcome(model, analysis, other, both)
     return both
+
+
+def _outcomes(train: np.ndarray, test: np.ndarray) -> np.ndarray:
+    if not is_survival(train):
+        return pd.concat([pd.Series(train), pd.Series(test)]).to_numpy()
+    if train.dtype != test.dtype:
+        raise InputError("Only one of the two cohorts has a time of entry. Give it for both, or for neither.")
+    return np.concatenate([train, test])
 
 
 def _check_outcome(model: CohortEstimator, train: Analysis, test: Analysis, both: Analysis) -> None:

@@ -8,21 +8,31 @@ import pandas as pd
 from mvdask.errors import counted
 from mvdask.evaluation import importance
 from mvdask.evaluation.comparisons import MODEL
-from mvdask.evaluation.disclosure import SMALLEST_SHOWN, is_small
+from mvdask.evaluation.disclosure import SMALLEST_SHOWN, is_small, part_of
 from mvdask.evaluation.intervals import ALPHA, Interval
 from mvdask.evaluation.metrics import CHANCE, title_of
 from mvdask.evaluation.performance import Performance
+from mvdask.evaluation.thresholds import EVEN, Threshold
 from mvdask.evaluation.wording import interval, listed, number
 from mvdask.models.inputs_text import about_inputs
 
 COVARIATES = "covariates alone"
 AVAILABILITY = "availability alone"
+AS_GIVEN = "as given"  # The name of a validated model itself, beside its recalibration.
 MOST_VIEWS_NAMED = 10
+CALIBRATION_LOSSES = {
+    "binary": "brier",
+    "multiclass": "brier",
+    "gaussian": "rmse",
+    "poisson": "deviance",
+    "survival": "time_brier",
+}
 
 
 def findings(result: Performance) -> list[str]:
     """What was done and what came out, a sentence or two for each point."""
-    points = (_gain, _design, _score, _permutation, _signal, _unconfirmed, _losses, _few_views, _rivals, _absence)
+    scores = (_gain, _design, _score, _at_horizon, _at_threshold, _permutation)
+    points = (*scores, _signal, _unconfirmed, _losses, _few_views, _rivals, _recalibration, _absence)
     lines = [*(point(result) for point in points), " ".join(about_inputs(result.record))]
     return [line for line in lines if line]
 
@@ -31,6 +41,8 @@ def population(result: Performance) -> str:
     """Such as "249 subjects (76 AD and 173 control)"."""
     y = result.scorer.y[result.tested]
     subjects = counted(len(y), "subject")
+    if result.kind == "survival":
+        return f"{subjects} ({part_of(y['event'].sum(), len(y))} with an event)"
     if not result.labels:
         return f"{subjects} (mean {y.mean():.4g}, SD {y.std():.4g})"
     counts = np.bincount(y, minlength=len(result.labels))
@@ -78,8 +90,10 @@ def _gain(result: Performance) -> str:
 def _design(result: Performance) -> str:
     record = result.record
     positive = f" The positive class is {result.labels[result.scorer.positive]}." if result.kind == "binary" else ""
+    origin = f", as fitted on {record['trained_on']:,} other subjects," if result.is_validation else ""
+    outcome = f"the time to {record['outcome']}" if result.kind == "survival" else record["outcome"]
     return (
-        f"{record['model']} predicted {record['outcome']} from {counted(len(result.tables['views']), 'view')}. "
+        f"{record['model']}{origin} predicted {outcome} from {counted(len(result.tables['views']), 'view')}. "
         f"It was tested on {population(result)}, using {record['design']}.{positive}"
     )
 
@@ -89,9 +103,46 @@ def _score(result: Performance) -> str:
     score = result.estimate().interval()
     if np.isnan(score.mean):
         return f"{title_of(metric)} is undefined, because the outcome does not vary among those tested."
-    name = "Mean one-against-rest AUC" if result.kind == "multiclass" else title_of(metric)
+    name = {"multiclass": "Mean one-against-rest AUC", "survival": "Harrell's C"}.get(result.kind, title_of(metric))
     doubt = "" if beats_chance(result) else f" That is not clearly better than chance, which is {CHANCE[metric]}."
-    return f"{name} on unseen subjects: {number(score.mean)} (95% interval {interval(score.low, score.high)}).{doubt}"
+    if doubt and confirmed(result).empty:
+        doubt += " These data show next to no signal."
+    weighted = "" if result.weights is None else ", weighted"
+    return f"{name} on unseen subjects{weighted}: {_with_interval(result, metric)}.{doubt}"
+
+
+def _with_interval(result: Performance, metric: str) -> str:
+    score = result.estimate(metric=metric).interval()
+    return f"{number(score.mean)} (95% interval {interval(score.low, score.high)})"
+
+
+def _at_horizon(result: Performance) -> str:
+    if result.kind != "survival" or np.isnan(result.score(metric="time_auc")):
+        return ""
+    return (
+        f"At the horizon, {result.horizon:g} after entry, AUC is {_with_interval(result, 'time_auc')}, and observed "
+        f"over expected events {_with_interval(result, 'observed_to_expected')}."
+    )
+
+
+def _at_threshold(result: Performance) -> str:
+    return "" if result.threshold is None or result.threshold == Threshold("fixed", EVEN) else str(result.threshold)
+
+
+def _recalibration(result: Performance) -> str:
+    if "recalibration" not in result.tables:
+        return ""
+    line = result.tables["recalibration"].iloc[result.scorer.positive]
+    has_intercept = result.kind not in ("multiclass", "survival")
+    parts = [f"the intercept {number(line['intercept'])}" if has_intercept else "new base rates"]
+    if result.record["recalibrated"] != "intercept":
+        parts.append(f"the slope {number(line['slope'])}")
+    loss = CALIBRATION_LOSSES[result.kind]
+    before, after = (number(result.score(model, loss)) for model in (AS_GIVEN, MODEL))
+    return (
+        f"It was recalibrated with {listed(parts)}, and each subject was scored with a recalibration that had not seen "
+        f"them. {title_of(loss)} went from {before} to {after}."
+    )
 
 
 def _permutation(result: Performance) -> str:
@@ -158,7 +209,8 @@ def _few_views(result: Performance) -> str:
 
 
 def _rivals(result: Performance) -> str:
-    table = result.comparison().drop([MODEL, COVARIATES, AVAILABILITY], errors="ignore").dropna(subset="difference")
+    apart = [MODEL, COVARIATES, AVAILABILITY, AS_GIVEN]
+    table = result.comparison().drop(apart, errors="ignore").dropna(subset="difference")
     # Without branches, a flat model is the model itself.
     own = result.predictions_of()
     copies = [name for name in table.index if np.allclose(result.predictions_of(name), own, equal_nan=True)]

@@ -8,6 +8,7 @@ import pandas as pd
 from mvdask.cohort.hierarchy import depth_of
 from mvdask.errors import InputError, some
 from mvdask.evaluation.comparisons import MODEL
+from mvdask.evaluation.gathering import of_class
 from mvdask.evaluation.intervals import Estimate, jackknife
 from mvdask.evaluation.performance import Performance, table_of
 
@@ -26,30 +27,36 @@ def check_ablated(result: Performance) -> None:
         raise InputError("This evaluation has no ablation. Evaluate a StaPLR model with ablate=True.")
 
 
-def importance(result: Performance) -> pd.DataFrame:
-    """See `Evaluation.importance`."""
+def importance(result: Performance, place: int | None = None) -> pd.DataFrame:
+    """See `Evaluation.importance`. `place` is that of a class."""
     views = result.tables["views"]
-    own = result.details[MODEL]
+    own = _details(result, place)
     table = views.reindex(pd.Index(result.hierarchy.walk(), name="node"))
     table["features"] = [views["features"][result.hierarchy.views_under(node)].sum() for node in table.index]
     if "signal" in result.tables:
-        table["p"] = result.tables["signal"]["p"]
+        table["p"] = result.tables["signal"][of_class("p", place)]
     if "selected" in own:
         table["selected"] = own["selected"].astype(float).mean()
     for name in ("weight", "nonzero", "l2_norm"):
         if name in own:
             table[name] = own[name].median()
     if "mrm" in own:
-        table = table.join(mrm(result))
-    alone = {node: result.score(f"only {node}") for node in table.index if f"only {node}" in result.models}
+        table = table.join(mrm(result, place))
+    alone = [node for node in table.index if f"only {node}" in result.models]
     if alone:
-        table["alone"] = pd.Series(alone)
-    return table.join(losses(result)) if is_ablated(result) else table
+        table["alone"] = pd.Series({node: result.estimate(f"only {node}", place=place).mean for node in alone})
+    return table.join(losses(result, place)) if is_ablated(result) else table
 
 
-def mrm(result: Performance) -> pd.DataFrame:
-    """The median MRM of each view and top branch over the outer fits, and its interval."""
+def _details(result: Performance, place: int | None) -> dict[str, pd.DataFrame]:
+    """The model's own details, or those that it has of one class."""
     own = result.details[MODEL]
+    return {name: own[of_class(name, place)] for name in own if of_class(name, place) in own}
+
+
+def mrm(result: Performance, place: int | None = None) -> pd.DataFrame:
+    """The median MRM of each view and top branch over the outer fits, and its interval."""
+    own = _details(result, place)
     tables = []
     for name in ("mrm", "branch_mrm"):
         if name in own:
@@ -63,18 +70,19 @@ def mrm(result: Performance) -> pd.DataFrame:
     return table.loc[~table.index.duplicated(), ["mrm", "mrm_low", "mrm_high"]]
 
 
-def losses(result: Performance) -> pd.DataFrame:
-    """The score lost without each view and branch, with intervals that all hold at once."""
+def losses(result: Performance, place: int | None = None) -> pd.DataFrame:
+    """The score lost without each view and branch, with intervals that all hold at once, for all classes too."""
     check_ablated(result)
     columns = ["lost", "lost_low", "lost_high"]
     if has_old_ablation(result):
         stored = result.tables["without"][["difference", "difference_high", "difference_low"]]
         return (0 - stored).set_axis(columns, axis=1)
-    without = _refits(result, "estimates_without")
-    whole = result.estimate()
+    without = _refits(result, "estimates_without", place)
+    whole = result.estimate(place=place)
     # Each depth gets an equal share of the error rate, so a few scan types are not drowned by their many measures.
     at_depth = Counter(depth_of(str(node)) for node in without)
-    rows = [whole.minus(estimate, len(at_depth) * at_depth[depth_of(str(node))]) for node, estimate in without.items()]
+    shares = len(at_depth) * (1 if place is None else len(result.labels))
+    rows = [whole.minus(estimate, shares * at_depth[depth_of(str(node))]) for node, estimate in without.items()]
     return pd.DataFrame(np.array(rows), pd.Index(without, name="node"), columns)
 
 
@@ -112,6 +120,6 @@ def smallest_set(result: Performance, tolerance: float = 0.01) -> list[str]:
     return list(votes[votes["often"] > 0].nlargest(count, ["often", "early"]).index)
 
 
-def _refits(result: Performance, table: str) -> dict[str | int, Estimate]:
-    packed = result.tables[table]
-    return {name: result.estimate().unpack(packed[name].to_numpy()) for name in packed}
+def _refits(result: Performance, table: str, place: int | None = None) -> dict[str | int, Estimate]:
+    packed = result.tables[of_class(table, place)]
+    return {name: result.estimate(place=place).unpack(packed[name].to_numpy()) for name in packed}

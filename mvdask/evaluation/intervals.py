@@ -17,6 +17,7 @@ REFITTING = 2.0
 SHARE = (0, 1)
 POSITIVE = (0, np.inf)
 EXPLAINED = (-np.inf, 1)
+UNBOUNDED = (-np.inf, np.inf)
 NEGLIGIBLE = 1e-20  # of a variance
 
 
@@ -30,7 +31,7 @@ class Interval(NamedTuple):
 class Design:
     """What a score rests on."""
 
-    groups: int  # the independent units that were tested: subjects, or whole groups
+    groups: float  # the independent units that were tested: subjects, or whole groups; fewer if weights differ
     fits: int
     folds_per_repeat: float
     test_to_train: float  # the size of a test fold over that of its training set
@@ -119,10 +120,7 @@ class Estimate:
         share = float(np.clip(self.mean, 0, 1))
         spread = share * (1 - share)
         inflation = 1 + (self.design.inflation - 1) * 4 * spread
-        prior = quantile**2 * inflation / self.trials
-        centre = (share + prior / 2) / (1 + prior)
-        margin = np.sqrt(prior * spread + prior**2 / 4) / (1 + prior)
-        return Interval(share, centre - margin, centre + margin)
+        return wilson(share, quantile**2 * inflation / self.trials)
 
     def minus(self, other: "Estimate", tests: int = 1) -> Interval:
         """The paired difference from a score on the same folds. The intervals of `tests` such all hold at once."""
@@ -151,6 +149,13 @@ class Estimate:
         """The estimate of another model on the same folds, from its `packed` vector."""
         by_repeat, by_fit, by_group = np.split(packed, np.cumsum([len(self.by_repeat), len(self.by_fit)]))
         return replace(self, by_repeat=by_repeat, by_fit=by_fit, by_group=by_group)
+
+
+def wilson(share: float, prior: float) -> Interval:
+    """Wilson's score interval. `prior` is the squared quantile over the number of trials."""
+    centre = (share + prior / 2) / (1 + prior)
+    margin = np.sqrt(prior * share * (1 - share) + prior**2 / 4) / (1 + prior)
+    return Interval(share, centre - margin, centre + margin)
 
 
 def _mean(values: np.ndarray) -> float:

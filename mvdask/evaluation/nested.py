@@ -6,6 +6,7 @@ from typing import Any, overload
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 from sklearn.base import clone, is_classifier
 
 from mvdask.errors import InputError, some
@@ -15,7 +16,7 @@ from mvdask.evaluation.comparisons import (
     Compare,
     Comparisons,
     is_evaluable,
-    predict_from_table,
+    is_stratified,
     read_comparisons,
     rival_analysis,
 )
@@ -26,8 +27,11 @@ from mvdask.evaluation.permutation import permuted_outcomes
 from mvdask.evaluation.result import Evaluation
 from mvdask.evaluation.scoring import Scorer
 from mvdask.evaluation.signal import signal_table
-from mvdask.evaluation.subgroups import breakdown_variables, left_out_variable
-from mvdask.models.analysis import Analysis, Groups, OuterFold, PerSubject
+from mvdask.evaluation.simple_models import fit_table
+from mvdask.evaluation.subgroups import breakdown_variables, described_variables, left_out_variable
+from mvdask.evaluation.thresholds import ThresholdChoice
+from mvdask.evaluation.times import with_risks
+from mvdask.models.analysis import Analysis, FoldResult, Groups, OuterFold, PerSubject
 from mvdask.models.base import CohortEstimator
 from mvdask.models.cross_fitting import Extras, Part, cross_fit
 from mvdask.models.inputs_text import groups_record
@@ -52,11 +56,14 @@ def evaluate(
     groups: Groups = ...,
     covariates: PerSubject | None = ...,
     confounds: PerSubject | None = ...,
+    sample_weight: PerSubject | None = ...,
     leave_out: PerSubject | None = ...,
     test: CohortLike | tuple[CohortLike, PerSubject] | None = ...,
     compare: Compare = ...,
     ablate: bool = ...,
     by: PerSubject | None = ...,
+    threshold: ThresholdChoice = ...,
+    times: ArrayLike | None = ...,
     permutations: int = ...,
     random_state: int = ...,
     part: None = ...,
@@ -77,11 +84,14 @@ def evaluate(  # type: ignore[misc]  # The second overload leaves out the argume
     groups: Groups = None,
     covariates: PerSubject | None = None,
     confounds: PerSubject | None = None,
+    sample_weight: PerSubject | None = None,
     leave_out: PerSubject | None = None,
     test: CohortLike | tuple[CohortLike, PerSubject] | None = None,
     compare: Compare = None,
     ablate: bool = False,
     by: PerSubject | None = None,
+    threshold: ThresholdChoice = "auto",
+    times: ArrayLike | None = None,
     permutations: int = 0,
     random_state: int = 0,
     part: tuple[int, int] | None = None,
@@ -91,9 +101,11 @@ def evaluate(  # type: ignore[misc]  # The second overload leaves out the argume
     Parameters
     ----------
     model
-        A classifier or regressor of mvdask. It is not changed.
+        A classifier, regressor or survival model of mvdask. It is not changed.
     X, y, groups, covariates, confounds
         As for `model.fit`. No split, interval or permutation parts a group.
+    sample_weight
+        As for `model.fit`. The weights also count in every metric and test, but never as further subjects.
     cv, repeats
         The outer folds: a number of folds, drawn anew in each repeat; or a scikit-learn splitter; or a list of
         (train, test) positions.
@@ -108,6 +120,11 @@ def evaluate(  # type: ignore[misc]  # The second overload leaves out the argume
         Also find what is lost without each view or branch, and how few views are enough. StaPLR only.
     by
         Subject variables to break the results down by.
+    threshold
+        For two classes, the risk above which a subject is called a case: a number, or "prevalence" for the share of
+        cases among each fit's training subjects. "auto" is 0.5, or "prevalence" if a class is under a fifth.
+    times
+        For survival, the times since entry at which to judge absolute risks. Default: the event times' quartiles.
     permutations
         How many times to refit the first repeat on shuffled outcomes, for a p-value.
     random_state
@@ -127,25 +144,28 @@ def evaluate(  # type: ignore[misc]  # The second overload leaves out the argume
     """
     if not is_evaluable(model):
         raise InputError(f"evaluate needs an mvdask estimator, such as StaPLRClassifier(), not {model!r}.")
-    _check_count("repeats", repeats, 1, MOST_FITS)
-    _check_count("permutations", permutations, 0, MOST_FITS)
-    _check_count("random_state", random_state, 0)
+    check_count("repeats", repeats, 1, MOST_FITS)
+    check_count("permutations", permutations, 0, MOST_FITS)
+    check_count("random_state", random_state, 0)
     sets_cv = repeats != 1 or not isinstance(cv, Integral) or cv != FOLDS
     if sum([leave_out is not None, test is not None, sets_cv]) > 1:
         raise InputError("leave_out, test, and cv with repeats each set the outer folds. Give only one of them.")
     share = None if part is None else read_part(part, model)
     model = clone(model)
-    unprepared = model.read_analysis(X, y, groups, covariates, confounds)
+    unprepared = model.read_analysis(X, y, groups, covariates, confounds, sample_weight)
     n_train = len(unprepared.y)
     if test is not None:
-        unprepared = with_test_cohort(model, unprepared, test, Variables(y, groups, covariates, confounds))
+        given = Variables(y, groups, covariates, confounds, sample_weight)
+        unprepared = with_test_cohort(model, unprepared, test, given)
     with prepared(unprepared) as analysis:
         if test is not None:
             folds = outer_folds.separate_test(analysis, n_train)
         elif leave_out is not None:
             folds = outer_folds.leaving_out(analysis, leave_out)
         else:
-            folds = outer_folds.cross_validation(analysis, cv, repeats, random_state, is_classifier(model))
+            folds = outer_folds.cross_validation(analysis, cv, repeats, random_state, is_stratified(model))
+        whole = analysis if test is None else analysis.take(np.arange(n_train))
+        tested = np.concatenate([fold.test for fold in folds.splits])
         variables = breakdown_variables(analysis, by)
         left_out = left_out_variable(analysis, leave_out)
         # A site that is left out is new to every fit, so a model of it alone could say nothing.
@@ -153,24 +173,26 @@ def evaluate(  # type: ignore[misc]  # The second overload leaves out the argume
         job = _Job(
             model=model,
             analysis=analysis,
-            training=np.arange(n_train),
+            whole=whole,
+            target=gathering.Target.of(model, whole, analysis.y[tested], threshold, times),
             folds=folds,
             leaves_out_sites=leave_out is not None,
             comparisons=read_comparisons(compare, model, analysis, learnable),
             ablate=bool(ablate),
             shuffled=_shuffled(analysis, folds, permutations, random_state),
             variables=variables.assign(**left_out),
+            described=described_variables(analysis, by),
             seed=int(random_state),
         )
         job.check()
-        with sharing_grams(analysis.take(job.training), model.screening_rule()):
+        with sharing_grams(whole, model.screening_rule()):
             if share is None:
                 return job.run()
             job.run_part(share)
         return None
 
 
-def _check_count(name: str, value: object, least: int, most: float = np.inf) -> None:
+def check_count(name: str, value: object, least: int, most: float = np.inf) -> None:
     if not isinstance(value, Integral) or int(value) < least:
         raise InputError(f"{name} must be a whole number, at least {least}; not {value!r}.")
     if int(value) > most:
@@ -202,18 +224,21 @@ class _Job:
 
     model: CohortEstimator
     analysis: Analysis
-    training: np.ndarray  # The subjects of the one fit that is kept.
+    whole: Analysis  # Of the one fit that is kept. Its subjects come first among those of `analysis`.
+    target: gathering.Target
     folds: OuterFolds
     leaves_out_sites: bool
     comparisons: Comparisons
     ablate: bool
     shuffled: list[np.ndarray]  # The outcome of each permutation.
     variables: pd.DataFrame  # Those that the results are broken down by.
+    described: pd.DataFrame  # Those that describe the subjects.
     seed: int
 
     @property
     def extras(self) -> Extras:
-        return Extras(tuple(sorted(self.comparisons.own)), self.ablate)
+        own = tuple(sorted(self.comparisons.own))
+        return Extras(own, self.ablate, training=self.target.kind in ("binary", "gaussian"))
 
     @property
     def rivals(self) -> dict[str, tuple[CohortEstimator, Analysis]]:
@@ -247,38 +272,40 @@ class _Job:
             cross_fit(rival, analysis, self.folds.splits, part=part)
         if self.shuffled:
             cross_fit(self.model, self.analysis, self.null_folds, part=part)
-        whole = self.analysis.take(self.training)
-        cross_fit(self.model, whole, [OuterFold.whole(whole)], part=part)
+        cross_fit(self.model, self.whole, [OuterFold.whole(self.whole)], part=part)
 
     def run(self) -> Evaluation:
-        scorer = gathering.scorer_for(self.model, self.analysis, self.folds)
+        design = gathering.design(self.analysis, self.folds, self.target)
+        scorer = Scorer.of(design, self.target.kind, refitted=self.whole is self.analysis)
         splits = self.folds.splits
-        simple = self._simple_predictions(scorer)
+        simple = {name: self._simple_results(table, scorer) for name, table in self.comparisons.tables.items()}
         fitted = cross_fit(self.model, self.analysis, splits, self.extras)
-        rivals = {name: cross_fit(rival, own, splits).results for name, (rival, own) in self.rivals.items()}
-        others = gathering.compared(fitted.results, rivals, simple)
-        dataset = gathering.dataset(self.analysis, self.folds, scorer, fitted.results, others)
+        results = self._with_risks(fitted.results)
+        rivals = {name: self._with_risks(cross_fit(*rival, splits).results) for name, rival in self.rivals.items()}
+        others = gathering.compared(results, rivals, simple)
+        dataset = gathering.with_predictions(design, self.folds, scorer, results, others)
         if self.shuffled:
             null = cross_fit(self.model, self.analysis, self.null_folds).results
             dataset["null"] = "permutation", gathering.null_scores(scorer, self.folds, self.shuffled, null)
-        self.model.fit_analysis(self.analysis.take(self.training))
-        details = {name: gathering.details(found) for name, found in {MODEL: fitted.results, **rivals}.items()}
-        tables = gathering.tables(self.analysis, self.variables)
-        tables |= gathering.ablations(scorer, self.folds, fitted.results, len(self.analysis.y))
+        self.model.fit_analysis(self.whole)
+        details = {name: gathering.details(found) for name, found in {MODEL: results, **rivals}.items()}
+        tables = gathering.tables(self.analysis, self.variables, self.described)
+        tables |= gathering.ablations(scorer, self.folds, fitted.results)
         tables |= self._tables_of_the_kept_fit(scorer, fitted.screenings)
         return Evaluation(dataset, details, tables, self._record(scorer, tables["out_of_range"]), self.model)
 
-    def _simple_predictions(self, scorer: Scorer) -> dict[str, list[np.ndarray]]:
-        family = "classes" if is_classifier(self.model) else scorer.kind
-        return {
-            name: [predict_from_table(table, scorer.y, fold, family) for fold in self.folds.splits]
-            for name, table in self.comparisons.tables.items()
-        }
+    def _simple_results(self, table: pd.DataFrame, scorer: Scorer) -> list[FoldResult]:
+        weights = self.analysis.weights
+        return self._with_risks([fit_table(table, scorer.y, weights, fold, scorer.kind) for fold in self.folds.splits])
+
+    def _with_risks(self, results: list[FoldResult]) -> list[FoldResult]:
+        outcomes = (self.analysis.y[fold.test] for fold in self.folds.splits)
+        return [with_risks(result, y, self.target.times) for result, y in zip(results, outcomes)]
 
     def _tables_of_the_kept_fit(self, scorer: Scorer, screenings: list[Screening]) -> dict[str, pd.DataFrame]:
-        whole = self.analysis.take(self.training)
+        whole = self.whole
         _, kept = screen_training(whole, self.model.screening_rule())
-        judged = [(self.training, kept), *zip((fold.test for fold in self.folds.splits), screenings)]
+        judged = [(np.arange(len(whole.y)), kept), *zip((fold.test for fold in self.folds.splits), screenings)]
         screened = replace(whole, data=kept.without_failed(whole.data))
         sites = scorer.fold[0] if self.leaves_out_sites else None
         return {
@@ -293,9 +320,10 @@ class _Job:
             "seed": self.seed,
             "fits": len(self.folds.splits),
             "grouped": self.analysis.groups is not None,
-            "trained_on": len(self.training),
+            "trained_on": len(self.whole.y),
             "coding": self.model.inputs_["coding"],
             "groups": groups_record(self.analysis),
             **out_of_range_counts(out_of_range),
             **provenance(self.model, self.analysis),
+            **self.whole.data.history.record(self.whole.outcome, len(self.whole.y)),
         }

@@ -14,6 +14,7 @@ from mvdask.errors import InputError, counted, some
 from mvdask.glm.folds import Split, Splitter, check_splits
 from mvdask.models.analysis import Analysis, OuterFold, PerSubject, check_cv, is_splitter, vector
 from mvdask.models.base import Folding, with_seed
+from mvdask.models.survival import is_survival
 
 UNTESTED = -1
 
@@ -75,7 +76,7 @@ def cross_validation(analysis: Analysis, cv: OuterCV, repeats: int, seed: int, s
         )
     splits: Sequence[tuple[ArrayLike, ArrayLike]]
     if is_splitter(cv):
-        splits = Splitter(with_seed(cv, seed), seed, stratify).split(analysis.y, analysis.groups)
+        splits = _split(analysis, with_seed(cv, seed), seed, stratify)
         source = f"made by {type(cv).__name__}"
     elif isinstance(cv, Iterable) and not isinstance(cv, str):
         splits = list(cv)
@@ -91,10 +92,14 @@ def cross_validation(analysis: Analysis, cv: OuterCV, repeats: int, seed: int, s
     return OuterFolds.of(unfolded, f"{counted(len(checked), 'train-test split')} {source}")
 
 
+def _split(analysis: Analysis, cv: Folding, seed: int, stratify: bool) -> list[Split]:
+    return Splitter(cv, seed, stratify, survival=is_survival(analysis.y)).split(analysis.strata, analysis.groups)
+
+
 def _k_fold(analysis: Analysis, count: int, repeats: int, seed: int, stratify: bool) -> OuterFolds:
     check_cv(count)
     seeds = np.random.SeedSequence(seed).generate_state(repeats).tolist()
-    splits = [Splitter(count, each, stratify).split(analysis.y, analysis.groups) for each in seeds]
+    splits = [_split(analysis, count, each, stratify) for each in seeds]
     kind = f"{'stratified ' if stratify else ''}{len(splits[0])}-fold cross-validation"
     return OuterFolds.of(splits, kind if repeats == 1 else f"{repeats} repeats of {kind}")
 

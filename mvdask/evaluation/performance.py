@@ -1,6 +1,7 @@
 """Every outer prediction of an evaluation, and the tables of how well they predict."""
 
 from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -9,12 +10,15 @@ import pandas as pd
 import xarray as xr
 
 from mvdask.cohort.hierarchy import Hierarchy
+from mvdask.cohort.ordering import natural_sorted
 from mvdask.errors import InputError, some
 from mvdask.evaluation import disclosure
 from mvdask.evaluation.comparisons import MODEL
 from mvdask.evaluation.intervals import Estimate
-from mvdask.evaluation.metrics import CLASS_METRICS, IDEALS, LOSSES, METRICS
+from mvdask.evaluation.metrics import CLASS_METRICS, IDEALS, LOSSES, METRICS, POOLED
 from mvdask.evaluation.scoring import Scorer, classes_covered
+from mvdask.evaluation.thresholds import Threshold
+from mvdask.models.survival import ROLES
 
 
 class Performance:
@@ -31,22 +35,62 @@ class Performance:
         self.details = details
         self.tables = tables
         self.record = record
-        self._estimates: dict[tuple[str, str], Estimate] = {}
+        self._estimates: dict[tuple[str, str, int | None], Estimate] = {}
 
     @property
     def predictions(self) -> xr.DataArray:
-        """(repeat, subject, label): outer-fold probabilities, or means. NaN where a subject was not tested."""
+        """(repeat, subject, label): outer-fold probabilities; means; or log hazards, and the risks by `times`.
+
+        It is NaN where a subject was not tested.
+        """
         return self.dataset["predictions"]
 
     @property
     def kind(self) -> str:
-        """The kind of outcome: "binary", "multiclass", "gaussian" or "poisson"."""
+        """The kind of outcome: "binary", "multiclass", "gaussian", "poisson" or "survival"."""
         return str(self.record["kind"])
 
     @property
     def labels(self) -> list[Hashable]:
-        """The classes. A numeric outcome has none."""
-        return self.dataset["label"].to_numpy().tolist() if self.dataset.sizes["label"] > 1 else []
+        """The classes. Other outcomes have none."""
+        return self.dataset["label"].to_numpy().tolist() if self.scorer.has_classes else []
+
+    @property
+    def cases(self) -> np.ndarray | None:
+        """A mask of the subjects of the positive class, or of those with an event. Other outcomes have none."""
+        if self.kind == "survival":
+            return self.scorer.y["event"]
+        return self.scorer.y == self.scorer.positive if self.kind == "binary" else None
+
+    @property
+    def weights(self) -> np.ndarray | None:
+        """The sample weights, if there are any."""
+        return self.scorer.sample_weight
+
+    @property
+    def threshold(self) -> Threshold | None:
+        """The threshold behind accuracy, sensitivity and their like. Only two classes have one."""
+        rule = self.scorer.threshold
+        if self.kind != "binary":
+            return None
+        if isinstance(rule, str):
+            return Threshold("prevalence", float(self.scorer.cuts.mean()))
+        return Threshold("fixed", float(rule))
+
+    @property
+    def times(self) -> list[float]:
+        """The times since entry at which a survival model's risks are judged."""
+        return list(self.dataset.attrs.get("times", ()))
+
+    @property
+    def horizon(self) -> float:
+        """The last of `times`, at which `metrics()` judges the risks. It is NaN for other outcomes."""
+        return self.scorer.horizon
+
+    @property
+    def is_validation(self) -> bool:
+        """Whether this is what `validate` found of a model that was fitted elsewhere."""
+        return bool(self.record.get("validation"))
 
     @property
     def models(self) -> list[str]:
@@ -66,7 +110,8 @@ class Performance:
     @cached_property
     def scorer(self) -> Scorer:
         """The outcome and the folds, against which any predictions can be scored."""
-        return Scorer.of(self.dataset, self.kind, refitted=self.record["trained_on"] == self.dataset.sizes["subject"])
+        refitted = not self.is_validation and self.record["trained_on"] == self.dataset.sizes["subject"]
+        return Scorer.of(self.dataset, self.kind, refitted)
 
     def splits(self) -> list[tuple[np.ndarray, np.ndarray]]:
         """The outer folds.
@@ -108,6 +153,15 @@ class Performance:
             raise InputError(f"There is no model {model!r} in this evaluation. It has {some(self.models, 20)}.")
         return (self.predictions if model == MODEL else self.dataset["comparisons"].sel(model=model)).to_numpy()
 
+    def _at(self, time: float | None, model: str) -> tuple[Scorer, np.ndarray]:
+        """The scorer and a model's predictions, with one of `times` for the horizon."""
+        if time is None:
+            return self.scorer, self.predictions_of(model)
+        if time not in self.times:
+            known = f"It has {some(self.times, 10)}. Evaluate with times=[{time}]." if self.times else "Leave it out."
+            raise InputError(f"This evaluation has no risks at the time {time!r}. {known}")
+        return replace(self.scorer, horizon=time), self.predictions_of(model)[..., : 2 + self.times.index(time)]
+
     def prediction_table(self) -> pd.DataFrame:
         """The outer-fold predictions as a table.
 
@@ -115,28 +169,32 @@ class Performance:
         -------
         DataFrame
             A row for each subject in each repeat that tested them: `repeat`, `fit`, `outcome`, and `prediction` or
-            each class's probability.
+            each class's probability. For survival, `time`, `event` and any `entry` stand for the outcome, and the
+            log hazard in `prediction` is followed by the risk by each of `times`.
 
         Examples
         --------
         >>> result.prediction_table().groupby("subject")["p_AD"].mean()
         """
         repeat, subject = np.nonzero(self.scorer.fold >= 0)
-        names = [f"p_{label}" for label in self.labels] or ["prediction"]
+        names = [f"p_{label}" for label in self.labels] or ["prediction", *self.dataset.indexes["label"][1:]]
+        y = self.scorer.y if self.kind == "survival" else self.dataset["outcome"].to_numpy()
+        outcome = {role: y[role] for role in ROLES if role in y.dtype.names} if y.dtype.names else {"outcome": y}
         columns = {
             "repeat": repeat,
             "fit": self.scorer.fold[repeat, subject],
-            "outcome": self.dataset["outcome"].to_numpy()[subject],
+            **{name: values[subject] for name, values in outcome.items()},
             **dict(zip(names, self.predictions_of()[repeat, subject].T)),
         }
         return pd.DataFrame(columns, self.dataset.indexes["subject"][subject])
 
-    def estimate(self, model: str = MODEL, metric: str | None = None) -> Estimate:
-        """One metric of one model, with all that its intervals need. The tables are made of these."""
+    def estimate(self, model: str = MODEL, metric: str | None = None, place: int | None = None) -> Estimate:
+        """One metric of one model, or of its class at `place`, with all that its intervals need."""
         name = self._metric_named(metric)
-        if (model, name) not in self._estimates:
-            self._estimates[model, name] = self.scorer.score(self.predictions_of(model), [name])[name]
-        return self._estimates[model, name]
+        key = (model, name, place)
+        if key not in self._estimates:
+            self._estimates[key] = self.scorer.score(self.predictions_of(model), [name], label=place)[name]
+        return self._estimates[key]
 
     def _metric_named(self, metric: str | None) -> str:
         if metric is not None and metric not in METRICS[self.kind]:
@@ -171,7 +229,7 @@ class Performance:
         model
             One of `models`.
         metric
-            A row of `metrics()`. Default: the leading one, `fold_auc`, `fold_r2` or `fold_d2`.
+            A row of `metrics()`. Default: the leading one, `fold_auc`, `fold_r2`, `fold_d2` or `fold_c`.
 
         Returns
         -------
@@ -238,7 +296,8 @@ class Performance:
         Returns
         -------
         DataFrame
-            Subjects by true class (rows) and most probable class (columns), as the mean over repeats.
+            Subjects by true class (rows) and called class (columns), as the mean over repeats. Of two classes the
+            `threshold` decides, and of more the greatest probability. Weights do not count here.
 
         Examples
         --------
@@ -247,9 +306,9 @@ class Performance:
         predictions = self._class_predictions(model)
         covered = classes_covered(predictions)
         counts = np.zeros((len(self.labels), len(self.labels)))
-        for predicted in predictions[:, :, covered]:
+        for predicted, fold in zip(predictions[:, :, covered], self.scorer.fold):
             rows = ~np.isnan(predicted[:, 0])
-            np.add.at(counts, (self.scorer.y[rows], covered[predicted[rows].argmax(axis=1)]), 1)
+            np.add.at(counts, (self.scorer.y[rows], covered[self.scorer.calls(predicted[rows], fold[rows])]), 1)
         table = pd.DataFrame(counts / len(predictions), self.labels, self.labels).iloc[covered, covered]
         return table.rename_axis(index="true", columns="predicted")
 
@@ -282,9 +341,16 @@ class Performance:
                 rows[model] = self.scorer.contrast(predictions, places).row()
         return table_of(rows, "model")
 
+    def _place_of(self, label: Hashable) -> int | None:
+        """The place of one of three or more classes. Of two, either says it all."""
+        if label is not None and label not in self.labels:
+            known = f"Choose from {some(self.labels, 20)}." if self.labels else "This outcome has none: leave it out."
+            raise InputError(f"There is no class {label!r}. {known}")
+        return self.labels.index(label) if label is not None and self.kind == "multiclass" else None
+
     def _class_predictions(self, model: str) -> np.ndarray:
         if not self.labels:
-            raise InputError("The outcome is a number, so it has no classes. Use metrics().")
+            raise InputError("This outcome has no classes. Use metrics().")
         return self.predictions_of(model)
 
     def comparison(self, metric: str | None = None) -> pd.DataFrame:
@@ -300,8 +366,8 @@ class Performance:
         DataFrame
             A row for each model: the columns of `metrics()`; its `difference` from the evaluated model, with an
             interval that is adjusted for all comparisons; `views_used`; and the `verdict` that follows from that
-            interval, "better", "worse" or "unclear". A model of only some classes is scored on their subjects, and
-            has no difference.
+            interval, "better", "worse" or "unclear"; it is empty for the model itself. A model of only some
+            classes is scored on their subjects, and has no difference.
 
         Examples
         --------
@@ -320,6 +386,7 @@ class Performance:
                 verdicts[model] = _verdict(name, estimate, reference, tests)
             else:
                 rows[model] = estimate.row()
+        verdicts[MODEL] = ""
         return table_of(rows, "model").assign(views_used=self.views_used().mean(), verdict=pd.Series(verdicts))
 
     def _knows_every_class(self, model: str) -> bool:
@@ -354,6 +421,8 @@ class Performance:
     def breakdown(self, variable: str, metric: str | None = None, *, merge_small: bool = False) -> pd.DataFrame:
         """The score within each level of a subject variable.
 
+        A level with fewer than ten subjects in each fold is ranked across the folds, as in leave-one-out.
+
         Parameters
         ----------
         variable
@@ -366,36 +435,49 @@ class Performance:
         Returns
         -------
         DataFrame
-            A row for each level: its tested `subjects`, their number in each class, and the columns of `metrics()`.
+            A row for each level: its tested `subjects`, their number in each class or their `events`, and the columns
+            of `metrics()`.
 
         Examples
         --------
         >>> result.breakdown("site")
         """
         name = self._metric_named(metric)
+        rows = {}
+        for level, members in self._levels(variable, merge_small).items():
+            estimate = self.scorer.for_subgroup(members).score(self.predictions_of(), [name], members)[name]
+            rows[level] = self._counts(members) | estimate.row()
+        return table_of(rows, variable).reindex(columns=[*self._counts(self.tested), "mean", "sd", "low", "high"])
+
+    def _levels(self, variable: str, merge_small: bool) -> dict[str, np.ndarray]:
+        """A mask of the tested subjects of each level, in natural order."""
         if variable not in self.tables["variables"]:
             raise InputError(f"The results were not broken down by {variable!r}. Evaluate with by={variable!r}.")
         levels = self.tables["variables"][variable].where(self.tested)
-        counts = self._class_counts(levels)
         if merge_small:
-            levels = levels.mask(levels.isin(disclosure.levels_to_merge(counts)), disclosure.MERGED)
-            counts = self._class_counts(levels).sort_index(key=lambda names: names == disclosure.MERGED, kind="stable")
-        rows = {}
-        for level, by_class in counts.iterrows():
-            estimate = self.scorer.score(self.predictions_of(), [name], (levels == level).to_numpy())[name]
-            named = {f"n_{label}": by_class.get(place, 0) for place, label in enumerate(self.labels)}
-            rows[level] = {"subjects": by_class.sum(), **named, **estimate.row()}
-        table = table_of(rows, variable)
-        return table.iloc[:0] if merge_small and disclosure.is_small(counts).any() else table
+            merged = disclosure.levels_to_merge(pd.crosstab(levels, self._strata))
+            levels = levels.mask(levels.isin(merged), disclosure.MERGED)
+            if disclosure.is_small(pd.crosstab(levels, self._strata)).any():
+                return {}
+        names = sorted(natural_sorted(levels.dropna().unique()), key=lambda level: level == disclosure.MERGED)
+        return {level: (levels == level).to_numpy() for level in names}
 
-    def _class_counts(self, levels: pd.Series) -> pd.DataFrame:
-        """(levels, classes). A numeric outcome counts as one class."""
-        return pd.crosstab(levels, self.scorer.y if self.labels else np.zeros(len(levels)))
+    @property
+    def _strata(self) -> np.ndarray:
+        """Each subject's class number or event flag, whose counts may not be small. A number counts as one class."""
+        if self.kind == "survival":
+            return self.scorer.y["event"].astype(int)
+        return self.scorer.y if self.labels else np.zeros(len(self.scorer.y), int)
+
+    def _counts(self, members: np.ndarray) -> dict[str, int]:
+        counts = np.bincount(self._strata[members], minlength=max(2, len(self.labels)))
+        named = {"events": counts[1]} if self.kind == "survival" else {}
+        return {"subjects": counts.sum(), **named, **{f"n_{label}": n for label, n in zip(self.labels, counts)}}
 
     @property
     def stored_metric(self) -> str:
         """The metric of the permutation test and the ablations. Release 0.1.0 stored those of the pooled one."""
-        return str(self.dataset.attrs.get("metric", METRICS[self.kind][1]))
+        return str(self.dataset.attrs.get("metric", POOLED[self.kind]))
 
     @property
     def p_value(self) -> float:

@@ -1,7 +1,7 @@
 """What `evaluate` returns."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from html import escape
 from typing import Any
 
@@ -9,21 +9,42 @@ import pandas as pd
 import xarray as xr
 
 from mvdask.evaluation import importance
+from mvdask.evaluation.clinical import ClinicalTables
 from mvdask.evaluation.findings import findings
-from mvdask.evaluation.performance import Performance
+from mvdask.evaluation.gaps import GapTables
 from mvdask.evaluation.saving import SavedEvaluation, read_evaluation, save_evaluation
+from mvdask.evaluation.subject_tables import SubjectTables
+from mvdask.evaluation.survival_tables import SurvivalTables
 from mvdask.evaluation.wording import readable
 from mvdask.models.base import CohortEstimator
 
 
-class Evaluation(Performance):
-    """The result of `evaluate`: how well a model predicts, and which views it owes that to.
+class Evaluation(ClinicalTables, GapTables, SurvivalTables, SubjectTables):
+    """The result of `evaluate` or `validate`: how well a model predicts, and which views it owes that to.
 
     In its tables, `mean` and `sd` are over repeats. `low` to `high` is a 95% interval for the final model's score on
     new subjects, which includes the variation from refitting.
 
     Attributes
     ----------
+    kind : str
+        The kind of outcome: "binary", "multiclass", "gaussian", "poisson" or "survival".
+    labels : list
+        The classes, sorted. Other outcomes have none.
+    models : list of str
+        The name "model", then those of the comparisons.
+    predictions : xarray.DataArray
+        (repeat, subject, label): outer-fold probabilities; means; or log hazards, and the risks by `times`.
+    threshold : Threshold or None
+        For two classes, the `rule` and the mean `value` of the threshold behind accuracy, sensitivity and their like.
+    times, horizon : list of float, and float
+        For survival, the times since entry at which risks are judged, and the last of them.
+    weights : ndarray or None
+        The sample weights.
+    p_value : float
+        With `permutations`, the share of them that scored as well, counting the true outcome as one.
+    is_validation : bool
+        Whether `validate` made it.
     dataset : xarray.Dataset
         The predictions of the model and of its comparisons, the outcome and the folds.
     details : dict
@@ -51,8 +72,14 @@ class Evaluation(Performance):
         super().__init__(dataset, details, tables, record)
         self.model = model
 
-    def importance(self) -> pd.DataFrame:
+    def importance(self, label: Hashable = None) -> pd.DataFrame:
         """What each view and branch is worth. Columns that were not computed are left out.
+
+        Parameters
+        ----------
+        label
+            Of three or more classes, the one to tell from the rest. Its `p` is adjusted for the classes too. Default:
+            all classes together.
 
         Returns
         -------
@@ -71,7 +98,7 @@ class Evaluation(Performance):
         --------
         >>> result.importance().query("p < 0.05")[["mrm", "lost"]]
         """
-        return importance.importance(self)
+        return importance.importance(self, self._place_of(label))
 
     def compare_views(self, a: str, b: str) -> pd.Series:
         """Which of two views or branches the model would miss more. Needs `ablate=True`.

@@ -35,12 +35,13 @@ def scan_table(results: Mapping[str, Evaluation | Failure]) -> pd.DataFrame:
 def _row(result: Evaluation | Failure) -> dict[str, object]:
     if isinstance(result, Failure):
         return {"subjects": result.subjects, "reason": result.reason}
-    y = result.scorer.y[result.tested]
-    row = {"kind": result.kind, "model": result.record["model"], "subjects": len(y), "metric": result.scorer.primary}
+    subjects = np.count_nonzero(result.tested)
+    row = {"kind": result.kind, "model": result.record["model"], "subjects": subjects, "metric": result.scorer.primary}
     row |= dict(zip(["score", "low", "high"], result.estimate().interval()))
     if result.kind == "binary":
         row["positive"] = str(result.labels[result.scorer.positive])
-        row["cases"] = np.count_nonzero(y == result.scorer.positive)
+    if result.cases is not None:
+        row["cases"] = np.count_nonzero(result.cases[result.tested])
     row |= dict(zip(["gain", "gain_low", "gain_high"], covariate_gain(result) or ()))
     if "null" in result.dataset:
         row["p_permutation"] = result.p_value
@@ -101,4 +102,6 @@ def readable(table: pd.DataFrame) -> pd.DataFrame:
 
 
 def _cases_text(cases: int, subjects: int, positive: str) -> str:
-    return "" if pd.isna(cases) else f"{disclosure.part_of(cases, subjects)} ({positive})"
+    if pd.isna(cases):
+        return ""
+    return f"{disclosure.part_of(cases, subjects)} ({'events' if pd.isna(positive) else positive})"

@@ -1,13 +1,18 @@
 """Test each view and branch for signal, from one more product with each view's Gram."""
 
+from collections.abc import Collection
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 
 from mvdask.cohort.hierarchy import Hierarchy, is_within
 from mvdask.engine.kernel_products import kernel_products
 from mvdask.engine.workspace import Workspace
-from mvdask.evaluation.comparisons import predict_from_table
+from mvdask.evaluation.gathering import of_class
+from mvdask.evaluation.metrics.risk_sets import RiskSets, cox_regression
 from mvdask.evaluation.score_test import NullModel, adjusted_p_values, null_vectors, standardised
+from mvdask.evaluation.simple_models import fit_table
 from mvdask.linalg.scaling import Standardize
 from mvdask.models.analysis import Analysis, OuterFold
 from mvdask.models.encoding import Encoding
@@ -19,7 +24,14 @@ MOST_SITES = 200
 def signal_table(
     analysis: Analysis, kind: str, standardize: Standardize, left_out: np.ndarray | None, seed: int
 ) -> pd.DataFrame:
-    """The adjusted p-value of each view and branch. `left_out` holds each subject's fold, where folds are sites."""
+    """The adjusted p-value of each view and branch, and of three or more classes also for each against the rest.
+
+    `left_out` holds each subject's fold, where folds are sites.
+    """
+    if analysis.weights is not None and not analysis.weights.all():
+        counted = np.flatnonzero(analysis.weights)
+        analysis = analysis.take(counted)
+        left_out = None if left_out is None else left_out[counted]
     null = null_model(analysis, kind, left_out)
     space = Workspace(analysis.data)
     graph = space.graph
@@ -36,26 +48,47 @@ def signal_table(
         count = null.draws * null.residuals.shape[1]
         products |= {path: kernel_products(space, readers[path], standardize, vectors, count) for path in paths}
     found = graph.compute(list(products.values()), "Testing the views")
-    statistics = {path: standardised(each.reshape(-1, null.draws).sum(axis=0)) for path, each in zip(products, found)}
-    return _adjusted(Hierarchy(readers), statistics, list(alike.values())).to_frame("p")
+    by_column = {path: each.reshape(-1, null.draws) for path, each in zip(products, found)}
+    hierarchy = Hierarchy(readers)
+    together = _tests(hierarchy, {path: rows.sum(axis=0) for path, rows in by_column.items()}, alike.values())
+    table = _adjusted(hierarchy, {"p": together})
+    if kind != "multiclass":
+        return table
+    by_class = {
+        of_class("p", place): _tests(hierarchy, {path: rows[place] for path, rows in by_column.items()}, alike.values())
+        for place in range(null.residuals.shape[1])
+    }
+    return table.join(_adjusted(hierarchy, by_class))
 
 
-def _adjusted(hierarchy: Hierarchy, statistics: dict[str, np.ndarray], alike: list[list[str]]) -> pd.Series:
-    """A branch carries signal if one of its views does, or if their evidence does when it is added up."""
+Tests = list[tuple[str, np.ndarray]]  # Nodes, each with a standardised statistic for each draw.
+
+
+def _tests(hierarchy: Hierarchy, products: dict[str, np.ndarray], alike: Collection[list[str]]) -> Tests:
+    """A test of each view, and for each branch one of its views' evidence when that is added up."""
+    statistics = {path: standardised(values) for path, values in products.items()}
     tests = list(statistics.items())
-    nodes = pd.Index(hierarchy.walk(), name="node")
-    for branch in nodes.difference(hierarchy.views):
+    for branch in sorted(set(hierarchy.walk()) - set(hierarchy.views)):
         for paths in alike:
             under = [statistics[path] for path in paths if is_within(path, branch)]
             if len(under) > 1:
                 tests.append((branch, standardised(np.sum(under, axis=0))))
-    p = pd.Series(1.0, nodes)
-    if tests:
-        for (node, _), value in zip(tests, adjusted_p_values(np.array([statistic for _, statistic in tests]))):
-            p[node] = min(p[node], value)
-    for branch in hierarchy.branches_upward()[:-1]:
-        p[branch] = p[[branch, *hierarchy.children[branch]]].min()
-    return p
+    return tests
+
+
+def _adjusted(hierarchy: Hierarchy, families: dict[str, Tests]) -> pd.DataFrame:
+    """A column for each family, adjusted over all. A branch carries signal if it, or one of its views, passes."""
+    statistics = [statistic for tests in families.values() for _, statistic in tests]
+    values = iter(adjusted_p_values(np.array(statistics)) if statistics else ())
+    columns = {}
+    for name, tests in families.items():
+        p = dict.fromkeys(hierarchy.walk(), 1.0)
+        for node, _ in tests:
+            p[node] = min(p[node], next(values))
+        for branch in hierarchy.branches_upward()[:-1]:
+            p[branch] = min(p[node] for node in (branch, *hierarchy.children[branch]))
+        columns[name] = list(p.values())
+    return pd.DataFrame(columns, pd.Index(hierarchy.walk(), name="node"))
 
 
 def null_model(analysis: Analysis, kind: str, left_out: np.ndarray | None) -> NullModel:
@@ -69,19 +102,37 @@ def null_model(analysis: Analysis, kind: str, left_out: np.ndarray | None) -> Nu
     if left_out is not None:
         sites = pd.factorize(left_out)[0]
         count = sites.max() + 1
-        if count <= min(MOST_SITES, n // 4) and pd.Series(analysis.y).groupby(sites).nunique().mean() >= 1.5:
+        if count <= min(MOST_SITES, n // 4) and pd.Series(analysis.strata).groupby(sites).nunique().mean() >= 1.5:
             terms.append(np.eye(count)[sites])
         else:  # these are persons or families, or hold one outcome each, so only whole ones can be compared
             groups = sites
-    design = np.hstack(terms)
+    null = _fitted(analysis, kind, np.hstack(terms), groups)
+    if analysis.weights is None:
+        return null
+    # A subject keeps their weight, and gets another's residual.
+    weight = analysis.weights / analysis.weights.mean()
+    column = weight[:, None]
+    return replace(null, residuals=null.residuals * column, weights=null.weights * column, spread=null.spread * weight)
+
+
+def _fitted(analysis: Analysis, kind: str, design: np.ndarray, groups: np.ndarray) -> NullModel:
+    n = len(design)
 
     def fit(y: np.ndarray, family: str) -> np.ndarray:
-        return predict_from_table(pd.DataFrame(design), y, OuterFold(np.arange(n), np.arange(n)), family)
+        everyone = OuterFold(np.arange(n), np.arange(n))
+        return fit_table(pd.DataFrame(design), y, analysis.weights, everyone, family).predictions
 
+    if kind == "survival":  # The score of a Cox model is the features' product with its martingale residuals.
+        weights = None if analysis.weights is None else analysis.weights / analysis.weights.mean()
+        centred = design - design.mean(axis=0)
+        cox = cox_regression(RiskSets.of(analysis.y, weights), centred, ridge=1.0)
+        expected = cox.expected[:, None]
+        residuals = analysis.y["event"][:, None] - expected
+        return NullModel(design, centred @ cox.coef[:, None], residuals, expected, np.ones(n), groups)
     if kind in ("binary", "multiclass"):
         y = pd.factorize(analysis.y, sort=True)[0]
         columns = slice(1, None) if kind == "binary" else slice(None)  # of two classes, one says it all
-        fitted = fit(y, "classes")[:, columns]
+        fitted = fit(y, kind)[:, columns]
         residuals = np.eye(y.max() + 1)[y][:, columns] - fitted
         return NullModel(design, fitted, residuals, fitted * (1 - fitted), np.ones(n), groups)
     y = analysis.y.astype(float)

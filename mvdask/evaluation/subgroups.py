@@ -31,6 +31,20 @@ def breakdown_variables(analysis: Analysis, by: PerSubject | None) -> pd.DataFra
     return pd.DataFrame({str(name): _labels(column) for name, column in table.items()})
 
 
+def described_variables(analysis: Analysis, by: PerSubject | None) -> pd.DataFrame:
+    """The covariates, confounds and variables of `by`: each as numbers, or as text with None for a gap."""
+    columns = {}
+    broken_down = subject_table(analysis.data, by, "by")
+    tables = [] if broken_down is None else [named_codes_as_levels(broken_down, analysis.data)]
+    for table in (*tables, *analysis.adjusted_for.values()):
+        for name, column in table.items():
+            if pd.api.types.is_any_real_numeric_dtype(column):
+                columns[str(name)] = column.to_numpy(float, na_value=np.nan)
+            elif column.nunique() <= _limit(len(column)):
+                columns[str(name)] = np.where(column.isna(), None, _labels(column))
+    return pd.DataFrame(columns, pd.RangeIndex(len(analysis.y)))
+
+
 def left_out_variable(analysis: Analysis, leave_out: PerSubject | None) -> dict[str, np.ndarray]:
     """The variable that is left out, as text, unless it has too many values to list."""
     if leave_out is None:

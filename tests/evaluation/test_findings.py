@@ -125,7 +125,7 @@ def test_a_view_that_no_fit_selected_may_still_cost_a_little(planted):
 def test_verdicts_follow_the_metrics_direction(planted):
     for metric in (None, "log_loss"):
         verdicts = planted.comparison(metric)["verdict"]
-        assert verdicts[["model", "only pet", "covariates alone"]].tolist() == ["unclear", "worse", "worse"]
+        assert verdicts[["model", "only pet", "covariates alone"]].tolist() == ["", "worse", "worse"]
 
 
 def test_compare_views_is_the_difference_in_score_lost(planted):

@@ -1,5 +1,7 @@
 """Metrics against scikit-learn, and their intervals against known variances."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from scipy.optimize import brentq
@@ -11,6 +13,7 @@ from sklearn.linear_model import LogisticRegression
 from mvdask.evaluation.metrics import METRICS
 from mvdask.evaluation.scoring import Scorer
 
+KINDS = ["binary", "multiclass", "gaussian", "poisson"]
 N = 150
 FOLD = np.arange(N) % 3
 
@@ -32,23 +35,26 @@ def called(metric, **options):
 def within_folds(auc):
     """Folds count alike, and a subject's weight moves their fold's as it would move its number of trials."""
 
-    def one_class(case, risk, weights):
+    def size(case, weights):
+        return weights[case].sum() * weights[~case].sum() / weights.sum()
+
+    def one_class(case, risk, weights, base):
         folds = [k == FOLD for k in range(3)]
         aucs = [auc(case[rows], risk[rows], sample_weight=weights[rows]) for rows in folds]
-        shares = [weights[rows & case].mean() * weights[rows & ~case].mean() / weights[rows].mean() for rows in folds]
+        shares = [size(case[rows], weights[rows]) / size(case[rows], base[rows]) for rows in folds]
         return np.average(aucs, weights=shares)
 
-    def oracle(y, p, sample_weight):
+    def oracle(y, p, sample_weight, base):
         if p.ndim == 1:
-            return one_class(y == 1, p, sample_weight)
-        return np.mean([one_class(y == k, p[:, k], sample_weight) for k in range(3)])
+            return one_class(y == 1, p, sample_weight, base)
+        return np.mean([one_class(y == k, p[:, k], sample_weight, base) for k in range(3)])
 
     return oracle
 
 
 def against_training_means(loss):
-    def oracle(y, p, **w):
-        means = np.array([y[k != FOLD].mean() for k in range(3)])
+    def oracle(y, p, base, **w):
+        means = np.array([np.average(y, weights=base * (k != FOLD)) for k in range(3)])
         return 1 - loss(y, p, **w) / loss(y, means[FOLD], **w)
 
     return oracle
@@ -66,6 +72,8 @@ ORACLES = {
     "sensitivity": called(sk.recall_score),
     "specificity": called(sk.recall_score, pos_label=0),
     "ppv": called(sk.precision_score),
+    "npv": called(sk.precision_score, pos_label=0),
+    "bias": lambda y, p, sample_weight: np.average(p - y, weights=sample_weight),
     "average_precision": sk.average_precision_score,
     "log_loss": sk.log_loss,
     "brier": sk.brier_score_loss,
@@ -110,17 +118,37 @@ def width(estimate):
     return interval.high - interval.low
 
 
-@pytest.mark.parametrize(("kind", "metric"), [(kind, metric) for kind in METRICS for metric in METRICS[kind]])
-def test_value_and_influence_match_scikit_learn(kind, metric):
+@pytest.mark.parametrize(("kind", "metric"), [(kind, metric) for kind in KINDS for metric in METRICS[kind]])
+@pytest.mark.parametrize("weights", [np.ones(N), np.random.default_rng(3).uniform(0.5, 3, N)], ids=["equal", "unequal"])
+def test_value_and_influence_match_scikit_learn(kind, metric, weights):
     y, predicted = sample(kind)
-    score = getattr(scorer(kind, y).case(predicted, np.arange(N)), metric)()
+    score = getattr(replace(scorer(kind, y), sample_weight=weights).case(predicted, np.arange(N)), metric)()
 
-    def oracle(weights):
-        return ORACLES[metric](y, predicted if kind == "multiclass" else predicted[:, -1], sample_weight=weights)
+    def oracle(factors):
+        p = predicted if kind == "multiclass" else predicted[:, -1]
+        return ORACLES[metric](y, p, sample_weight=weights * factors, **({"base": weights} if "fold" in metric else {}))
 
     nudge = 1e-4 * np.random.default_rng(2).normal(size=N)
     assert score.value == pytest.approx(oracle(np.ones(N)), abs=1e-6)
     assert score.influence @ nudge == pytest.approx((oracle(1 + nudge) - oracle(1 - nudge)) / 2, rel=1e-3)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_whole_weights_equal_repeated_rows_but_add_no_certainty(kind):
+    y, predicted = sample(kind)
+    counts = np.random.default_rng(4).integers(4, size=N)
+    rows = np.repeat(np.arange(N), counts)
+    plain = scorer(kind, y)
+    weighted = replace(plain, sample_weight=counts, threshold="prevalence")
+    copied = replace(
+        plain, y=y[rows], fold=plain.fold[:, rows], trained=plain.trained[:, rows], groups=rows, threshold="prevalence"
+    )
+    expected = copied.score(predicted[None, rows], METRICS[kind])
+    scaled = replace(weighted, sample_weight=1000 * counts).score(predicted[None], METRICS[kind])
+    for metric, estimate in weighted.score(predicted[None], METRICS[kind]).items():
+        assert estimate.mean == pytest.approx(expected[metric].mean, abs=1e-6), metric
+        assert estimate.interval() == pytest.approx(scaled[metric].interval()), metric
+        assert width(estimate) == pytest.approx(width(expected[metric]), rel=0.1), metric
 
 
 def test_a_test_cohort_gets_wilsons_interval_and_refitting_doubles_the_variance():

@@ -1,0 +1,186 @@
+"""A survival outcome over time: scores at each time, calibration, and Kaplan-Meier curves by predicted risk."""
+
+from numbers import Integral
+
+import numpy as np
+import pandas as pd
+from scipy.special import ndtri
+
+from mvdask.errors import InputError
+from mvdask.evaluation import disclosure
+from mvdask.evaluation.comparisons import MODEL
+from mvdask.evaluation.intervals import ALPHA, Interval, wilson
+from mvdask.evaluation.metrics import TIME_METRICS
+from mvdask.evaluation.metrics.risk_sets import RiskSets
+from mvdask.evaluation.metrics.score import effective_count
+from mvdask.evaluation.performance import Performance, table_of
+from mvdask.evaluation.times import follow_up
+
+CURVE_STEPS = 40
+GROUP_NAMES = {2: ["low", "high"], 3: ["low", "middle", "high"]}
+
+
+class SurvivalTables(Performance):
+    """The part of an `Evaluation` that follows a survival outcome over the time since entry."""
+
+    def time_metrics(self, model: str = MODEL) -> pd.DataFrame:
+        """The metrics that depend on a time, at each of `times`.
+
+        Parameters
+        ----------
+        model
+            One of `models`.
+
+        Returns
+        -------
+        DataFrame
+            A row for each time and metric, with the columns of `metrics()`.
+
+        Examples
+        --------
+        >>> result.time_metrics().loc[5, "time_auc"]
+        """
+        self._check_survival()
+        rows = {}
+        for time in self.times:
+            scorer, predictions = self._at(time, model)
+            rows |= {(time, name): each.row() for name, each in scorer.score(predictions, TIME_METRICS).items()}
+        return table_of(rows, ["time", "metric"])
+
+    def calibration(self, time: float | None = None, bins: int = 10) -> pd.DataFrame:
+        """The observed against the predicted risk of a survival outcome, in bins of subjects by that prediction.
+
+        Neighbouring bins are merged until none holds one to four subjects with an event by then, or without.
+
+        Parameters
+        ----------
+        time
+            One of `times`. Default: the horizon.
+        bins
+            How many there are before merging.
+
+        Returns
+        -------
+        DataFrame
+            A row for each bin: its `subjects`, their mean `predicted` risk, and Kaplan and Meier's `observed` risk,
+            with a 95% interval from `low` to `high`.
+
+        Examples
+        --------
+        >>> result.calibration(5)
+        """
+        self._check_survival()
+        scorer, predictions = self._at(time, MODEL)
+        subjects = _Subjects(self, predictions[..., -1])
+        bin_of = subjects.quantile_groups(bins, "bins", scorer.horizon)
+        rows = []
+        for members in (bin_of == number for number in np.unique(bin_of[bin_of >= 0])):
+            predicted = np.average(subjects.risk[members], weights=subjects.weight[members])
+            rows.append([members.sum(), predicted, *subjects.among(members).risk_by(scorer.horizon)])
+        return pd.DataFrame(rows, columns=["subjects", "predicted", "observed", "low", "high"]).rename_axis("bin")
+
+    def kaplan_meier(self, groups: int = 3) -> pd.DataFrame:
+        """Kaplan-Meier curves of equal groups of subjects, by the risk that was predicted for them when unseen.
+
+        The curves are given at round times, and steps are merged until none holds one to four events, so they show no
+        subject's own time. Groups with so few events are merged too.
+
+        Parameters
+        ----------
+        groups
+            How many there are before merging.
+
+        Returns
+        -------
+        DataFrame
+            A row for each group and time since entry: `survival`, its 95% interval from `low` to `high`, and the number
+            `at_risk` beyond that time, which is NaN if it is from one to four. The groups run from the lowest risk up.
+
+        Examples
+        --------
+        >>> result.kaplan_meier().loc["high", "survival"]
+        """
+        self._check_survival()
+        # Without delayed entry the log hazard ranks alike, and does not move with each fit's baseline.
+        subjects = _Subjects(self, self.predictions_of()[..., -1 if "entry" in self.dataset else 0])
+        group_of = subjects.quantile_groups(groups, "groups", np.inf)
+        numbers = np.unique(group_of[group_of >= 0])
+        names = GROUP_NAMES.get(len(numbers), ["all"] if len(numbers) == 1 else map(str, numbers + 1))
+        grid = _round_times(subjects.sets.time.max())
+        rows = []
+        for name, number in zip(names, numbers):
+            group = subjects.among(group_of == number)
+            for time in group.shown_times(grid):
+                risk = group.risk_by(time)
+                at_risk = np.count_nonzero(group.sets.time > time) if time else len(group.sets.time)
+                rows.append([name, time, 1 - risk.mean, 1 - risk.high, 1 - risk.low, at_risk])
+        table = pd.DataFrame(rows, columns=["group", "time", "survival", "low", "high", "at_risk"])
+        table["at_risk"] = table["at_risk"].mask(disclosure.is_small(table["at_risk"]))
+        return table.set_index(["group", "time"])
+
+    def _check_survival(self) -> None:
+        if self.kind != "survival":
+            raise InputError("This table needs a survival outcome. Evaluate StaPLRSurvival, or use metrics().")
+
+
+class _Group:
+    """Some subjects' follow-up, and the families or persons that they belong to."""
+
+    def __init__(self, sets: RiskSets, units: np.ndarray) -> None:
+        self.sets = sets
+        self.units = pd.factorize(units)[0]
+
+    def risk_by(self, time: float) -> Interval:
+        """Wilson's interval, for as many trials as give the variance of Kaplan and Meier's estimate."""
+        if not time:
+            return Interval(0, 0, 0)
+        risk = self.sets.risk_by(time)
+        variance = np.square(np.bincount(self.units, risk.influence)).sum()
+        if variance > 0:
+            trials = risk.value * (1 - risk.value) / variance
+        else:
+            is_known = self.sets.event | (self.sets.time >= time)
+            trials = effective_count(np.bincount(self.units, self.sets.weight * is_known))
+        return wilson(risk.value, ndtri(1 - ALPHA / 2) ** 2 / trials) if trials else Interval(np.nan, np.nan, np.nan)
+
+    def shown_times(self, grid: np.ndarray) -> np.ndarray:
+        """Zero, and those times of the grid that part no one to four events from the others."""
+        sets = self.sets
+        counts = np.bincount(np.searchsorted(grid, sets.time[sets.event]), minlength=len(grid) + 1)
+        stretch = disclosure.merged_bins(counts[:, None])
+        is_shown = (np.diff(stretch) > 0) & (grid <= sets.time.max())
+        return np.r_[0, grid[is_shown]]
+
+
+class _Subjects:
+    """Those who were tested, each with their mean prediction over the repeats."""
+
+    def __init__(self, result: Performance, predicted: np.ndarray) -> None:
+        scorer = result.scorer
+        rows = result.tested & (scorer.weight > 0)
+        self.risk = np.nanmean(predicted[:, rows], axis=0)
+        self.weight = scorer.weight[rows]
+        self.sets = RiskSets(follow_up(scorer.y[rows]), scorer.y["event"][rows], self.weight)
+        self.units = scorer.groups[rows]
+
+    def among(self, members: np.ndarray) -> _Group:
+        sets = self.sets
+        return _Group(RiskSets(sets.time[members], sets.event[members], sets.weight[members]), self.units[members])
+
+    def quantile_groups(self, count: int, role: str, time: float) -> np.ndarray:
+        """Each subject's group by risk, of those that may be shown with their events by `time`; -1 if none may."""
+        if not isinstance(count, Integral) or count < 1:
+            raise InputError(f"{role} must be a whole number, at least 1; not {count!r}.")
+        cuts = np.quantile(self.risk, np.arange(1, count) / count, weights=self.weight, method="inverted_cdf")
+        group = np.unique(np.searchsorted(cuts, self.risk), return_inverse=True)[1]
+        counts = pd.crosstab(group, self.sets.event & (self.sets.time <= time)).to_numpy()
+        if disclosure.is_small(counts.sum(axis=0)).any():
+            return np.full(len(group), -1)
+        return disclosure.merged_bins(counts)[group]
+
+
+def _round_times(longest: float) -> np.ndarray:
+    """Even steps of 1, 2 or 5 times a power of ten, up to the longest follow-up."""
+    power = int(np.floor(np.log10(longest / CURVE_STEPS)))
+    step = next(digit * 10.0**power for digit in (1, 2, 5, 10) if digit * 10.0**power * CURVE_STEPS >= longest)
+    return np.round(step * np.arange(1, longest // step + 1), -power)
