@@ -92,11 +92,11 @@ def projection():
             views = plan_with_costs(workloads, machine)
             whole = summarise(views, machine, Hierarchy(PAPER_VIEWS).children)
         graph = Graph()
-        for plan, _ in views:
-            if plan.form in ("tiled", "shared"):
-                matrix = StoredMatrix(plan.work.path, "unread", (n, plan.work.p), (256, 4096), np.dtype("f4"))
-                reader = Reader(plan.work.path, matrix, np.arange(n))
-                TiledGram(graph, GramOrder(reader, reader.rows, None, plan.work.path, plan, np.float32), None)
+        tiled = [plan for plan, _ in views if plan.form in ("tiled", "shared")]
+        for plan in tiled:
+            matrix = StoredMatrix(plan.work.path, "unread", (n, plan.work.p), (256, 4096), np.dtype("f4"))
+            reader = Reader(plan.work.path, matrix, np.arange(n))
+            TiledGram(graph, GramOrder(reader, reader.rows, None, plan.work.path, plan, np.float32), None)
         rows.append(
             {
                 "cores": cores,
@@ -104,6 +104,7 @@ def projection():
                 "forms": dict(Counter(plan.form for plan, _ in views)),
                 "tasks in the tile graph": len(graph),
                 "solver tasks": sum(plan.work.sets for plan, _ in views if not plan.is_spread),
+                "tiles in one product": max(-(-n // plan.rows) * (-(-n // plan.rows) + 1) // 2 for plan in tiled),
                 "projected hours": whole.seconds / 3600,
                 "TB read": whole.bytes_read / 1e12,
                 "TB scratch": whole.scratch / 1e12,

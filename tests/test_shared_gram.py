@@ -120,7 +120,7 @@ def test_workers_killed_in_mid_solve(tmp_path):
         workers = list(client.run(os.getpid).values())
         with ThreadPoolExecutor(1) as pool:
             running = pool.submit(run)
-            for name, worker in zip(("tune_on_cohort", "correct"), workers):
+            for name, worker in zip(("side_by_side", "gram_product_span"), workers):
                 while not running.done():
                     prefix = cluster.scheduler.task_prefixes.get(name)
                     if prefix and prefix.state_counts["memory"]:

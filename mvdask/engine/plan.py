@@ -108,7 +108,7 @@ class ViewPlan:
     kept_bytes: int = 0  # tiles, bands or columns that outlive a task
     in_memory: bool = True  # whether workers keep those; else tiles go to scratch, and the view is read again
     scratch_bytes: int = 0
-    sets_per_read: int = 1  # training sets whose Grams come from one read
+    sets_per_read: int = 1  # training sets that one read serves, of the view or of its Gram
     is_spread: bool = False  # whether one fit takes rounds of graphs over all workers, and not one task
     shares_read: bool = False  # whether the view is read once and held for all training sets
 

@@ -146,7 +146,7 @@ class ScaledView:
         return product if total is None else total
 
     def _cached_blocks(self, dtype: DTypeLike) -> Iterator[tuple[slice, slice, np.ndarray]]:
-        """Runs of rows and features, with Z[rows, features], small enough to stay in the cache. Each overwrites the last."""
+        """Runs of rows and features, with a Z[rows, features] that fits the cache. Each overwrites the last."""
         n, p = self.shape
         width = CHUNK_COLUMNS * max(1, BLOCK_CELLS // (2 * max(n, 1) * CHUNK_COLUMNS))
         room = np.empty(min(n * p, max(CACHED_CELLS, width)), dtype)

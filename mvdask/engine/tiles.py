@@ -19,6 +19,7 @@ from mvdask.engine.workspace import Workspace
 from mvdask.errors import StoreError
 from mvdask.linalg.eigen import frobenius_norm
 from mvdask.linalg.scaling import Scaling
+from mvdask.linalg.thin_products import times_transposed
 from mvdask.runtime import files
 from mvdask.runtime.cluster import Resources, on_worker
 from mvdask.runtime.graph import Graph, Ref
@@ -197,7 +198,7 @@ def join_norms(norms: list[TileNorms]) -> TileNorms:
 def tile_product(tile: Tile, left: np.ndarray, right: np.ndarray | None) -> tuple[np.ndarray, np.ndarray | None]:
     """What the tile adds to the product's two bands, given the block's columns for those bands."""
     values = tile.load()
-    return (left @ values, None) if right is None else (right @ values.T, left @ values)
+    return (times_transposed(left, values), None) if right is None else (times_transposed(right, values), left @ values)
 
 
 def add_products(terms: list[np.ndarray]) -> np.ndarray:

@@ -5,13 +5,15 @@ cohort's, and the models that it keeps are then corrected by passes over the vie
 Gram turns out to be too different gets its own. Solvers run in tasks, so the client holds none of their state.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from operator import getitem
 from typing import NamedTuple
 
 import numpy as np
 
 from mvdask.cohort.views import ABSENT
-from mvdask.engine.cohort_gram import CohortGram, Placement, centred_products
+from mvdask.engine.cohort_gram import CohortGram, Placement, centred_products, side_by_side
 from mvdask.engine.forms.base import Form
 from mvdask.engine.forms.gram import add_models
 from mvdask.engine.gram_store import current_store, fits_in_a_task
@@ -35,7 +37,7 @@ from mvdask.runtime.graph import Ref
 
 LEAST_GRAM_FLOPS = 2e9  # a smaller Gram costs less than the rounds that correct for sharing it
 LEAST_SHARE = 0.5  # of the Gram's subjects, that the training sets must hold between them
-PASS_ROWS = 120  # a correcting pass costs as much as a Gram of so many subjects
+PASS_ROWS = 80  # a correcting pass costs as much as a Gram of so many subjects
 BYTES_IN_A_PASS = 2**25  # of products, that one task of a pass may give
 MOST_SETS_IN_A_PASS = 50  # past this, the read is no longer what costs
 # Errors in the linear predictor, in its natural unit, and the mismatch of two Grams' products as a share of their size.
@@ -71,18 +73,14 @@ class Shared(Form):
             return [ViewPlan(work, self.name, task, kept_bytes=4 * whole.n**2)]
         if scratch_root() is None:
             return []
-        return [
-            ViewPlan(
-                work,
-                self.name,
-                max(tiles.task_bytes, 4 * tiles.rows**2 + solver),
-                rows=tiles.rows,
-                kept_bytes=tiles.kept_bytes,
-                in_memory=False,
-                scratch_bytes=tiles.kept_bytes,
-            )
-            for tiles in tile_layouts(whole, 4, resources)
-        ]
+        plans = []
+        for tiles in tile_layouts(whole, 4, resources):
+            tile = 4 * tiles.rows**2
+            at_once = max(1, min((resources.task_bytes - tile) // solver, -(-work.sets // resources.most_threads)))
+            task = max(tiles.task_bytes, tile + at_once * solver)
+            on_disk = replace(tiles, in_memory=False, scratch_bytes=tiles.kept_bytes, is_spread=False)
+            plans.append(replace(on_disk, work=work, form=self.name, task_bytes=task, sets_per_read=at_once))
+        return plans
 
     def cost(self, plan: ViewPlan, flops: float) -> Cost:
         work = plan.work
@@ -105,18 +103,16 @@ class Shared(Form):
         """It leaves out the requests that need a Gram of their own."""
         graph = space.graph
         fits = graph.saved_results(finish, [request.key for view in planned for request in view.requests])
-        views = [[request for request in view.requests if request.key not in fits] for view in planned]
-        views = [requests for requests in views if requests]
-        pending = _tune(space, views)
+        views = [Planned(plan, [each for each in requests if each.key not in fits]) for plan, requests in planned]
+        pending = _tune(space, [view for view in views if view.requests])
         for _ in range(1 + MOST_CORRECTIONS):
             refs = graph.persist([each.ref for each in pending], "Solving on each view's Gram" if pending else None)
             verdicts = graph.compute([graph.add(verdict_of, ref) for ref in refs])
             pending = [each._replace(ref=ref) for each, ref in zip(pending, refs)]
             for each in (each for each, verdict in zip(pending, verdicts) if verdict == SETTLED):
                 key = each.request.key
-                fits[key] = graph.add(
-                    finish, each.ref, each.outline, *space.inputs(each.request)[:2], key=key, save=True
-                )
+                inputs = (each.ref, each.view.outline, *space.inputs(each.request)[:2])
+                fits[key] = graph.add(finish, *inputs, key=key, save=True)
             pending = _correct(space, [each for each, verdict in zip(pending, verdicts) if verdict == UNSETTLED])
         for view in planned:
             wanted = [request for request in view.requests if request.key in fits and request.training.keep_models]
@@ -137,50 +133,72 @@ class Approximation:
     last_change: float = 0.0  # the size of the duals' last change, and at first their own size
 
 
-class _Pending(NamedTuple):
-    request: Request
-    ref: Ref  # to its `Approximation`
+@dataclass(frozen=True, eq=False)
+class _View:
+    """Refs to what all of a view's training sets share."""
+
     gram: Ref
     outline: Ref
     places: Ref
+    at_once: int  # training sets that one task may solve
 
 
-def _tune(space: Workspace, views: list[list[Request]]) -> list[_Pending]:
+class _Pending(NamedTuple):
+    request: Request
+    ref: Ref  # to its `Approximation`
+    view: _View
+
+
+def _tune(space: Workspace, planned: list[Planned]) -> list[_Pending]:
     graph = space.graph
     store = current_store()
     assert store is not None
-    placed = [store.place(requests[0].reader) for requests in views]
-    wholes = [(own.whole, requests[0].training.standardize) for own, requests in zip(placed, views) if own]
+    placed = [store.place(requests[0].reader) for _, requests in planned]
+    wholes = [(own.whole, view.requests[0].training.standardize) for own, view in zip(placed, planned) if own]
     pending = []
-    for requests, own, gram in zip(views, filter(None, placed), store.grams(wholes, space.resources)):
+    for (plan, requests), own, gram in zip(planned, filter(None, placed), store.grams(wholes, space.resources)):
         outline = graph.share(ViewOutline.of(requests[0].reader))
-        places = graph.share(own.places)
-        for request in requests:
-            ref = graph.add(tune_on_cohort, gram, outline, places, *space.inputs(request))
-            pending.append(_Pending(request, ref, gram, outline, places))
+        view = _View(gram, outline, graph.share(own.places), plan.sets_per_read)
+        refs = _add_solves(space, tune_on_cohort, view, [list(space.inputs(request)) for request in requests])
+        pending += [_Pending(request, ref, view) for request, ref in zip(requests, refs)]
     return pending
 
 
 def _correct(space: Workspace, pending: list[_Pending]) -> list[_Pending]:
     """One pass over each view gives the exact products of all its training sets."""
     graph = space.graph
-    by_view: dict[int, list[_Pending]] = {}
+    by_view: dict[_View, list[_Pending]] = {}
     for each in pending:
-        by_view.setdefault(id(each.outline), []).append(each)
+        by_view.setdefault(each.view, []).append(each)
     result = []
-    for sets in by_view.values():
+    for view, sets in by_view.items():
         first = sets[0].request
         size = 8 * len(first.reader.present) * round(first.training.n_fits**0.5)
+        products = []
         for batch in batched(sets, min(MOST_SETS_IN_A_PASS, max(1, BYTES_IN_A_PASS // size))):
-            rows = [
-                SetRows(each.request.rows.train, each.request.rows.test, each.request.rows.weight) for each in batch
-            ]
+            rows = [SetRows(own.train, own.test, own.weight) for own in (each.request.rows for each in batch)]
             duals = [graph.add(duals_of, each.ref) for each in batch]
-            products = add_gram_products(graph, first.reader, first.training.standardize, rows, duals)
-            for each, exact in zip(batch, products):
-                inputs = (each.ref, exact, each.gram, each.outline, each.places, *space.inputs(each.request)[:2])
-                result.append(each._replace(ref=graph.add(correct, *inputs)))
+            products += add_gram_products(graph, first.reader, first.training.standardize, rows, duals)
+        inputs = [[*space.inputs(each.request)[:2], each.ref, exact] for each, exact in zip(sets, products)]
+        result += [each._replace(ref=ref) for each, ref in zip(sets, _add_solves(space, correct, view, inputs))]
     return result
+
+
+def _add_solves(
+    space: Workspace, solve: Callable[..., Approximation], view: _View, inputs: list[list[Ref]]
+) -> list[Ref]:
+    """A ref to each training set's result. Where a task may solve several, all threads get as many tasks."""
+    graph = space.graph
+    if view.at_once == 1:
+        return [graph.add(solve, view.gram, view.outline, view.places, *own) for own in inputs]
+    threads = space.resources.most_threads
+    n_tasks = min(threads * -(-len(inputs) // (view.at_once * threads)), len(inputs))
+    refs = []
+    for members in np.array_split(np.arange(len(inputs)), n_tasks):
+        arguments = [[view.outline, view.places, *inputs[member]] for member in members]
+        results = graph.add(side_by_side, solve, view.gram, arguments)
+        refs += [graph.add(getitem, results, number) for number in range(len(members))]
+    return refs
 
 
 def tune_on_cohort(
@@ -216,13 +234,13 @@ def duals_of(approximation: Approximation) -> np.ndarray:
 
 
 def correct(
-    approximation: Approximation,
-    exact: np.ndarray,
     gram: CohortGram,
     view: ViewOutline,
     places: np.ndarray,
     training: TrainingSet,
     folds: Folds,
+    approximation: Approximation,
+    exact: np.ndarray,
 ) -> Approximation:
     """`exact` is the training set's own Gram times the duals, as (training and then test subjects, models)."""
     before = approximation.models

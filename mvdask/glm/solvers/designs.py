@@ -5,6 +5,7 @@ All blocks are float32, with one fit to a row.
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -12,6 +13,7 @@ import numpy as np
 from mvdask.errors import ConvergenceError
 from mvdask.linalg.confounds import ConfoundRegression
 from mvdask.linalg.eigen import frobenius_norm
+from mvdask.linalg.thin_products import times_transposed
 
 SKETCH_RANK = 100
 MOST_CONDITION = 5e5  # past this, rounding in the strongest direction drowns the weakest
@@ -31,7 +33,8 @@ class GramOperator:
         """A Gram in memory, for float32 products."""
         single = gram.astype(np.float32, copy=False)
         frobenius = frobenius_norm(gram, weight, weight)
-        return GramOperator(lambda block: block @ single, gram.diagonal().astype(float), frobenius, n_features)
+        multiply = partial(times_transposed, matrix=single)  # a Gram is its own transpose
+        return GramOperator(multiply, gram.diagonal().astype(float), frobenius, n_features)
 
     @property
     def trace(self) -> float:
