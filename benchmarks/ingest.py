@@ -4,6 +4,7 @@
     python benchmarks/ingest.py images
     python benchmarks/ingest.py table
     python benchmarks/ingest.py small       # many small tables, and a text vector for each subject; needs no prepare
+    python benchmarks/ingest.py dates       # follow-up of 500,000 people for 20 outcomes, beside pandas; no prepare
     python benchmarks/ingest.py features    # 450,000 features beside pyarrow's bare read, either way up; no prepare
 
 Each run has a fresh process and every core. Times leave out imports, and files are in the page cache. mvdask's
@@ -29,6 +30,7 @@ FOLDER = DATA / "ingest"
 STORE = FOLDER / "cohort.zarr"
 CORES = len(os.sched_getaffinity(0))
 N_IMAGES = 2000
+N_OUTCOMES = 20
 N_ROWS = 100_000
 N_COLUMNS = 10_000
 SMALL_WIDTHS = [14, 20, 68, 68, 68, 190, 424, 2415] * 2
@@ -135,6 +137,36 @@ def mvdask_vectors(count):
     return ingest(range(count), 'vectors = "vector-{subject}.txt"')
 
 
+def prepare_dates(count):
+    import pandas as pd
+
+    rng = np.random.default_rng(0)
+
+    def days(first, span, share):
+        dates = np.datetime64(first) + rng.integers(span, size=count)
+        return np.where(rng.random(count) < share, dates.astype(str), "")
+
+    columns = {"x": rng.normal(size=count), "visit": days("2006-01-01", 1800, 1), "died": days("2020-01-01", 900, 0.1)}
+    columns |= {f"date{k}": days("2000-01-01", 7000, 0.05) for k in range(N_OUTCOMES)}
+    pd.DataFrame(columns).to_csv(FOLDER / "dates.csv", index_label="eid")
+
+
+def mvdask_dates(count):
+    run = ingest([], "")
+    outcomes = "\n".join(f'outcomes.ill{k} = "date{k}"' for k in range(N_OUTCOMES))
+    table = 'table = "dates.csv"\ncolumns = "x"'
+    follow_up = f'baseline = "visit"\ndeath = "died"\nend = 2022-10-31\n{outcomes}'
+    (FOLDER / "study.toml").write_text(f"[subjects]\n{table}\n[follow_up]\n{follow_up}\n[views.v]\n{table}\n")
+    return run
+
+
+def pandas_dates(_):
+    import pandas as pd
+
+    dates = ["visit", "died", *(f"date{k}" for k in range(N_OUTCOMES))]
+    return lambda: pd.read_csv(FOLDER / "dates.csv", parse_dates=dates)[["x"]].iloc[-1]
+
+
 def prepare_features(n_subjects, n_features):
     """Methylation-like shares, with a row for each subject and with a row for each feature."""
     rng = np.random.default_rng(0)
@@ -200,8 +232,8 @@ def measure(contender, count):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("task", choices=["prepare", "images", "table", "small", "features"])
-    parser.add_argument("--subjects", type=int, default=200, help="for features")
+    parser.add_argument("task", choices=["prepare", "images", "table", "small", "dates", "features"])
+    parser.add_argument("--subjects", type=int, help="for dates (default: 500,000) or features (default: 200)")
     parser.add_argument("--features", type=int, default=450_000, help="for features")
     parser.add_argument("--no-peers", action="store_true")
     args = parser.parse_args()
@@ -217,9 +249,13 @@ def main():
             rows += [*trials.values(), measure(min(trials, key=lambda peer: trials[peer]["seconds"]), N_IMAGES)]
         show(f"Gzipped 91 x 109 x 91 images, {CORES} cores", rows)
     elif args.task == "features":
-        prepare_features(args.subjects, args.features)
-        rows = [measure(c, args.subjects) for c in (mvdask_wide, pyarrow_wide, mvdask_tall, pyarrow_tall)]
+        prepare_features(args.subjects or 200, args.features)
+        rows = [measure(c, args.subjects or 200) for c in (mvdask_wide, pyarrow_wide, mvdask_tall, pyarrow_tall)]
         show(f"A CSV of {args.features:,} features", rows)
+    elif args.task == "dates":
+        prepare_dates(args.subjects or 500_000)
+        rows = [measure(contender, args.subjects or 500_000) for contender in (mvdask_dates, pandas_dates)]
+        show(f"Follow-up for {N_OUTCOMES} outcomes. pandas only reads the dates", rows)
     elif args.task == "small":
         rows = [measure(mvdask_small_tables, 1000), measure(mvdask_vectors, 2000)]
         show(f"{len(SMALL_WIDTHS)} tables of 14 to 2,415 columns, and vectors of 1,485 values", rows)

@@ -10,6 +10,7 @@ from collections.abc import Collection
 from dataclasses import asdict, dataclass
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 
 from mvdask.cohort import store
@@ -121,7 +122,8 @@ class _Update:
         existing = self.existing
         cohort_key = digest(repr(self.subjects.ids))
         sources = {view.path: digest(cohort_key, view.source) for view in self.study.views}
-        table_key = digest(cohort_key, self.subjects.variables.to_csv(), self.subjects.table.attrs())
+        rows = pd.util.hash_pandas_object(self.subjects.variables).to_numpy()
+        table_key = digest(cohort_key, rows, self.subjects.table.attrs())
         attrs = self._lasting_attrs()
         placed = self._stale_sections(sources)
         if not existing.finished:

@@ -30,7 +30,7 @@ _GROUPED = {
 }
 
 
-def _whole(column: Column) -> pa.Array:
+def unchunked(column: Column) -> pa.Array:
     if not isinstance(column, pa.ChunkedArray):
         return column
     # Combining would copy even a single chunk.
@@ -40,7 +40,7 @@ def _whole(column: Column) -> pa.Array:
 def as_text(column: Column) -> pa.Array:
     """Return cells as text without surrounding spaces, null where empty."""
     try:
-        text = pc.utf8_trim_whitespace(_whole(column).cast(pa.string()))
+        text = pc.utf8_trim_whitespace(unchunked(column).cast(pa.string()))
     except pa.ArrowException:
         raise InputError(f"a column holds {column.type}, not numbers or text. Leave it out with 'drop'.") from None
     if pc.all(pc.string_is_ascii(text)).as_py() is False:
@@ -50,12 +50,14 @@ def as_text(column: Column) -> pa.Array:
 
 def as_one_text(columns: list[Column]) -> pa.Array:
     """Return cells as text, column after column."""
-    return as_text(pa.concat_arrays([_whole(part) if part.type == pa.string() else as_text(part) for part in columns]))
+    return as_text(
+        pa.concat_arrays([unchunked(part) if part.type == pa.string() else as_text(part) for part in columns])
+    )
 
 
 def as_floats(column: Column) -> pa.Array:
     """Convert cells that are all plain numbers or blanks, as most are. Any other raises `ArrowInvalid`."""
-    whole = _whole(column)
+    whole = unchunked(column)
     # A failed cast is slow, so the first cells say whether it is worth trying.
     with contextlib.suppress(pa.ArrowInvalid):
         whole[:PROBE_CELLS].cast(pa.float64(), safe=False)
@@ -149,7 +151,7 @@ class Numbers:
             if is_numeric(column):
                 values[j] = _floats(column)
             else:
-                to_parse[j] = _whole(column) if column.type == pa.string() else as_text(column)
+                to_parse[j] = unchunked(column) if column.type == pa.string() else as_text(column)
         if to_parse:
             # As one long array, a wide table costs few calls.
             places = np.array(list(to_parse))
@@ -245,7 +247,7 @@ def _flags(flags: pa.Array, owners: np.ndarray) -> np.ndarray:
 
 
 def _floats(column: Column) -> np.ndarray:
-    return to_numpy(_whole(column).cast(pa.float64(), safe=False))
+    return to_numpy(unchunked(column).cast(pa.float64(), safe=False))
 
 
 def to_numpy(array: pa.Array) -> np.ndarray:

@@ -20,6 +20,7 @@ _YEAR_LAST = r"^(\d{1,2})[-/. ]+(\d{1,2})[-/. ]+\d{2,4}\b"
 _EXCEL_ZERO = np.datetime64("1899-12-30")
 # Excel's days from 1982 to 2099. Stata, SAS and R count from 1960 or 1970, and so stay below these.
 _EXCEL_DAYS = (30_000, 73_050)
+_YEARS = (1900, 2100)  # Such a number is a year alone, and no day in 1905.
 _FEWEST_MANGLED = 5
 
 
@@ -39,82 +40,100 @@ def read_dates(columns: Mapping[str, pd.Series], day_first: bool | None, written
     Unless `day_first` is given, each column shows its order by a day above 12. With `written_alike`, as in one file,
     a column that has none follows the others.
     """
-    factorized = {name: pd.factorize(column) for name, column in columns.items()}
-    texts = {name: pd.Series(distinct, dtype="str") for name, (_, distinct) in factorized.items()}
-    shown = {name: _orders_shown(text) for name, text in texts.items()}
-    in_any = {order for orders in shown.values() for order in orders}
-    has_excel_days = any(_counts_excel_days(text) for text in texts.values())
+    readers = [_DateColumn(name, column) for name, column in columns.items()]
+    in_any = {order for reader in readers for order in reader.orders}
+    has_excel_days = any(reader.counts.between(*_EXCEL_DAYS).any() for reader in readers)
     dates = {}
-    for name, text in texts.items():
-        orders = set(shown[name]) or (in_any if written_alike else set())
-        _refuse_two_orders(name, shown[name], day_first)
+    for reader in readers:
+        orders = set(reader.orders) or (in_any if written_alike else set())
         order = next(iter(orders)) if day_first is None and len(orders) == 1 else day_first
-        days = _as_days(name, text, order, has_excel_days)
-        if np.isnat(days).any():
-            raise _unreadable(name, columns[name], text[np.isnat(days)])
-        _refuse_mangled(name, text, days)
-        codes, _ = factorized[name]
-        dates[name] = np.append(days, np.datetime64("NaT", "D"))[codes]  # An empty cell's code is -1.
+        dates[reader.name] = reader.read(order, has_excel_days)
     return dates
 
 
-def _leading_numbers(text: pd.Series) -> pd.DataFrame:
-    """Return the two numbers before the year, for the cells that are written so."""
-    return text.str.extract(_YEAR_LAST).dropna().astype(int)
+class _DateColumn:
+    """A column's distinct cells, sorted by how they are written.
 
+    Attributes
+    ----------
+    counts
+        The cells that are small numbers, and so may count days.
+    orders
+        A cell that must have its day first, under True, and one that must not, under False.
+    """
 
-def _orders_shown(text: pd.Series) -> dict[bool, str]:
-    """Return a cell that must have its day first, under True, and one that must not, under False."""
-    numbers = _leading_numbers(text)
-    proofs = {True: numbers.index[numbers[0] > 12], False: numbers.index[numbers[1] > 12]}
-    return {order: text[rows[0]] for order, rows in proofs.items() if len(rows)}
+    def __init__(self, name: str, column: pd.Series) -> None:
+        self.name = name
+        self._column = column
+        self._codes, distinct = pd.factorize(column)
+        self._text = pd.Series(distinct, dtype="str")
+        is_iso = self._text.str.match(_ISO)
+        self._iso = self._text[is_iso]
+        others = self._text[~is_iso]
+        numbers = pd.to_numeric(others.str.replace(",", "."), errors="coerce")
+        self.counts = numbers[numbers < _EXCEL_DAYS[1]]
+        self._written = others.drop(self.counts.index)
+        # The two numbers before the year, for the cells that are written so.
+        self._leading = self._written.str.extract(_YEAR_LAST).dropna().astype(int)
+        proofs = {True: self._leading.index[self._leading[0] > 12], False: self._leading.index[self._leading[1] > 12]}
+        self.orders = {order: self._text[rows[0]] for order, rows in proofs.items() if len(rows)}
 
+    def read(self, day_first: bool | None, has_excel_days: bool) -> np.ndarray:
+        """Return each subject's day, or NaT for an empty cell."""
+        self._check_order(day_first)
+        days = np.full(len(self._text), "NaT", DAY)
+        days[self._iso.index] = pd.to_datetime(self._iso.str[:10], format="%Y-%m-%d", errors="coerce")
+        if has_excel_days:
+            counts = self.counts[(self.counts >= 1) & ~self.counts.between(*_YEARS)]
+            # Excel takes 1900 for a leap year, so its first days are one later than their count.
+            days[counts.index] = _EXCEL_ZERO + (counts + (counts < 60)).to_numpy(int)
+        reader = parser.parser(_PastCentury())
+        for row, cell in self._written.items():
+            days[row] = _parse(reader, cell.removesuffix(".0"), bool(day_first) and row in self._leading.index)
+        self._refuse_unread(self._text[np.isnat(days)])
+        self._refuse_mangled(days[self._iso.index.union(self.counts.index)])
+        return np.append(days, np.datetime64("NaT", "D"))[self._codes]  # An empty cell's code is -1.
 
-def _refuse_two_orders(name: str, shown: dict[bool, str], day_first: bool | None) -> None:
-    if len(shown) == 2:
-        raise InputError(
-            f"column {name!r} has its day first in {shown[True]!r}, and second in {shown[False]!r}. "
-            "Write every date in one way, such as 2010-03-25."
-        )
-    if day_first is not None and (not day_first) in shown:
-        raise InputError(
-            f"column {name!r} has {shown[not day_first]!r}, which does not fit day_first = {str(day_first).lower()}. "
-            "Correct the date or the key."
-        )
-
-
-def _counts_excel_days(text: pd.Series) -> bool:
-    return bool(_numbers(text).between(*_EXCEL_DAYS).any())
-
-
-def _numbers(text: pd.Series) -> pd.Series:
-    return pd.to_numeric(text.str.replace(",", "."), errors="coerce")
-
-
-def _as_days(name: str, text: pd.Series, day_first: bool | None, has_excel_days: bool) -> np.ndarray:
-    """Convert distinct cells. One that is no whole date gives NaT."""
-    is_iso = text.str.match(_ISO).to_numpy()
-    days = np.array(pd.to_datetime(text.str[:10].where(is_iso), format="%Y-%m-%d", errors="coerce"), DAY)
-    numbers = _numbers(text).to_numpy(float)
-    is_count = numbers < _EXCEL_DAYS[1]
-    is_year = (numbers >= 1900) & (numbers < 2100)
-    if has_excel_days:
-        is_day = is_count & (numbers >= 1) & ~is_year
-        # Excel takes 1900 for a leap year, so its first days are one later than their count.
-        days[is_day] = _EXCEL_ZERO + (numbers[is_day] + (numbers[is_day] < 60)).astype(int)
-    has_order = text.str.match(_YEAR_LAST).to_numpy()
-    if day_first is None:
-        leading = _leading_numbers(text)
-        unclear = leading.index[leading[0] != leading[1]]
-        if len(unclear):
+    def _check_order(self, day_first: bool | None) -> None:
+        if len(self.orders) == 2:
             raise InputError(
-                f"column {name!r} has dates such as {text[unclear[0]]!r}, whose day may come first or second. "
+                f"column {self.name!r} has its day first in {self.orders[True]!r}, and second in "
+                f"{self.orders[False]!r}. Write every date in one way, such as 2010-03-25."
+            )
+        unclear = self._text[self._leading.index[self._leading[0] != self._leading[1]]]
+        if day_first is None and len(unclear):
+            raise InputError(
+                f"column {self.name!r} has dates such as {unclear.iloc[0]!r}, whose day may come first or second. "
                 "Say which, with day_first = true or day_first = false."
             )
-    reader = parser.parser(_PastCentury())
-    for row in np.flatnonzero(~is_iso & ~is_count):
-        days[row] = _parse(reader, text[row].removesuffix(".0"), bool(day_first and has_order[row]))
-    return days
+        if day_first is not None and (not day_first) in self.orders:
+            raise InputError(
+                f"column {self.name!r} has {self.orders[not day_first]!r}, which does not fit "
+                f"day_first = {str(day_first).lower()}. Correct the date or the key."
+            )
+
+    def _refuse_unread(self, cells: pd.Series) -> None:
+        if cells.empty:
+            return
+        faulty = self._column[self._column.isin(cells)]
+        more = f", nor are {len(faulty) - 1:,} more of its cells" if len(faulty) > 1 else ""
+        raise InputError(
+            f"column {self.name!r} has {faulty.iloc[0][:40]!r} for {faulty.index[0]!r}, which is not a whole "
+            f"date{more}. Write such dates as 2010-03-25, or declare the cells with 'missing' or 'replace' in "
+            "[subjects]."
+        )
+
+    def _refuse_mangled(self, converted: np.ndarray) -> None:
+        """A spreadsheet that expects the other order swaps day and month where it can, and leaves the rest as text."""
+        if self._leading.empty or (self._leading.max(axis=1) <= 12).any() or len(converted) < _FEWEST_MANGLED:
+            return
+        days_of_month = (converted - converted.astype("datetime64[M]")).astype(int) + 1
+        if (days_of_month <= 12).all():
+            raise InputError(
+                f"column {self.name!r} has text such as {self._text[self._leading.index[0]]!r} wherever the day is "
+                "above 12, and dates elsewhere. A spreadsheet has probably swapped their day and month. "
+                "Use the original file."
+            )
 
 
 def _parse(reader: parser.parser, cell: str, day_first: bool) -> np.datetime64:
@@ -127,27 +146,5 @@ def _parse(reader: parser.parser, cell: str, day_first: bool) -> np.datetime64:
         one, other = (reader.parse(cell, default, ignoretz=True, dayfirst=day_first).date() for default in defaults)
     except (ValueError, OverflowError):
         return np.datetime64("NaT", "D")
-    return np.datetime64(one if one == other and not re.fullmatch(r"\d{1,7}", cell) else "NaT", "D")
-
-
-def _unreadable(name: str, column: pd.Series, cells: pd.Series) -> InputError:
-    whose = column.index[column == cells.iloc[0]][0]
-    n_cells = int(column.isin(cells).sum())
-    more = f", nor are {n_cells - 1:,} more of its cells" if n_cells > 1 else ""
-    return InputError(
-        f"column {name!r} has {cells.iloc[0][:40]!r} for {whose!r}, which is not a whole date{more}. Write such "
-        "dates as 2010-03-25, or declare the cells with 'missing' or 'replace' in [subjects]."
-    )
-
-
-def _refuse_mangled(name: str, text: pd.Series, days: np.ndarray) -> None:
-    """A spreadsheet that expects the other order swaps day and month where it can, and leaves the rest as text."""
-    numbers = _leading_numbers(text)
-    converted = days[(text.str.match(_ISO) | _numbers(text).notna()).to_numpy()]
-    if len(numbers) and (numbers.max(axis=1) > 12).all() and len(converted) >= _FEWEST_MANGLED:
-        day_of_month = (converted - converted.astype("datetime64[M]")).astype(int) + 1
-        if (day_of_month <= 12).all():
-            raise InputError(
-                f"column {name!r} has text such as {text[numbers.index[0]]!r} wherever the day is above 12, and dates "
-                "elsewhere. A spreadsheet has probably swapped their day and month. Use the original file."
-            )
+    is_whole = one == other and not re.fullmatch(r"\d{1,7}", cell)  # Six digits could be in any order.
+    return np.datetime64(one if is_whole else "NaT", "D")

@@ -28,6 +28,7 @@ MAX_VARIABLES = 2000
 USUAL_OUTCOMES = ("outcome", "diagnosis")
 _SUMMARY_ROWS = ("total", "totals", "sum", "mean", "average")
 _CODE = r"^(0\d+|\d{16,})$"  # As a number, it would lose its leading zeros or its last digits.
+_PLAIN_NUMBER = r"^(0|[1-9]\d*)$"  # Two such ids are never one person's.
 # UK Biobank fields whose numbers are codes for more than two categories.
 CODED_FIELDS = {
     52: "month of birth",
@@ -123,7 +124,7 @@ def _read_columns(sheet: Sheet, selections: list[Selection]) -> list[list[pa.Arr
     needed = [place for selection in selections for place in selection.needed]
     blocks = [[selection.rows(batch).block for selection in selections] for batch in batches(sheet, needed)]
     return [
-        [pa.chunked_array([block.column(k) for block in own]).combine_chunks() for k in range(len(selection.names))]
+        [pa.concat_arrays([cells.unchunked(block.column(k)) for block in own]) for k in range(len(selection.names))]
         for selection, own in zip(selections, zip(*blocks))
     ] or [[] for _ in selections]
 
@@ -138,6 +139,8 @@ def _as_text(selection: Selection, columns: list[pa.Array]) -> pd.DataFrame:
 def _check_ids(selection: Selection, findings: Findings) -> None:
     if selection.seen[-1].casefold().rstrip(":") in _SUMMARY_ROWS:
         findings.error(SUBJECTS, f"{selection.url} ends with a row called {selection.seen[-1]!r}. Remove that row.")
+    if pc.all(pc.match_substring_regex(pa.array(selection.seen), _PLAIN_NUMBER)).as_py():
+        return
     spellings = defaultdict(list)
     for name in dict.fromkeys(selection.seen):
         spellings[loosened(name)].append(name)
