@@ -26,7 +26,7 @@ def classes_of(result: Fitted) -> list[Hashable]:
     return list(labels) if len(labels) > 2 else []
 
 
-def linear_views(result: Fitted) -> list[str]:
+def linear_views(result: Fitted, label: Hashable = None) -> list[str]:
     """The selected views that have a weight for each feature."""
     model = result.model if isinstance(result, Evaluation) else result
     if not isinstance(model, LinearViewsEstimator):

@@ -77,3 +77,4 @@ class Card:
     title: str
     value: str
     interval: str
+    note: str  # Under which condition it holds, if any.

@@ -36,6 +36,7 @@ MOST_ROWS = 48
 REPORT_DPI = 200
 JOURNAL_DPI = 600
 _NO_DATE: dict[str, dict[str, None]] = {"svg": {"Date": None}, "pdf": {"CreationDate": None}, "png": {}}
+_ABOVE = {"loc": "lower right", "bbox_to_anchor": (1, 1), "ncols": 4, "borderaxespad": 0.2}
 _RESIZABLE = "mvdask"
 _numbers: WeakKeyDictionary[Axes, pd.DataFrame] = WeakKeyDictionary()
 
@@ -134,13 +135,24 @@ def branch_colours(views: Iterable[str]) -> dict[str, str]:
 def legend(ax: Axes, colours: dict[str, str], corner: str | None = None) -> None:
     """A key to the colours: in a corner such as "lower right", or else above the axes."""
     handles = [Patch(color=colour) for colour in colours.values()]
-    above = {"loc": "lower right", "bbox_to_anchor": (1, 1), "ncols": 4, "borderaxespad": 0.2}
-    place = {"loc": corner} if corner else above
+    place = {"loc": corner} if corner else _ABOVE
     ax.legend(handles, list(colours), frameon=False, fontsize=FONT_SIZE, handlelength=0.8, **place)
 
 
+def line_legend(ax: Axes) -> None:
+    """A key to the labelled lines, above the axes."""
+    ax.legend(frameon=False, fontsize=FONT_SIZE, handlelength=1.6, **_ABOVE)
+
+
+def draw_diagonal(ax: Axes, low: float, high: float) -> None:
+    """The line of perfect agreement, on square axes."""
+    margin = 0.02 * (high - low) or 1
+    ax.plot([low, high], [low, high], color=GREY, linewidth=0.8, linestyle="--", zorder=1)
+    ax.set(xlim=(low - margin, high + margin), ylim=(low - margin, high + margin), aspect="equal")
+
+
 def start_rows(
-    ax: Axes | None, names: Sequence[object], notes: Sequence[str], out_of: int = 0, row_height: float = 0.3
+    ax: Axes | None, names: Sequence[object], notes: Sequence[str], out_of: int = 0, row_height: float = 0.25
 ) -> Axes:
     """Axes with a named row for each item, top down, and a note at the right of each."""
     ax = start(ax, (WIDE, 0.9 + len(names) * (0.2 if len(names) > FEW_ROWS else row_height)))
@@ -161,6 +173,18 @@ def draw_intervals(ax: Axes, table: pd.DataFrame, colours: str | Sequence[str] =
     rows = np.arange(len(table))
     ax.hlines(rows, table["low"], table["high"], colors=colours, linewidth=1.6)
     ax.scatter(table["mean"], rows, c=colours, s=26, zorder=3)
+
+
+def draw_cells(ax: Axes, shades: np.ndarray, text: np.ndarray) -> None:
+    """A table of (rows, columns), top down. Each cell is centred on whole numbers, and shaded from 0 to 1."""
+    rows, columns = (np.arange(count + 1) - 0.5 for count in shades.shape)
+    ax.pcolormesh(columns, rows, shades, cmap="Blues", vmin=0, vmax=1, edgecolors="white")
+    for (row, column), shade in np.ndenumerate(shades):
+        colour = "white" if shade > 0.55 else INK
+        ax.text(column, row, text[row, column], ha="center", va="center", color=colour, size=FONT_SIZE)
+    ax.set_ylim(rows[-1], rows[0])
+    ax.spines[:].set_visible(False)
+    ax.tick_params(length=0)
 
 
 def largest(size: pd.Series) -> pd.Index:

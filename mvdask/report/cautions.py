@@ -7,6 +7,7 @@ from mvdask.evaluation.metrics import title_of
 from mvdask.evaluation.wording import number
 
 FEW_GROUPS = 20
+FEW_CASES = 100
 SUSPICIOUS = 0.99
 POOLING_GAP = 0.03
 
@@ -34,6 +35,14 @@ def _earned(result: Evaluation) -> list[str]:
             "The pooled AUC differs from the AUC within folds. Pooling also compares subjects of different folds, "
             "whose models have different intercepts, and so is biased."
         )
+    if (result.record.get("follow_up") or {}).get("deaths_censored"):
+        found.append(
+            "Death is treated as censoring. The absolute risks and the Kaplan-Meier curves are those of a population "
+            "in which no one dies first, so they overstate the real risk, most of all in the old."
+        )
+    if result.cases is not None and result.cases[result.tested].sum() < FEW_CASES:
+        word = "events" if result.kind == "survival" else "cases"
+        found.append(f"With fewer than {FEW_CASES} {word}, calibration and net benefit are known only roughly.")
     if "signal" not in result.tables and result.stored_metric != result.scorer.primary:
         found.append(
             "mvdask 0.1.0 made this evaluation. It tested no view for signal, and its ablation has intervals that are "
@@ -43,15 +52,19 @@ def _earned(result: Evaluation) -> list[str]:
 
 
 def _standing(result: Evaluation) -> list[str]:
-    found = [
-        "The intervals are for new subjects from the same population, not for another one. The spread over repeats "
-        "shows only the luck of the folds, and is no standard error."
-    ]
+    found = ["The intervals are for new subjects from the same population as those tested, not for another one."]
+    if len(result.predictions) > 1:
+        found.append("The spread over repeats shows only the luck of the folds, and is no standard error.")
     if result.labels:
         found.append("PPV, accuracy and calibration hold at this sample's class shares, not at a population's.")
+    if result.kind == "survival":
+        found.append("The model assumes proportional hazards, and the scores that censoring is unrelated to risk.")
+    if result.is_validation:
+        found.append("The views' weights and patterns describe the model's training subjects, not this cohort.")
+    else:
+        found.append("A view that is not selected may still be informative, with others saying the same. See its p.")
     return [
         *found,
-        "A view that is not selected may still be informative, with others saying the same. See its p-value.",
         "Whatever was done to the features beforehand, such as harmonising or group ICA, may have seen the test "
         "subjects. That cannot be checked here.",
     ]

@@ -1,6 +1,9 @@
 """The section that says where in each leading view the signal lies."""
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
 
 from mvdask.cohort import anatomy
 from mvdask.evaluation import Evaluation
@@ -9,44 +12,50 @@ from mvdask.evaluation.intervals import ALPHA
 from mvdask.report.blocks import Block, Fold, Picture
 from mvdask.report.feature_figures import draw_features, draw_ranked
 from mvdask.report.feature_map import LEAST_Z, FeatureMap
-from mvdask.report.scales import feature_unit, higher_means
+from mvdask.report.scales import class_name, feature_unit, higher_means
 from mvdask.report.tree_table import leading_views
 
 MOST_OPEN = 3
 MOST_DRAWN = 6
 
 
+class _Choice(NamedTuple):
+    features: FeatureMap
+    p: float  # That of the view's test for signal, or NaN if it had none.
+
+
 def feature_blocks(result: Evaluation) -> Iterator[Block]:
     """Maps of the brain lead. A view whose signal is unconfirmed is folded away, since noise has patterns too."""
-    table = result.importance()
-    drawable = linear_views(result)
-    views = [view for view in leading_views(result, table) if view in drawable]
-    p = table.get("p", {})
-    maps = [
-        FeatureMap.of(result, view, label=label) for view, label in _subjects_of_figures(result, views)[:MOST_DRAWN]
-    ]
-    maps.sort(key=lambda features: (p.get(features.view, 0) >= ALPHA, features.layout == "ranked"))
+    choices = sorted(_choices(result), key=lambda choice: (choice.p >= ALPHA, choice.features.layout == "ranked"))
     folded: list[Picture] = []
-    for number, features in enumerate(maps, 1):
-        is_unconfirmed = p.get(features.view, 0) >= ALPHA
-        warning = f" The view's signal is unconfirmed (adjusted p = {p[features.view]:.2g})." if is_unconfirmed else ""
+    for number, (features, p) in enumerate(choices, 1):
+        warning = f" The view's signal is unconfirmed (adjusted p = {p:.2g})." if p >= ALPHA else ""
         pictures = _pictures(result, features, number, warning)
-        if is_unconfirmed or number > MOST_OPEN:
+        if warning or number > MOST_OPEN:
             folded += pictures
         else:
             yield from pictures
-    if folded:
-        yield Fold("Further views, and those whose signal is unconfirmed", folded, opens_in_print=False)
+    if len(folded) and choices[0].p >= ALPHA:
+        yield Fold("No view's signal is confirmed, so these patterns may be noise", folded, opens_in_print=False)
+    elif folded:
+        yield Fold("Further views", folded, opens_in_print=False)
 
 
-def _subjects_of_figures(result: Evaluation, views: list[str]) -> list[tuple[str, Hashable | None]]:
-    """The views, or with several classes each class with the view that matters most to it."""
-    return [(view, None) for view in views if not classes_of(result)]
+def _choices(result: Evaluation) -> list[_Choice]:
+    """The leading views. Of several classes, each gets its own first view before any gets its second."""
+    candidates = []
+    for label in classes_of(result) or [None]:
+        table = result.importance(label)
+        drawable = linear_views(result, label)
+        views = [view for view in leading_views(result, table) if view in drawable]
+        candidates += [(rank, view, label, table.get("p", {}).get(view, np.nan)) for rank, view in enumerate(views)]
+    candidates.sort(key=lambda candidate: candidate[0])
+    return [_Choice(FeatureMap.of(result, view, label=label), p) for _, view, label, p in candidates[:MOST_DRAWN]]
 
 
 def _pictures(result: Evaluation, features: FeatureMap, number: int, warning: str) -> list[Picture]:
     label = features.label
-    title = features.view if label is None else f"{features.view}: {label} against the rest"
+    title = features.view if label is None else f"{features.view}: {class_name(result, label)} against the rest"
     meaning = _meaning(result, features)
     pictures = []
     if features.layout != "ranked":

@@ -20,11 +20,14 @@ _FLEXIBLE = (
 )
 # The record holds the repr of `base`: a list or "flexible", by itself or as a value of a dict.
 _SEVERAL_LEARNERS = re.compile(r"(^|: )(\[|'?flexible)")
-_REGRESSIONS = {"gaussian": "linear", "poisson": "Poisson"}
+_REGRESSIONS = {"gaussian": "linear", "poisson": "Poisson", "survival": "Cox"}
 
 
 def methods(result: Evaluation) -> str:
-    parts = (_data, _model, _preparation, _departures, _validation, _intervals, _tests, _software)
+    parts = (
+        *(_data, _follow_up, _model, _preparation, _departures),
+        *(_validation, _scores, _intervals, _tests, _software),
+    )
     return " ".join(sentence for part in parts for sentence in part(result))
 
 
@@ -38,18 +41,40 @@ def _data(result: Evaluation) -> list[str]:
     ]
 
 
+def _follow_up(result: Evaluation) -> list[str]:
+    if result.kind != "survival":
+        return []
+    derived = result.record.get("follow_up") or {}
+    sentences = []
+    if derived.get("left_out"):
+        sentences.append(f"Subjects were left out if they were {listed(derived['left_out'])}.")
+    if derived.get("entry"):
+        sentences.append("Age was the time scale, and each subject entered the risk set at their age at baseline.")
+    elif "entry" in result.dataset:
+        sentences.append("Each subject entered the risk set at their own entry time.")
+    if derived.get("deaths_censored") is not None:
+        sentences.append(
+            "Death before the event was treated as censoring, not as a competing risk. Hazards are therefore "
+            "cause-specific, and absolute risks are those of a population in which no one dies first."
+        )
+    else:
+        sentences.append("Follow-up that ended for any other reason, a competing event too, was treated as censored.")
+    return sentences
+
+
 def _model(result: Evaluation) -> list[str]:
     name = result.record["model"]
     given = result.record["parameters"]
     folds = f"up to {given['cv']} inner folds" if isinstance(given["cv"], int) else f"inner folds made by {given['cv']}"
+    regression = _REGRESSIONS.get(result.kind, "logistic")
     if name.startswith("StaPLR"):
-        regression = _REGRESSIONS.get(result.kind, "logistic")
         base = _FLEXIBLE if given["base"] == "flexible" else given["base"]
         return [
             f"The model was stacked penalised {regression} regression (StaPLR; van Loon et al., 2022).",
             f"Each view was fitted by {base or 'ridge regression'}, and the out-of-fold predictions were combined at "
             f"each level of the hierarchy by {given['meta'] or 'the non-negative lasso'}.",
             f"Stacking and the choice of penalties used {folds}.",
+            *_about_kind(result),
         ]
     if name.startswith("CaMCCo"):
         design = "a cascade" if given["strategy"] == "cascade" else f"a {given['strategy']} classifier"
@@ -59,8 +84,22 @@ def _model(result: Evaluation) -> list[str]:
             f"Whatever the settings left open was chosen within each training set, using {folds}.",
         ]
     if name.startswith("ElasticNet"):
-        return [f"The model was a logistic elastic net on all features together, tuned using {folds}."]
+        return [
+            f"The model was a {regression} elastic net on all features together, tuned using {folds}.",
+            *_about_kind(result),
+        ]
     return [f"The model was {name}, tuned using {folds}."]
+
+
+def _about_kind(result: Evaluation) -> list[str]:
+    if result.kind == "multiclass":
+        return ["Each class was fitted against the rest, and their log-odds were recalibrated to add up to one."]
+    if result.kind == "survival":
+        return [
+            "Ties were handled by Breslow's method, penalties were chosen by the cross-validated partial likelihood, "
+            "and absolute risks came from Breslow's baseline hazard on the training subjects."
+        ]
+    return []
 
 
 def _preparation(result: Evaluation) -> list[str]:
@@ -81,6 +120,10 @@ def _preparation(result: Evaluation) -> list[str]:
             sentences.append("They were also regressed out of any non-linear learner's output (Dinga et al., 2020).")
     if record["covariates"]:
         sentences.append("Covariates entered the model unpenalised.")
+    if result.weights is not None:
+        named = f" ({record['sample_weight']})" if record.get("sample_weight") else ""
+        used = "every metric" if result.is_validation else "fitting, tuning, stacking and every metric"
+        sentences.append(f"Sample weights{named} were used in {used}.")
     incomplete = (result.tables["views"]["subjects"] < record["subjects"]).sum()
     if incomplete:
         sentences.append(f"Some subjects lacked {counted(incomplete, 'view')}, and were kept.")
@@ -93,7 +136,7 @@ def _departures(result: Evaluation) -> list[str]:
     if not result.record["model"].startswith(("StaPLR", "CaMCCo")):
         return []
     departures = []
-    if stacks_on_link(result) and result.kind != "gaussian":
+    if stacks_on_link(result) and result.kind not in ("gaussian", "survival"):
         departures.append(f"stacked on the link scale, passing up each view's {child_output(result)}")
     if "mrm" in result.details[MODEL] and mrm_range(result) != "from 0 to 1":
         departures.append(f"moved a view's output {mrm_range(result)} for the minority report measure, not from 0 to 1")
@@ -114,19 +157,51 @@ def _departures(result: Evaluation) -> list[str]:
 
 def _validation(result: Evaluation) -> list[str]:
     record = result.record
+    if result.is_validation:
+        sentences = [f"The model had been trained on {record['trained_on']:,} other subjects, and was not refitted."]
+        if "recalibration" in result.tables:
+            sentences.append(
+                "It was recalibrated on this cohort by cross-fitting, so on no subject who was being scored."
+            )
+        return sentences
     trained = "" if result.scorer.refitted else f", after training on {record['trained_on']:,} others"
     sentences = [f"Performance was estimated using {record['design']}{trained}; nothing was learnt from test subjects."]
-    if record["grouped"] and "groups" not in record:  # release 0.1.0 kept no account of them
+    if record["grouped"] and "groups" not in record:  # Release 0.1.0 kept no account of them.
         sentences.append(f"No split parted any of the {counted(len(set(result.scorer.groups)), 'group')}.")
-    if result.labels:
+    return sentences
+
+
+def _scores(result: Evaluation) -> list[str]:
+    has_folds = result.record["fits"] > 1
+    sentences = []
+    if result.labels and has_folds:
         sentences.append(
             "The AUC compared subjects only within an outer fold or, where most folds held one class, by their "
-            "log-odds beyond the training set's base rate. Each subject was assigned to their most probable class."
+            "log-odds beyond the training set's base rate."
+        )
+    if result.kind == "binary":
+        sentences.append(str(result.threshold).replace("is called", "was called"))
+        sentences.append("Clinical use was judged by net benefit (Vickers and Elkin, 2006).")
+    elif result.kind == "multiclass":
+        sentences.append("Each subject was assigned to their most probable class.")
+    elif result.kind == "survival":
+        times = listed((f"{time:g}" for time in result.times), len(result.times))
+        sentences.append(
+            f"Discrimination was measured by Harrell's C{' within each outer fold' if has_folds else ''}. Uno's C, the "
+            f"cumulative/dynamic AUC and the Brier score were taken at {times} from entry, with inverse probability of "
+            "censoring weights."
         )
     else:
-        sentences.append(f"{title_of(result.scorer.primary)} was taken against the mean of each training set.")
-    averaged = " within each repeat, and averaged over repeats" if len(result.predictions) > 1 else ""
-    return [*sentences, f"Other metrics were computed on the pooled test predictions{averaged}."]
+        sentences.append(f"{title_of(result.scorer.primary)} was taken against the mean of the training subjects.")
+    if "bias_line" in result.dataset:
+        sentences.append(
+            "The gap between predicted and true was corrected by a line through the gap against the outcome, fitted to "
+            "cross-validated predictions of the training subjects."
+        )
+    if has_folds:
+        averaged = " within each repeat, and averaged over repeats" if len(result.predictions) > 1 else ""
+        sentences.append(f"Other metrics were computed on the pooled test predictions{averaged}.")
+    return sentences
 
 
 def _intervals(result: Evaluation) -> list[str]:

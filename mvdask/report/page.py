@@ -9,12 +9,11 @@ import matplotlib.style
 from mvdask.cohort.tables import write_table
 from mvdask.errors import InputError
 from mvdask.evaluation import Evaluation
-from mvdask.evaluation.findings import covariate_gain, findings
-from mvdask.evaluation.metrics import title_of
+from mvdask.evaluation.findings import findings
 from mvdask.evaluation.scan_result import Scan
-from mvdask.evaluation.wording import interval, number
 from mvdask.report import tables
-from mvdask.report.blocks import Card, Picture, Table, unfolded
+from mvdask.report.blocks import Picture, Table, unfolded
+from mvdask.report.cards import cards
 from mvdask.report.cautions import cautions
 from mvdask.report.contents import Contents
 from mvdask.report.folder import save_report
@@ -22,13 +21,6 @@ from mvdask.report.methods import methods
 from mvdask.report.scan_page import scan_contents
 from mvdask.report.sections import sections
 from mvdask.runtime import files, written
-
-_HEADLINE = {
-    "binary": ("fold_auc", "balanced_accuracy", "sensitivity", "specificity"),
-    "multiclass": ("fold_auc", "balanced_accuracy", "accuracy", "log_loss"),
-    "gaussian": ("fold_r2", "mae", "rmse", "correlation"),
-    "poisson": ("fold_d2", "deviance", "mae", "correlation"),
-}
 
 
 def write_report(result: Evaluation | Scan, path: str | os.PathLike[str], *, overwrite: bool = False) -> str:
@@ -40,7 +32,7 @@ def write_report(result: Evaluation | Scan, path: str | os.PathLike[str], *, ove
     Parameters
     ----------
     result
-        What `evaluate`, `scan`, `load_evaluation` or `load_scan` returned.
+        What `evaluate`, `validate`, `scan`, `load_evaluation` or `load_scan` returned.
     path
         An .html file, or a folder for report.html.
     overwrite
@@ -56,7 +48,7 @@ def write_report(result: Evaluation | Scan, path: str | os.PathLike[str], *, ove
     >>> report.write_report(result, "report.html")
     """
     if not isinstance(result, Evaluation | Scan):
-        raise InputError(f"A report needs what evaluate, scan or their loaders return, not a {type(result).__name__}.")
+        raise InputError(f"A report needs an evaluation or a scan, not a {type(result).__name__}.")
     url = files.locate(path)
     url = url if url.lower().endswith((".html", ".htm")) else f"{url}/report.html"
     with matplotlib.style.context("default"):  # whatever the user's own style, the page stays legible
@@ -78,8 +70,9 @@ def write_report(result: Evaluation | Scan, path: str | os.PathLike[str], *, ove
 
 def _contents(result: Evaluation) -> Contents:
     return Contents(
-        record=result.record,
-        cards=_cards(result),
+        title=f"{'Validating a model of' if result.is_validation else 'Predicting'} {result.record['outcome']}",
+        version=result.record["versions"]["mvdask"],
+        cards=cards(result),
         findings=findings(result),
         sections=sections(result),
         cautions=cautions(result),
@@ -103,15 +96,3 @@ def _downloads(name: str, figures: dict[str, bytes]) -> dict[str, str]:
 
 def _data_url(kind: str, content: bytes) -> str:
     return f"data:{kind};base64,{base64.b64encode(content).decode()}"
-
-
-def _cards(result: Evaluation) -> list[Card]:
-    cards = []
-    gain = covariate_gain(result)
-    if gain is not None:
-        title = f"{title_of(result.scorer.primary)} added by views"
-        cards.append(Card(title, number(gain.mean, "+"), interval(gain.low, gain.high, "+")))
-    for metric in _HEADLINE[result.kind]:
-        score = result.estimate(metric=metric).interval()
-        cards.append(Card(title_of(metric), number(score.mean), interval(score.low, score.high)))
-    return cards if gain is None else [*cards[:2], *cards[-2:]]  # four fit in a row

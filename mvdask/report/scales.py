@@ -14,11 +14,13 @@ def feature_unit(standardize: Standardize) -> str:
 
 
 def stacks_on_link(result: Evaluation) -> bool:
-    return result.record["parameters"].get("stack_on") == "link"
+    return result.kind == "survival" or result.record["parameters"].get("stack_on") == "link"
 
 
 def child_output(result: Evaluation) -> str:
     """What a view or branch passes up to its parent."""
+    if result.kind == "survival":
+        return "log hazard"
     if result.labels:
         return "log-odds" if stacks_on_link(result) else "probability"
     return "log rate" if result.kind == "poisson" and stacks_on_link(result) else "prediction"
@@ -31,11 +33,31 @@ def higher_means(result: Evaluation, label: Hashable | None = None) -> str:
         return f"earlier {outcome}"
     if not result.labels:
         return f"higher {outcome}"
-    return f"{outcome} = {result.labels[result.scorer.positive] if label is None else label}"
+    return class_name(result, result.labels[result.scorer.positive] if label is None else label)
+
+
+def class_name(result: Evaluation, label: Hashable) -> str:
+    """A class such as 1 or True says nothing without its outcome's name."""
+    is_code = not isinstance(label, str) or label.isdigit()
+    return f"{result.record['outcome']} = {label}" if is_code else str(label)
 
 
 def weight_label(result: Evaluation) -> str:
     return f"Weight on its {child_output(result)}"
+
+
+def time_label(result: Evaluation) -> str:
+    """Times count from each subject's entry. Only those that a study derived from dates have a known unit."""
+    if result.record.get("follow_up"):
+        return "Years since baseline"
+    name = result.record["outcome_names"][0]
+    return f"Time since entry ({name})" if name != "time" else "Time since entry"
+
+
+def mrm_unit(result: Evaluation) -> str:
+    if result.kind == "survival":
+        return "log hazard"
+    return "probability" if result.labels else str(result.record["outcome"])
 
 
 def mrm_range(result: Evaluation) -> str:

@@ -46,7 +46,8 @@ def plot_scan_scores(scan: Scan, metric: str | None = None, ax: Axes | None = No
     scan
         What `scan` or `load_scan` returned.
     metric
-        Draw the outcomes whose leading metric this is: "fold_auc", "fold_r2" or "fold_d2". Default: the commonest.
+        Draw the outcomes whose leading metric this is: "fold_auc", "fold_r2", "fold_d2" or "fold_c". Default: the
+        commonest.
     ax
         The axes to draw on. Default: new ones.
 

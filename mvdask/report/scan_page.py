@@ -23,7 +23,8 @@ def scan_contents(scan: Scan) -> Contents:
     first = next(iter(scan.values()))
     sections = [_views(scan), _scores(scan, fitted), *_not_fitted(scan)]
     return Contents(
-        record={"outcome": counted(len(scan.table()), "outcome"), "versions": first.record["versions"]},
+        title=f"Predicting {counted(len(scan.table()), 'outcome')}",
+        version=first.record["versions"]["mvdask"],
         cards=[],
         findings=scan_findings(scan),
         sections=sections,
@@ -97,6 +98,15 @@ def _methods(scan: Scan, fitted: pd.DataFrame) -> str:
         names = dict.fromkeys(name for record in records for name in record[role])
         if names:
             sentences.append(f"The {role} were {listed(names, len(names))}, less the outcome itself.")
+    kinds = {result.kind for result in scan.values()}
+    if "multiclass" in kinds:
+        sentences.append("An outcome of several classes was scored by the mean AUC of each class against the rest.")
+    if "survival" in kinds:
+        sentences.append("A time to an event was fitted by Cox regression, and scored by Harrell's C within folds.")
+    if any((record.get("follow_up") or {}).get("deaths_censored") is not None for record in records):
+        sentences.append("Death before the event was treated as censoring, not as a competing risk.")
+    if any(result.weights is not None for result in scan.values()):
+        sentences.append("Sample weights were used in fitting, tuning and every score.")
     gain = ", and the paired interval of its gain over the covariates excludes zero" if "gain" in fitted else ""
     sentences += [
         f"An outcome's p-value is the least two-sided level at which its score's interval lies above chance{gain}.",

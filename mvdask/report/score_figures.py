@@ -3,7 +3,6 @@
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
-from scipy.special import betaincinv
 from sklearn.metrics import roc_curve
 
 from mvdask.errors import InputError
@@ -12,11 +11,10 @@ from mvdask.evaluation.comparisons import MODEL
 from mvdask.evaluation.metrics import Detection, title_of
 from mvdask.evaluation.wording import number
 from mvdask.report import canvas
-from mvdask.report.canvas import BLUE, GREY, INK, PALETTE
+from mvdask.report.canvas import BLUE, GREY, PALETTE
+from mvdask.report.scales import class_name
 
 ROC_POINTS = 501
-MOST_BINS = 10
-SUBJECTS_PER_BIN = 20
 BEST_SINGLE_VIEWS = 8
 
 
@@ -43,7 +41,7 @@ def plot_roc(result: Evaluation, ax: Axes | None = None) -> Axes:
     grid = np.linspace(0, 1, ROC_POINTS)
     table = pd.DataFrame(index=pd.Index(grid, name="false_positive_rate"))
     names = {}
-    for place, colour in _classes(result).items():
+    for place, colour in class_colours(result).items():
         label = result.labels[place]
         detections = result.scorer.detections(result.predictions_of(), place)
         curves = np.array([_mean_roc(each, grid) for each in detections if each.rankings()])
@@ -51,8 +49,8 @@ def plot_roc(result: Evaluation, ax: Axes | None = None) -> Axes:
             table[f"sensitivity_{label}"] = curves.mean(axis=0)
             ax.fill_between(grid, curves.min(axis=0), curves.max(axis=0), color=colour, alpha=0.18, linewidth=0)
             ax.plot(np.r_[0, grid], np.r_[0, curves.mean(axis=0)], color=colour, linewidth=1.8)
-            names[f"{canvas.literal(label, 18)}: AUC {number(aucs[label, 'fold_auc'])}"] = colour
-    _diagonal(ax, 0, 1)
+            names[f"{canvas.literal(class_name(result, label), 18)}: AUC {number(aucs[label, 'fold_auc'])}"] = colour
+    canvas.draw_diagonal(ax, 0, 1)
     canvas.legend(ax, names, "lower right")
     return canvas.finish(ax, table, "1 − specificity", "Sensitivity")
 
@@ -61,50 +59,10 @@ def _mean_roc(detection: Detection, grid: np.ndarray) -> np.ndarray:
     """The sensitivity at each false positive rate, averaged over the folds. Its area is `fold_auc`."""
     sensitivity = np.zeros(len(grid))
     for ranking in detection.rankings():
-        false_rate, true_rate, _ = roc_curve(detection.case[ranking.rows], ranking.scores)
+        weight = detection.weight[ranking.rows]
+        false_rate, true_rate, _ = roc_curve(detection.case[ranking.rows], ranking.scores, sample_weight=weight)
         sensitivity += ranking.weight * np.interp(grid, false_rate, true_rate)
     return sensitivity
-
-
-def plot_calibration(result: Evaluation, ax: Axes | None = None) -> Axes:
-    """Observed against predicted, in bins of subjects by their mean prediction, with 95% intervals.
-
-    Neighbouring bins are merged until none holds one to four subjects of a class.
-
-    Parameters
-    ----------
-    result
-        An evaluation.
-    ax
-        The axes to draw on. Default: a new figure.
-
-    Returns
-    -------
-    Axes
-
-    Examples
-    --------
-    >>> report.plot_calibration(result)
-    """
-    ax = canvas.start(ax, canvas.SQUARE)
-    predicted = np.nanmean(result.predictions_of()[:, result.tested], axis=0)
-    y = result.scorer.y[result.tested]
-    tables = {}
-    for place, colour in (_classes(result) if result.labels else {0: BLUE}).items():
-        table = _binned(predicted[:, place], y == place if result.labels else y)
-        tables[result.labels[place] if result.labels else result.record["outcome"]] = table
-        ax.vlines(table["predicted"], table["low"], table["high"], colors=colour, linewidth=1, alpha=0.6)
-        ax.plot(table["predicted"], table["observed"], color=colour, marker="o", markersize=4.5, linewidth=1.4)
-    numbers = pd.concat(tables, names=["label", "bin"])
-    if not result.labels:
-        ends = numbers[["predicted", "observed", "low", "high"]].to_numpy()
-        _diagonal(ax, ends.min(), ends.max())
-        name = result.record["outcome"]
-        return canvas.finish(ax, numbers, f"Predicted {name}", f"Observed {name}")
-    _diagonal(ax, 0, 1)
-    names = {canvas.literal(result.labels[place], 18): colour for place, colour in _classes(result).items()}
-    canvas.legend(ax, names, "upper left")
-    return canvas.finish(ax, numbers, "Predicted probability", "Observed share")
 
 
 def plot_confusion(result: Evaluation, model: str = MODEL, ax: Axes | None = None) -> Axes:
@@ -133,18 +91,14 @@ def plot_confusion(result: Evaluation, model: str = MODEL, ax: Axes | None = Non
     side = max(3.6, min(0.6 * len(table) + 1.5, canvas.WIDE))
     ax = canvas.start(ax, (side + 0.5, side))
     shares = table.div(table.sum(axis=1), axis=0).fillna(0).to_numpy()
-    ax.pcolormesh(shares, cmap="Blues", vmin=0, vmax=1, edgecolors="white")
-    for (row, column), count in np.ndenumerate(table.to_numpy()):
-        text = f"<{disclosure.SMALLEST_SHOWN}" if np.isnan(count) else f"{count:,.1f}".removesuffix(".0")
-        colour = "white" if shares[row, column] > 0.55 else INK
-        ax.text(column + 0.5, row + 0.5, text, ha="center", va="center", color=colour, size=canvas.FONT_SIZE + 1)
+    text = table.map(lambda count: f"{count:,.1f}".removesuffix(".0")).mask(
+        table.isna(), f"<{disclosure.SMALLEST_SHOWN}"
+    )
+    canvas.draw_cells(ax, shares, text.to_numpy())
     names = [canvas.literal(label, 16) for label in table.index]
-    places = np.arange(len(table)) + 0.5
+    places = np.arange(len(table))
     ax.set_xticks(places, names, rotation=90 if sum(map(len, names)) > 24 else 0)
     ax.set_yticks(places, names)
-    ax.invert_yaxis()
-    ax.spines[:].set_visible(False)
-    ax.tick_params(length=0)
     return canvas.finish(ax, table, "Predicted", "True")
 
 
@@ -256,37 +210,10 @@ def plot_permutations(result: Evaluation, ax: Axes | None = None) -> Axes:
     return canvas.finish(ax, table, title_of(result.stored_metric), "Permutations")
 
 
-def _classes(result: Evaluation) -> dict[int, str]:
+def class_colours(result: Evaluation) -> dict[int, str]:
     """The columns to draw, with their colours."""
     if not result.labels:
-        raise InputError("The outcome is a number, so it has no classes. Use plot_calibration.")
+        raise InputError("This outcome has no classes. Use plot_calibration.")
     if result.kind == "binary":
         return {result.scorer.positive: BLUE}
     return {place: PALETTE[place % len(PALETTE)] for place in range(len(result.labels))}
-
-
-def _binned(predicted: np.ndarray, y: np.ndarray) -> pd.DataFrame:
-    """For each bin of the predictions: their mean, the mean outcome with its interval, and the subjects."""
-    is_class = y.dtype == bool
-    count = int(np.clip(len(y) // SUBJECTS_PER_BIN, 2, MOST_BINS))
-    edges = np.quantile(predicted, np.arange(1, count) / count)  # by value, so that ties stay in one bin
-    first_bin = np.searchsorted(edges, predicted)
-    counts = pd.crosstab(first_bin, y if is_class else np.zeros(len(y)))
-    merged = pd.Series(disclosure.merged_bins(counts.to_numpy()), counts.index)[first_bin].to_numpy()
-    bins = pd.DataFrame({"predicted": predicted, "observed": y.astype(float)}).groupby(merged)
-    table = bins.mean().assign(subjects=bins.size())
-    if not is_class:
-        margin = 1.96 * bins["observed"].sem().fillna(0)
-        return table.assign(low=table["observed"] - margin, high=table["observed"] + margin)
-    # Jeffreys' interval keeps a width at 0 and at 1.
-    cases = bins["observed"].sum()
-    controls = bins.size() - cases
-    table["low"] = np.minimum(betaincinv(cases + 0.5, controls + 0.5, 0.025), table["observed"])
-    table["high"] = np.maximum(betaincinv(cases + 0.5, controls + 0.5, 0.975), table["observed"])
-    return table.iloc[:0] if disclosure.is_small(counts.sum()).any() else table
-
-
-def _diagonal(ax: Axes, low: float, high: float) -> None:
-    margin = 0.02 * (high - low) or 1
-    ax.plot([low, high], [low, high], color=GREY, linewidth=0.8, linestyle="--", zorder=1)
-    ax.set(xlim=(low - margin, high + margin), ylim=(low - margin, high + margin), aspect="equal")

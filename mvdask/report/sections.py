@@ -1,19 +1,21 @@
 """Which figures and tables an evaluation gets, in which order, and what their captions say."""
 
 from collections.abc import Iterator
+from functools import partial
 
 from mvdask.cohort.hierarchy import ROOT
-from mvdask.evaluation import Evaluation, disclosure, importance
+from mvdask.evaluation import Evaluation, importance
 from mvdask.evaluation.comparisons import MODEL
 from mvdask.evaluation.metrics import title_of
 from mvdask.evaluation.wording import listed
-from mvdask.report import cascade, score_figures, tables, view_figures
+from mvdask.report import cascade, score_figures, score_sections, tables, view_figures
 from mvdask.report.blocks import Block, Fold, Picture, Section
 from mvdask.report.feature_section import feature_blocks
 from mvdask.report.scales import mrm_range
 from mvdask.report.tree_table import trees
 
 MOST_BRANCHES = 8
+FEW_MODELS = 6
 Blocks = Iterator[Block]
 _BOXES = "Boxes span the quartiles over outer fits, and whiskers the range."
 _USED = f"{_BOXES} At right: the share of fits in which it is not zero."
@@ -28,9 +30,11 @@ def sections(result: Evaluation) -> list[Section]:
         "importance": ("Importance", _importance),
         "maps": ("Where the signal lies", feature_blocks),
         "collect": ("What to collect", _ablation),
-        "performance": ("Performance", _performance),
+        "performance": ("Performance", score_sections.performance),
+        "decisions": ("Decisions", score_sections.decisions),
         "comparisons": ("Comparisons", _comparisons),
-        "subgroups": ("Subgroups", _subgroups),
+        "subgroups": ("Subgroups", score_sections.subgroups),
+        "subjects": ("Subjects", score_sections.subjects),
     }
     built = [Section(name, title, list(blocks(result))) for name, (title, blocks) in parts.items()]
     return [section for section in built if section.blocks]
@@ -54,15 +58,32 @@ def _cascade(result: Evaluation) -> Blocks:
 
 def _importance(result: Evaluation) -> Blocks:
     if "mrm" in result.details[MODEL]:
-        caption = (
-            f"How far the prediction moves when one view's output goes {mrm_range(result)} while the others stay at "
-            "the mean outcome. Bars are medians over outer fits, and lines 95% intervals for the mean over cohorts of "
-            "this size. At right: subjects who have the view."
-        )
-        yield draw("mrm", "Minority report measure", caption, view_figures.plot_mrm, result)
+        yield from _mrm(result)
     if "weight" in result.details[MODEL]:
         yield Fold("Weights of the views and branches", list(_weights(result)), opens_in_print=False)
     yield from _elastic_net(result, MODEL, "")
+
+
+def _mrm(result: Evaluation) -> Blocks:
+    meaning = f"moves when one view's output goes {mrm_range(result)} while the others stay at their mean"
+    caption = (
+        f"How far the prediction {meaning}. Bars are medians over outer fits, and lines 95% intervals for the mean "
+        "over cohorts of this size. At right: subjects who have the view."
+    )
+    title = "Minority report measure"
+    if result.kind != "multiclass":
+        yield draw("mrm", title, caption, view_figures.plot_mrm, result)
+        return
+    by_class = (
+        f"How far a class's probability against the rest {meaning}: the median over the outer fits. A star marks "
+        "signal for that class, adjusted for all views and classes."
+    )
+    yield draw("mrm-classes", f"{title} of each class", by_class, view_figures.plot_class_mrm, result)
+    pictures = [draw("mrm", f"{title}, as the mean over classes", caption, view_figures.plot_mrm, result)]
+    for number, label in enumerate(result.labels[:MOST_BRANCHES], 1):
+        plot = partial(view_figures.plot_mrm, label=label)
+        pictures.append(draw(f"mrm-{number}", f"{title} of {label}", "With 95% intervals.", plot, result))
+    yield Fold("Each class, with intervals", pictures, opens_in_print=False)
 
 
 def _weights(result: Evaluation) -> Iterator[Picture]:
@@ -109,31 +130,6 @@ def _ablation(result: Evaluation) -> Blocks:
     yield draw("leading-views", "How few views are enough", caption, view_figures.plot_leading_views, result)
 
 
-def _performance(result: Evaluation) -> Blocks:
-    yield tables.metrics(result)
-    if result.labels:
-        caption = "On unseen subjects, averaged over the outer folds."
-        if len(result.predictions) > 1:
-            caption += " The band is the range over repeats."
-        yield draw("roc", "ROC curve", caption, score_figures.plot_roc, result)
-    caption = (
-        "Subjects in bins of their prediction, with 95% intervals that treat them as independent. Bins are merged "
-        f"until none has a count under {disclosure.SMALLEST_SHOWN}."
-    )
-    calibration = draw("calibration", "Calibration", caption, score_figures.plot_calibration, result)
-    if len(calibration.numbers):
-        yield calibration
-    if result.kind == "multiclass":
-        caption = "Subjects by their most probable class, as the mean over repeats."
-        if disclosure.is_small(result.confusion()).any():
-            caption += f" Counts are rounded to the nearest {disclosure.SMALLEST_SHOWN}, to hide the small ones."
-        yield draw("confusion-matrix", "Confusion matrix", caption, score_figures.plot_confusion, result)
-        yield tables.classes(result, [MODEL], "classes", "Each class against the rest")
-    if "null" in result.dataset:
-        caption = "The whole model is refitted on each shuffled outcome, on the folds of the first repeat."
-        yield draw("permutations", "Permutation test", caption, score_figures.plot_permutations, result)
-
-
 def _comparisons(result: Evaluation) -> Blocks:
     if len(result.models) < 2:
         return
@@ -143,7 +139,8 @@ def _comparisons(result: Evaluation) -> Blocks:
     if len(result.predictions) > 1:
         caption += " Grey ticks are the repeats."
     yield draw("comparison", "All models, on the same folds", caption, score_figures.plot_comparison, result)
-    yield tables.comparison(result)
+    differences = tables.comparison(result)
+    yield Fold(differences.title, [differences]) if len(differences.text) > FEW_MODELS else differences
     if result.kind == "multiclass":
         yield from _strategies(result)
     inside = list(_inside_comparisons(result))
@@ -168,15 +165,3 @@ def _strategies(result: Evaluation) -> Blocks:
     if partial.any():
         pairs = list(partial.index[partial])
         yield tables.classes(result, pairs, "binary-tasks", "Two classes at a time", by_class=False)
-
-
-def _subgroups(result: Evaluation) -> Blocks:
-    for number, variable in enumerate(result.tables["variables"], 1):
-        table = result.breakdown(variable, merge_small=True)
-        if table.empty:
-            continue
-        title = f"{title_of(result.scorer.primary)} by {variable}"
-        caption = "Within each level, with 95% intervals. The dashed line is the score on everyone."
-        if list(table.index) != [disclosure.MERGED]:
-            yield draw(f"subgroups-{number}", title, caption, score_figures.plot_breakdown, result, variable)
-        yield tables.breakdown(result, table, f"subgroup-counts-{number}")

@@ -1,5 +1,7 @@
 """The report's tables."""
 
+from collections.abc import Iterator
+
 import pandas as pd
 
 from mvdask.evaluation import Evaluation, disclosure
@@ -7,6 +9,7 @@ from mvdask.evaluation.comparisons import MODEL
 from mvdask.evaluation.metrics import title_of
 from mvdask.evaluation.wording import interval, number, readable
 from mvdask.report.blocks import Table
+from mvdask.report.scales import class_name
 from mvdask.report.score_figures import main_comparisons
 from mvdask.report.tree_table import cell
 
@@ -22,18 +25,25 @@ _ABBREVIATIONS = {
 
 
 def metrics(result: Evaluation) -> Table:
-    caption = "Each interval is for the final model's score on new subjects."
-    if result.labels:
-        caption += " The AUC is taken within each outer fold; the pooled AUC also compares subjects across folds."
-    else:
-        caption += " The first row is against each training set's mean; the pooled one, against the tested subjects'."
-    if len(result.predictions) > 1:
-        caption += " The SD shows only how much the folds matter."
-    if result.kind == "binary":
-        caption += " Subjects are called positive above a probability of 0.5."
-        caption += " A calibrated model has slope 1 and intercept 0."
+    caption = " ".join(_about_metrics(result))
     table = result.metrics()
     return Table("metrics", "Metrics", caption, readable(table).rename_axis(""), table)
+
+
+def _about_metrics(result: Evaluation) -> Iterator[str]:
+    yield "Each interval is for the final model's score on new subjects."
+    if result.kind in ("gaussian", "poisson"):
+        yield "The first row is against the training subjects' mean; the pooled one, against the tested subjects'."
+    elif result.record["fits"] > 1:
+        yield "The first row compares subjects within each outer fold; the pooled one, across folds too."
+    if len(result.predictions) > 1:
+        yield "The SD shows only how much the folds matter."
+    if result.kind == "binary":
+        yield f"{result.threshold} A calibrated model has slope 1 and intercept 0."
+    if result.kind == "survival":
+        yield f"C is Harrell's. The horizon, for Uno's C and observed / expected too, is {result.horizon:g}."
+    if result.weights is not None:
+        yield "All are weighted."
 
 
 def comparison(result: Evaluation) -> Table:
@@ -53,8 +63,10 @@ def comparison(result: Evaluation) -> Table:
         ]
     caption = (
         "Each model less this one, on the same folds. The differences' intervals and the verdicts are adjusted for all "
-        "comparisons. The best single view is picked after the fact, which flatters its own score."
+        "comparisons."
     )
+    if shown.index.str.startswith("only ").any():
+        caption += " The best single view is picked after the fact, which flatters its own score."
     text = text.rename(index={MODEL: THIS_MODEL}).rename_axis("Model")
     return Table("differences", "Paired differences", caption, text, table)
 
@@ -78,7 +90,8 @@ def classes(result: Evaluation, models: list[str], name: str, title: str, by_cla
 def breakdown(result: Evaluation, table: pd.DataFrame, name: str) -> Table:
     """What `result.breakdown` gave."""
     counts = table.drop(columns=["mean", "sd", "low", "high"]).map("{:,}".format)
-    counts.columns = pd.Index(["Subjects", *map(str, result.labels)])
+    parts = ["Events"] if "events" in table else [class_name(result, label) for label in result.labels]
+    counts.columns = pd.Index(["Subjects", *parts])
     scores = readable(table).rename(columns={"Mean": title_of(result.scorer.primary)})
     caption = "Where the outcome differs between levels, a model can score by recognising the level."
     if disclosure.MERGED in table.index:

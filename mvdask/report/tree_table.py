@@ -126,4 +126,8 @@ def _caption(result: Evaluation, table: pd.DataFrame) -> str:
         "lost": "Lost: the fall in score if it is never collected.",
     }
     fits = f"Medians over {counted(result.record['fits'], 'outer fit')}."
+    if result.is_validation:
+        fits = "Subjects are those of this cohort. The rest describes the model as it was trained."
+    elif result.record["fits"] == 1:
+        fits = "From the one fit on the training subjects."
     return " ".join([fits, *(note for column, note in notes.items() if column in table)])

@@ -1,6 +1,6 @@
 """Figures of what each view is worth, over all outer fits."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 
 import numpy as np
 import pandas as pd
@@ -12,11 +12,13 @@ from mvdask.errors import InputError, some
 from mvdask.evaluation import Evaluation, importance
 from mvdask.evaluation.comparisons import MODEL
 from mvdask.evaluation.disclosure import masked, part_of
+from mvdask.evaluation.gathering import of_class
+from mvdask.evaluation.intervals import ALPHA
 from mvdask.evaluation.metrics import title_of
 from mvdask.evaluation.wording import number
 from mvdask.report import canvas
 from mvdask.report.canvas import BLUE, GREY, INK
-from mvdask.report.scales import feature_unit, weight_label
+from mvdask.report.scales import feature_unit, mrm_unit, weight_label
 
 MOST_VIOLINS = 12
 FITS_FOR_VIOLIN = 20
@@ -135,7 +137,7 @@ def plot_coefficient_norms(result: Evaluation, model: str | None = None, ax: Axe
     return _boxes(result, norms, _share_used(norms), f"L2 norm of the coefficients, {unit}", ax)
 
 
-def plot_mrm(result: Evaluation, ax: Axes | None = None) -> Axes:
+def plot_mrm(result: Evaluation, ax: Axes | None = None, *, label: Hashable = None) -> Axes:
     """Each view's minority report measure: the median over the outer fits, and its 95% interval.
 
     Parameters
@@ -144,6 +146,8 @@ def plot_mrm(result: Evaluation, ax: Axes | None = None) -> Axes:
         An evaluation of a StaPLR model.
     ax
         The axes to draw on. Default: a new figure.
+    label
+        One of three or more classes, against the rest. Default: the mean over the classes.
 
     Returns
     -------
@@ -153,10 +157,12 @@ def plot_mrm(result: Evaluation, ax: Axes | None = None) -> Axes:
     --------
     >>> report.plot_mrm(result)
     """
-    values = _detail(result, "mrm", "a StaPLR model")
+    intervals = result.importance(label).filter(["mrm_low", "mrm_high"])
+    place = result.labels.index(label) if label is not None and result.kind == "multiclass" else None
+    values = _detail(result, of_class("mrm", place), "a StaPLR model")
     subjects = result.tables["views"]["subjects"]
     total = result.dataset.sizes["subject"]
-    table = values.describe().T.join(importance.mrm(result)[["mrm_low", "mrm_high"]])
+    table = values.describe().T.join(intervals)
     table["subjects"] = masked(subjects, total)
     shown = table.loc[canvas.largest(values.abs().mean())]
     notes = [f"n: {part_of(count, total)}" for count in subjects[shown.index]]
@@ -165,8 +171,42 @@ def plot_mrm(result: Evaluation, ax: Axes | None = None) -> Axes:
     ax.hlines(range(len(shown)), shown["mrm_low"], shown["mrm_high"], colors=INK, linewidth=1)
     if not shown["min"].min() < 0:
         ax.set_xlim(0, None if shown["max"].any() else 1)
-    unit = "probability" if result.labels else result.record["outcome"]
-    return canvas.finish(ax, table, f"Minority report measure ({unit})")
+    return canvas.finish(ax, table, f"Minority report measure ({mrm_unit(result)})")
+
+
+def plot_class_mrm(result: Evaluation, ax: Axes | None = None) -> Axes:
+    """Views by classes: the median minority report measure. A star marks an adjusted p-value under 0.05.
+
+    Parameters
+    ----------
+    result
+        An evaluation of a StaPLR model of three or more classes.
+    ax
+        The axes to draw on. Default: a new figure.
+
+    Returns
+    -------
+    Axes
+
+    Examples
+    --------
+    >>> report.plot_class_mrm(result)
+    """
+    views = _detail(result, of_class("mrm", 0), "a StaPLR model of three or more classes").columns
+    columns = ["mrm", "mrm_low", "mrm_high", "p"]
+    by_class = {label: result.importance(label).reindex(index=views, columns=columns) for label in result.labels}
+    table = pd.concat(by_class, axis=1)
+    mrm = table.xs("mrm", axis=1, level=1)
+    shown = mrm.loc[canvas.largest(mrm.abs().max(axis=1))]
+    is_confirmed = table.xs("p", axis=1, level=1).loc[shown.index].to_numpy() < ALPHA
+    ax = canvas.start_rows(ax, list(shown.index), [], len(mrm))
+    text = shown.map("{:z.2f}".format).to_numpy() + np.where(is_confirmed, "*", "")
+    canvas.draw_cells(ax, shown.abs().to_numpy() / max(shown.abs().max(axis=None), 0.1), text)
+    ax.set_xticks(
+        range(len(result.labels)), [canvas.literal(label, 100 // len(result.labels) + 3) for label in result.labels]
+    )
+    ax.grid(False)
+    return canvas.finish(ax, pd.concat(by_class, names=["label", "view"]))
 
 
 def plot_ablation(result: Evaluation, ax: Axes | None = None) -> Axes:
