@@ -30,9 +30,9 @@ CALIBRATION_LOSSES = {
 
 
 def findings(result: Performance) -> list[str]:
-    """What was done and what came out, a sentence or two for each point."""
-    scores = (_gain, _design, _score, _at_horizon, _at_threshold, _permutation)
-    points = (*scores, _signal, _unconfirmed, _losses, _few_views, _rivals, _recalibration, _absence)
+    """What came out and how it was found, a sentence or two for each point."""
+    scores = (_gain, _score, _sites, _absence, _at_horizon, _permutation)
+    points = (*scores, _signal, _unconfirmed, _losses, _few_views, _rivals, _design, _recalibration, _at_threshold)
     lines = [*(point(result) for point in points), " ".join(about_inputs(result.record))]
     return [line for line in lines if line]
 
@@ -209,7 +209,8 @@ def _few_views(result: Performance) -> str:
 
 
 def _rivals(result: Performance) -> str:
-    apart = [MODEL, COVARIATES, AVAILABILITY, AS_GIVEN]
+    sites = [f"{name} alone" for name in result.record.get("ignored_sites", [])]
+    apart = [MODEL, COVARIATES, AVAILABILITY, AS_GIVEN, *sites]
     table = result.comparison().drop(apart, errors="ignore").dropna(subset="difference")
     # Without branches, a flat model is the model itself.
     own = result.predictions_of()
@@ -225,6 +226,18 @@ def _rivals(result: Performance) -> str:
     return (
         f"{which} is “{best.name}”, at {number(best['mean'])}: "
         f"{verdict} ({number(best['difference'], '+')}, adjusted interval {gap})."
+    )
+
+
+def _sites(result: Performance) -> str:
+    telling = [name for name in result.record.get("ignored_sites", []) if beats_chance(result, f"{name} alone")]
+    if not telling:
+        return ""
+    name = max(telling, key=lambda name: result.score(f"{name} alone"))
+    return (
+        f"Caution: {name} predicts the outcome by itself ({title_of(result.scorer.primary)} "
+        f"{number(result.score(f'{name} alone'))}), and is not adjusted for. The views may owe their score and their "
+        f"p-values to it. Give {name} as a confound, or leave out one {name} at a time."
     )
 
 

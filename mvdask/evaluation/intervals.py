@@ -31,7 +31,7 @@ class Interval(NamedTuple):
 class Design:
     """What a score rests on."""
 
-    groups: float  # the independent units that were tested: subjects, or whole groups; fewer if weights differ
+    groups: int  # the independent units that were tested: subjects, or whole groups; fewer if weights differ
     fits: int
     folds_per_repeat: float
     test_to_train: float  # the size of a test fold over that of its training set

@@ -28,6 +28,7 @@ from mvdask.evaluation.result import Evaluation
 from mvdask.evaluation.scoring import Scorer
 from mvdask.evaluation.signal import signal_table
 from mvdask.evaluation.simple_models import fit_table
+from mvdask.evaluation.sites import ignored_sites
 from mvdask.evaluation.subgroups import breakdown_variables, described_variables, left_out_variable
 from mvdask.evaluation.thresholds import ThresholdChoice
 from mvdask.evaluation.times import with_risks
@@ -170,6 +171,7 @@ def evaluate(  # type: ignore[misc]  # The second overload leaves out the argume
         left_out = left_out_variable(analysis, leave_out)
         # A site that is left out is new to every fit, so a model of it alone could say nothing.
         learnable = variables.drop(columns=list(left_out), errors="ignore")
+        sites = {} if test is not None else ignored_sites(analysis, left_out, not is_stratified(model))
         job = _Job(
             model=model,
             analysis=analysis,
@@ -177,11 +179,12 @@ def evaluate(  # type: ignore[misc]  # The second overload leaves out the argume
             target=gathering.Target.of(model, whole, analysis.y[tested], threshold, times),
             folds=folds,
             leaves_out_sites=leave_out is not None,
-            comparisons=read_comparisons(compare, model, analysis, learnable),
+            comparisons=read_comparisons(compare, model, analysis, learnable.assign(**sites)),
             ablate=bool(ablate),
             shuffled=_shuffled(analysis, folds, permutations, random_state),
             variables=variables.assign(**left_out),
             described=described_variables(analysis, by),
+            ignored_sites=list(sites),
             seed=int(random_state),
         )
         job.check()
@@ -233,6 +236,7 @@ class _Job:
     shuffled: list[np.ndarray]  # The outcome of each permutation.
     variables: pd.DataFrame  # Those that the results are broken down by.
     described: pd.DataFrame  # Those that describe the subjects.
+    ignored_sites: list[str]
     seed: int
 
     @property
@@ -321,6 +325,7 @@ class _Job:
             "fits": len(self.folds.splits),
             "grouped": self.analysis.groups is not None,
             "trained_on": len(self.whole.y),
+            "ignored_sites": self.ignored_sites,
             "coding": self.model.inputs_["coding"],
             "groups": groups_record(self.analysis),
             **out_of_range_counts(out_of_range),

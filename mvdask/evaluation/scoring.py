@@ -164,7 +164,7 @@ class Scorer:
         fits = len(np.unique(self.fold[scored]))
         groups = len(np.unique(self._group_codes[seen]))
         design = Design(
-            groups=max(min(groups, 2), groups * effective_count(self.weight[seen]) / max(seen.sum(), 1)),
+            groups=max(min(groups, 2), round(groups * effective_count(self.weight[seen]) / max(seen.sum(), 1))),
             fits=fits,
             folds_per_repeat=fits / len(scores),
             test_to_train=self.test_to_train,

@@ -50,7 +50,13 @@ def left_out_variable(analysis: Analysis, leave_out: PerSubject | None) -> dict[
     if leave_out is None:
         return {}
     sites = vector(analysis.data, leave_out, "leave_out")
-    return {str(sites.name): _labels(sites)} if sites.nunique() <= _limit(len(sites)) else {}
+    levels = as_levels(sites)
+    return {} if levels is None else {str(sites.name): levels}
+
+
+def as_levels(column: pd.Series) -> np.ndarray | None:
+    """The values as text, unless they are too many to list."""
+    return _labels(column) if column.nunique() <= _limit(len(column)) else None
 
 
 def _limit(n: int) -> int:
