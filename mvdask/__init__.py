@@ -24,11 +24,14 @@ if TYPE_CHECKING:
     from mvdask.glm.penalty import Penalty as Penalty
     from mvdask.models.camcco.classifier import CaMCCoClassifier as CaMCCoClassifier
     from mvdask.models.camcco.smvcca import SMVCCA as SMVCCA
-    from mvdask.models.elastic_net.classifier import ElasticNetClassifier as ElasticNetClassifier
+    from mvdask.models.elastic_net.estimators import ElasticNetClassifier as ElasticNetClassifier
+    from mvdask.models.elastic_net.estimators import ElasticNetRegressor as ElasticNetRegressor
+    from mvdask.models.elastic_net.estimators import ElasticNetSurvival as ElasticNetSurvival
     from mvdask.models.planning import plan as plan
     from mvdask.models.saving import load_model as load_model
     from mvdask.models.staplr.estimators import StaPLRClassifier as StaPLRClassifier
     from mvdask.models.staplr.estimators import StaPLRRegressor as StaPLRRegressor
+    from mvdask.models.staplr.estimators import StaPLRSurvival as StaPLRSurvival
     from mvdask.runtime.background import start as start
     from mvdask.runtime.connect import attach as attach
     from mvdask.runtime.settings import settings as settings
@@ -52,11 +55,14 @@ else:
         "Penalty": "glm.penalty",
         "CaMCCoClassifier": "models.camcco.classifier",
         "SMVCCA": "models.camcco.smvcca",
-        "ElasticNetClassifier": "models.elastic_net.classifier",
+        "ElasticNetClassifier": "models.elastic_net.estimators",
+        "ElasticNetRegressor": "models.elastic_net.estimators",
+        "ElasticNetSurvival": "models.elastic_net.estimators",
         "plan": "models.planning",
         "load_model": "models.saving",
         "StaPLRClassifier": "models.staplr.estimators",
         "StaPLRRegressor": "models.staplr.estimators",
+        "StaPLRSurvival": "models.staplr.estimators",
         "start": "runtime.background",
         "attach": "runtime.connect",
         "settings": "runtime.settings",

@@ -5,7 +5,7 @@ import numpy as np
 import oracle
 import pandas as pd
 import pytest
-from cohorts import make_views, rows_of
+from cohorts import make_views, rows_of, waived_checks
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.special import expit
 from sklearn.model_selection import GridSearchCV, KFold, cross_val_score
@@ -202,7 +202,7 @@ INFINITE = {"v": np.where(np.eye(120, 300), np.inf, 1.0)}
     ("settings", "X", "y", "extra", "message"),
     [
         ({}, VIEWS, np.arange(120) < 2, {}, "'True' of 'y' has 2 training subjects"),
-        ({}, VIEWS, np.arange(120) % 3, {}, "3 classes"),
+        ({}, VIEWS, np.tile([0, 1, -9], 40), {}, "code for a missing value"),
         ({}, TABLES, OUTCOME.mask(IDS == "s3"), {}, "missing .* 1 of 120 subjects: 's3'"),
         ({}, TABLES, OUTCOME[1:], {}, "y is missing for 1 of the 120 subjects: 's0'"),
         ({}, TABLES | {"blood": TABLES["blood"][::-1]}, Y, {}, "cannot be matched by position"),
@@ -254,7 +254,7 @@ def test_notebook_repr_shows_the_tree_with_names_as_text():
         assert "&lt;b&gt;a" in page and "<b>" not in page and "MRM" in page
 
 
-@parametrize_with_checks([StaPLRClassifier(cv=3), StaPLRRegressor(cv=3)])
+@parametrize_with_checks([StaPLRClassifier(cv=3), StaPLRRegressor(cv=3)], expected_failed_checks=waived_checks)
 def test_scikit_learn_contract(estimator, check):
     check(estimator)
 

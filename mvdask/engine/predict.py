@@ -1,6 +1,6 @@
 """Apply fitted views to subjects."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -34,21 +34,30 @@ def project_views(views: list[tuple[AnyReader, Scaling, np.ndarray]]) -> list[np
 
 
 def predict_views(
-    models: Mapping[str, LinearView | EstimatorView],
+    models: Mapping[str, Sequence[LinearView | EstimatorView]],
     readers: Mapping[str, AnyReader],
     loss: Loss,
     confounds: np.ndarray | None,
-) -> dict[str, np.ndarray]:
-    """Each view's predicted means, NaN for subjects without it."""
-    linear = {path: model for path, model in models.items() if isinstance(model, LinearView)}
-    effects = project_views([(readers[path], model.scaling, model.coef) for path, model in linear.items()])
-    outputs = {
-        path: loss.mean(linear_predictor(model.intercept, own, model.confound_slopes, confounds))
-        for (path, model), own in zip(linear.items(), effects)
-    }
-    for path, model in models.items():
-        if isinstance(model, EstimatorView):
-            rows = np.flatnonzero(readers[path].present)
-            outputs[path] = np.full(len(readers[path].present), np.nan)
-            outputs[path][rows] = model.predict(readers[path], rows, None if confounds is None else confounds[rows])
-    return outputs
+) -> dict[str, list[np.ndarray]]:
+    """The predicted means of each model of each view, NaN for subjects without it.
+
+    A view's models were fitted on the same subjects. So its linear ones have one scaling, and share a read.
+    """
+    linear = {path: [model for model in own if isinstance(model, LinearView)] for path, own in models.items()}
+    views = {path: (readers[path], own[0].scaling, _coefficients(own)) for path, own in linear.items() if own}
+    effects = {path: iter(np.atleast_2d(found.T)) for path, found in zip(views, project_views(list(views.values())))}
+
+    def predict(path: str, model: LinearView | EstimatorView) -> np.ndarray:
+        if isinstance(model, LinearView):
+            return loss.mean(linear_predictor(model.intercept, next(effects[path]), model.confound_slopes, confounds))
+        rows = np.flatnonzero(readers[path].present)
+        means = np.full(len(readers[path].present), np.nan)
+        means[rows] = model.predict(readers[path], rows, None if confounds is None else confounds[rows])
+        return means
+
+    return {path: [predict(path, model) for model in own] for path, own in models.items()}
+
+
+def _coefficients(models: list[LinearView]) -> np.ndarray:
+    """As (features, models), or (features,) for one."""
+    return models[0].coef if len(models) == 1 else np.column_stack([model.coef for model in models])

@@ -150,7 +150,7 @@ def _holds_classes(values: pd.Series, model: CohortEstimator, data: Data) -> boo
 
 
 def _takes_many_classes(model: CohortEstimator) -> bool:
-    return isinstance(model, CohortClassifier) and not model.binary_only
+    return isinstance(model, mvdask.CaMCCoClassifier)
 
 
 def _with_settings_of(model: CohortEstimator, other: CohortEstimator) -> CohortEstimator:

@@ -12,9 +12,9 @@ from numpy.typing import ArrayLike
 
 from mvdask.cohort.inputs import as_text, check_ids
 from mvdask.cohort.views import Data
+from mvdask.engine.feature_tally import FeatureTally
 from mvdask.errors import InputError, counted, some
 from mvdask.models.baseline import Baseline
-from mvdask.models.feature_tally import FeatureTally
 from mvdask.models.survival import ROLES, checked_outcome, in_role_order, is_survival
 from mvdask.runtime.schemas import checkpointed
 
@@ -74,6 +74,11 @@ class Analysis:
         tables = {"covariates": self.covariates, "confounds": self.confounds}
         return {role: table for role, table in tables.items() if table is not None}
 
+    @property
+    def counts(self) -> np.ndarray:
+        """A mask of the subjects whose weight is above zero."""
+        return np.ones(len(self.y), bool) if self.weights is None else self.weights > 0
+
     def take(self, positions: np.ndarray) -> "Analysis":
         """The same analysis, of the subjects at these positions."""
         return replace(
@@ -123,9 +128,8 @@ class FoldResult:
     training: np.ndarray | None = None  # If asked for, cross-validated predictions of the training subjects.
     baseline: Baseline | None = None  # Of a survival model.
     baselines: dict[str, Baseline] = field(default_factory=dict)  # Likewise of each of the comparisons.
-    features: dict[str, FeatureTally] = field(
-        default_factory=dict
-    )  # By view. The runner adds them up.
+    # If asked for, a batch's first result has each linear view's tallies over the batch, one for each response.
+    features: dict[str, list[FeatureTally]] = field(default_factory=dict)
 
 
 def make_analysis(

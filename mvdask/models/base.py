@@ -3,6 +3,7 @@
 import contextlib
 import copy
 import os
+import warnings
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from numbers import Integral
@@ -37,7 +38,7 @@ from mvdask.models.encoding import Encoding
 from mvdask.models.flags import Flags
 from mvdask.models.inputs_text import InputsRecord, groups_record
 from mvdask.models.preparation import prepared
-from mvdask.models.reading import CohortLike, Features, ViewChoice
+from mvdask.models.reading import CohortLike, Features, ReadViews, ViewChoice
 from mvdask.models.saving import save_model
 from mvdask.models.screening import Screening, ScreeningRule, ViewRanges, screen_new, screen_training
 
@@ -53,10 +54,19 @@ FITTED = (
 
 
 @dataclass(frozen=True)
-class _Prediction:
-    values: np.ndarray
-    data: Data  # As the model saw it, without failed scans.
+class NewSubjects:
+    """Those whom a fitted model is applied to: matched to its features, and screened."""
+
+    data: Data  # As the model sees it, without failed scans.
+    covariates: pd.DataFrame | None
+    confounds: pd.DataFrame | None
+    screening: Screening
     flags: Flags
+
+
+@dataclass(frozen=True)
+class Prediction(NewSubjects):
+    values: np.ndarray  # (subjects, classes) probabilities, or (subjects, 1) means or log relative hazards.
 
 
 class CohortEstimator(BaseEstimator):
@@ -71,6 +81,8 @@ class CohortEstimator(BaseEstimator):
     standardize: Standardize
     random_state: Seed
     comparisons: ClassVar[tuple[str, ...]] = ()  # What `evaluate(compare=...)` may ask of this model.
+    training_subjects_: pd.Index | None = None  # The ids, if X had any. They are never saved.
+    _takes_survival: ClassVar[bool] = False
     _ranges: Mapping[str, ViewRanges] = {}
     _inputs: InputsRecord | None = None
 
@@ -87,6 +99,7 @@ class CohortEstimator(BaseEstimator):
         groups: Groups = None,
         covariates: PerSubject | None = None,
         confounds: PerSubject | None = None,
+        sample_weight: PerSubject | None = None,
     ) -> Self:
         """Fit the model.
 
@@ -96,6 +109,9 @@ class CohortEstimator(BaseEstimator):
             A cohort; a dict of view path -> array; or one matrix, whose columns `views` assigns to paths.
         y
             The outcome. Like those below, it is the name of a subject variable, or a value for each subject.
+            For a survival model it is two names, as in ``("years", "dementia")``, and a third for a delayed entry;
+            the name of an event that a study file derived; a DataFrame with the columns `time`, `event` and perhaps
+            `entry`; or scikit-survival's array.
         groups
             Subjects that no split may part. The default is the cohort's own groups, joined by any variable that is
             a person's id. Near-identical rows are always joined, unless this is False.
@@ -103,6 +119,9 @@ class CohortEstimator(BaseEstimator):
             Variables that enter the model unpenalised.
         confounds
             Variables to regress out of the features.
+        sample_weight
+            How many people each subject stands for. A weight of 2 counts as two rows that no split parts, and only
+            the ratios between the weights matter.
 
         Returns
         -------
@@ -112,7 +131,7 @@ class CohortEstimator(BaseEstimator):
         --------
         >>> model.fit(cohort, "diagnosis", covariates=["age", "sex"], confounds="site")  # doctest: +SKIP
         """
-        with prepared(self.read_analysis(X, y, groups, covariates, confounds)) as analysis:
+        with prepared(self.read_analysis(X, y, groups, covariates, confounds, sample_weight)) as analysis:
             return self.fit_analysis(analysis)
 
     def save(self, path: str | os.PathLike[str]) -> None:
@@ -125,6 +144,10 @@ class CohortEstimator(BaseEstimator):
         ----------
         path
             A folder or a URL.
+
+        Examples
+        --------
+        >>> model.save("model")  # doctest: +SKIP
         """
         check_is_fitted(self)
         save_model(self, path)
@@ -134,6 +157,17 @@ class CohortEstimator(BaseEstimator):
         """How the fit read its inputs: each variable's coding, the groups, and the counts of subjects out of range."""
         check_is_fitted(self)
         return self._inputs or self._inputs_record()
+
+    @property
+    def outcome_names_(self) -> tuple[str, ...]:
+        """The names of the variables that make up the outcome."""
+        check_is_fitted(self)
+        return (self.outcome_,)
+
+    @property
+    def outcome_mean_(self) -> np.ndarray:
+        """The prediction that knows nothing: the training subjects' class shares, their mean, or a log hazard of 0."""
+        raise NotImplementedError
 
     def coverage(self, X: CohortLike) -> pd.DataFrame:
         """Count what each subject's prediction rests on.
@@ -148,6 +182,10 @@ class CohortEstimator(BaseEstimator):
         pandas.DataFrame
             By subject: `views_used`, how many of the selected views they have, and `no_view`, whether they have no
             view at all. A failed scan is a view that they lack.
+
+        Examples
+        --------
+        >>> model.coverage(new_cohort).query("no_view")  # doctest: +SKIP
         """
         with self._staged_for_prediction(X) as data:
             return self._coverage(self._screen(data, refuse=False).without_failed(data))
@@ -173,9 +211,8 @@ class CohortEstimator(BaseEstimator):
         --------
         >>> model.prediction_table(cohort).query("out_of_range != ''")  # doctest: +SKIP
         """
-        found = self._prediction(X, covariates, confounds)
-        table = pd.DataFrame(self._prediction_columns(found.values), found.data.subjects)
-        return table.join([self._coverage(found.data), found.flags.table()]).rename_axis("subject")
+        found = self.prediction(X, covariates, confounds)
+        return self._table(found, self._prediction_columns(found.values))
 
     # The steps of `fit` and `predict`, for `evaluate`, the commands and models that hold other models.
 
@@ -192,9 +229,56 @@ class CohortEstimator(BaseEstimator):
         check_cv(self.cv)
         as_standardize(self.standardize)
         data, columns = reading.training_data(X, self.views)
-        analysis = make_analysis(data, self._outcome(data, y), groups, covariates, confounds, sample_weight)
+        analysis = self._read(data, y, groups, covariates, confounds, sample_weight)
         self.check_analysis(analysis)
+        if analysis.outcome in data.history.follow_up and not self._takes_survival:
+            warnings.warn(
+                f"{analysis.outcome!r} is an event during follow-up, and this model takes everyone who was censored "
+                "for free of it, however short their follow-up. Use StaPLRSurvival.",
+                stacklevel=3,
+            )
         return replace(analysis, columns=columns)
+
+    def read_new(
+        self,
+        X: CohortLike,
+        y: PerSubject | None = None,
+        groups: Groups = None,
+        sample_weight: PerSubject | None = None,
+        covariates: PerSubject | None = None,
+        confounds: PerSubject | None = None,
+    ) -> Analysis:
+        """Match new subjects, and their outcome, to a fitted model. The default outcome is the model's own variables.
+
+        It may leave out those who were never at risk, so predict for `ReadViews(analysis.data, None)`.
+        """
+        data = self._prediction_data(X)
+        tables = self._variables(data, covariates, confounds)
+        if y is None:
+            y = self.outcome_names_ if self._takes_survival else self.outcome_
+        analysis = self._read(data, y, groups, sample_weight=sample_weight)
+        self._check_new(analysis)
+        rows = data.subjects.isin(analysis.data.subjects)
+        kept = {role: None if table is None else table[rows] for role, table in tables.items()}
+        return replace(analysis, covariates=kept["covariates"], confounds=kept["confounds"])
+
+    def was_fitted_on(self, analysis: Analysis) -> bool:
+        """Whether the new subjects are just those that it trained on, judged by their number and their features."""
+        views = {path: analysis.data.views[path] for path in self._needed_views() if path in self._ranges}
+        if len(analysis.y) != self.n_subjects_ or not views:
+            return False
+        with staged(replace(analysis.data, views=views)) as data:
+            found, _ = screen_training(replace(analysis, data=data), self.screening_rule())
+        pairs = [(found[path].ranges.centre, self._ranges[path].ranges.centre) for path in views]
+        new, own = np.hstack(pairs)
+        return bool(np.isfinite(own).any() and np.allclose(new, own, rtol=1e-6, atol=0, equal_nan=True))
+
+    def prediction(
+        self, X: CohortLike, covariates: PerSubject | None = None, confounds: PerSubject | None = None
+    ) -> Prediction:
+        """The predictions, with all that is known of the subjects. It warns of nothing."""
+        with self._new_subjects(X, covariates, confounds) as new:
+            return Prediction(**vars(new), values=self._predict(new.data, new.covariates, new.confounds))
 
     def check_analysis(self, analysis: Analysis) -> None:
         """Refuse an analysis that this model cannot fit, or parameters that it cannot use."""
@@ -215,6 +299,8 @@ class CohortEstimator(BaseEstimator):
         self._ranges = ranges
         self._inputs = self._inputs_record()
         self._inputs["groups"] = groups_record(analysis)
+        self._inputs["sample_weight"] = analysis.weights_name
+        self.training_subjects_ = analysis.data.subjects if analysis.data.labelled else None
         self._inputs["out_of_range"] = {path: len(rows) for path, rows in screening.out_of_range.items()}
         self._inputs["failed_scans"] = {path: len(rows) for path, rows in screening.failed.items()}
         self.failed_scans_ = {path: analysis.data.subjects[rows].tolist() for path, rows in screening.failed.items()}
@@ -255,6 +341,13 @@ class CohortEstimator(BaseEstimator):
     def _check(self, analysis: Analysis) -> None:
         """Refuse what this model cannot fit. It is also called on the training rows of each outer fold."""
 
+    def _check_new(self, analysis: Analysis) -> None:
+        """Refuse an outcome that the fitted model's predictions cannot be compared with."""
+
+    def _about_outcome(self) -> str:
+        """A sentence for `describe`."""
+        raise NotImplementedError
+
     def _note_inputs(self, analysis: Analysis) -> None:
         self.features_ = {path: Features.of(view) for path, view in analysis.data.views.items()}
         self.n_features_in_ = sum(features.count for features in self.features_.values())
@@ -282,24 +375,40 @@ class CohortEstimator(BaseEstimator):
 
     # What a subclass uses.
 
+    def _read(
+        self,
+        data: Data,
+        y: PerSubject | None,
+        groups: Groups = None,
+        covariates: PerSubject | None = None,
+        confounds: PerSubject | None = None,
+        sample_weight: PerSubject | None = None,
+    ) -> Analysis:
+        outcome = self._outcome(data, y)
+        return make_analysis(data, outcome, groups, covariates, confounds, sample_weight, self._takes_survival)
+
     def _splitter(self, stratify: bool = True) -> Splitter:
         given = self.random_state
         seed = int(given) if isinstance(given, Integral) else int(check_random_state(given).randint(2**31))
         if not 0 <= seed < 2**32:
             raise InputError(f"The seed, random_state, must lie from 0 to {2**32 - 1}, not {seed}.")
-        return Splitter(with_seed(self.cv, seed), seed, stratify, numeric=is_regressor(self))
+        return Splitter(
+            with_seed(self.cv, seed), seed, stratify, numeric=is_regressor(self), survival=self._takes_survival
+        )
 
     def _apply(
         self, X: CohortLike, covariates: PerSubject | None = None, confounds: PerSubject | None = None
     ) -> np.ndarray:
         """`_predict`, for what a user passed."""
-        found = self._prediction(X, covariates, confounds)
+        found = self.prediction(X, covariates, confounds)
         found.flags.warn()
         return found.values
 
     def _prediction_data(self, X: CohortLike) -> Data:
         check_is_fitted(self)
-        if reading.has_separate_views(X):
+        if isinstance(X, ReadViews):
+            data = X.data
+        elif reading.has_separate_views(X):
             data = reading.separate_views(X)
         else:
             data = reading.matrix_as_views(X, self.features_, getattr(self, "column_views_", None), type(self).__name__)
@@ -315,16 +424,27 @@ class CohortEstimator(BaseEstimator):
         ranges = {path: self._ranges[path] for path in self._needed_views() if path in self._ranges}
         return screen_new(data, ranges, refuse)
 
-    def _prediction(self, X: CohortLike, covariates: PerSubject | None, confounds: PerSubject | None) -> _Prediction:
+    def _variables(
+        self, data: Data, covariates: PerSubject | None, confounds: PerSubject | None
+    ) -> dict[str, pd.DataFrame | None]:
+        encodings = self.encodings()
+        given = {"covariates": covariates, "confounds": confounds}
+        return {role: _variables(data, given[role], encodings.get(role), role) for role in given}
+
+    @contextlib.contextmanager
+    def _new_subjects(
+        self, X: CohortLike, covariates: PerSubject | None, confounds: PerSubject | None
+    ) -> Iterator[NewSubjects]:
         with self._staged_for_prediction(X) as data:
-            encodings = self.encodings()
-            given = {"covariates": covariates, "confounds": confounds}
-            tables = {role: _variables(data, given[role], encodings.get(role), role) for role in given}
+            tables = self._variables(data, covariates, confounds)
             screening = self._screen(data)
-            screened = screening.without_failed(data)
-            values = self._predict(screened, tables["covariates"], tables["confounds"])
-        flags = Flags.of(data.subjects, screening, [(encoding, tables[role]) for role, encoding in encodings.items()])
-        return _Prediction(values, screened, flags)
+            encoded = [(encoding, tables[role]) for role, encoding in self.encodings().items()]
+            flags = Flags.of(data.subjects, screening, encoded)
+            yield NewSubjects(screening.without_failed(data), **tables, screening=screening, flags=flags)
+
+    def _table(self, found: Prediction, columns: dict[str, np.ndarray]) -> pd.DataFrame:
+        table = pd.DataFrame(columns, found.data.subjects)
+        return table.join([self._coverage(found.data), found.flags.table()]).rename_axis("subject")
 
     def _coverage(self, data: Data) -> pd.DataFrame:
         present = pd.DataFrame({path: view.reader.present for path, view in data.views.items()}, data.subjects)
@@ -338,6 +458,7 @@ class CohortEstimator(BaseEstimator):
         return InputsRecord(
             covariates=names.get("covariates", []),
             confounds=names.get("confounds", []),
+            sample_weight=None,
             coding={name: text for encoding in encodings.values() for name, text in encoding.coding.items()},
             groups=None,
             out_of_range={},

@@ -5,12 +5,14 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike
 
+from mvdask.glm.losses.base import ETA_LIMIT
+from mvdask.glm.losses.cox import breslow_hazard
+from mvdask.glm.target import Target
 from mvdask.models.survival import entry_of
 from mvdask.runtime.schemas import saved
 
 FEWEST_EVENTS = 5  # between two knots
 MOST_STEPS = 100  # of the round times that knots are chosen from
-LOG_HAZARD_LIMIT = 30.0
 
 
 @saved("Baseline", "times hazard")
@@ -27,19 +29,10 @@ class Baseline:
     @staticmethod
     def learn(y: np.ndarray, log_hazard: np.ndarray, weights: np.ndarray | None = None) -> "Baseline":
         """From a survival outcome, and each subject's log relative hazard and weight."""
-        weights = np.ones(len(y)) if weights is None else weights
-        y = y[weights > 0]
-        risks = (weights * _relative_hazard(log_hazard))[weights > 0]
-        event_times, step = np.unique(y["time"][y["event"]], return_inverse=True)
-        at_risk = _total_from(event_times, y["time"], risks)
-        entry = entry_of(y)
-        if entry is not None:
-            at_risk -= _total_from(event_times, entry, risks)
-        events = np.bincount(step, weights[weights > 0][y["event"]])
-        # Rounding in that difference must not leave less at risk than those who have the event.
-        at_risk = np.maximum(at_risk, np.bincount(step, risks[y["event"]]))
-        cumulative = np.r_[0, np.cumsum(events / at_risk)]
-        knots = _knots(y)
+        target = Target(y["event"].astype(float), weights, time=y["time"], entry=entry_of(y))
+        event_times, steps = breslow_hazard(target, log_hazard)
+        cumulative = np.r_[0, np.cumsum(steps)]
+        knots = _knots(y[target.weight_or_ones > 0])
         hazard = cumulative[np.searchsorted(event_times, knots, side="right")]
         hazard[0] = 0
         return Baseline(knots, hazard)
@@ -61,18 +54,7 @@ class Baseline:
         """(subjects, times): the chance of no event within each time after the subject's entry."""
         start = np.zeros((1, 1)) if entry is None else entry[:, None]
         hazard = self.cumulative(start + np.asarray(times, float)) - self.cumulative(start)
-        return np.exp(-hazard * _relative_hazard(log_hazard)[:, None])
-
-
-def _relative_hazard(log_hazard: np.ndarray) -> np.ndarray:
-    return np.exp(np.clip(log_hazard, -LOG_HAZARD_LIMIT, LOG_HAZARD_LIMIT))
-
-
-def _total_from(thresholds: np.ndarray, times: np.ndarray, values: np.ndarray) -> np.ndarray:
-    """For each threshold, the sum of the values whose time is at least that."""
-    order = np.argsort(times)
-    totals = np.r_[np.cumsum(values[order][::-1])[::-1], 0]
-    return totals[np.searchsorted(times[order], thresholds)]
+        return np.exp(-hazard * np.exp(np.minimum(log_hazard, ETA_LIMIT))[:, None])
 
 
 def _knots(y: np.ndarray) -> np.ndarray:

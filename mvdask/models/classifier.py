@@ -1,17 +1,15 @@
 """What all classifiers share: their classes, and predictions as probabilities or labels."""
 
-from typing import ClassVar
 
 import numpy as np
 import pandas as pd
-from numpy.typing import ArrayLike
 from sklearn.base import ClassifierMixin
-from sklearn.utils import Tags
-from sklearn.utils.multiclass import check_classification_targets
 
 from mvdask.errors import InputError, some
-from mvdask.models.analysis import Analysis, PerSubject, check_class_sizes, make_analysis
+from mvdask.models import names
+from mvdask.models.analysis import Analysis, PerSubject
 from mvdask.models.base import FITTED, CohortEstimator, Label, OutcomeKind
+from mvdask.models.class_checks import checked_classes
 from mvdask.models.reading import CohortLike
 
 FITTED_CLASSIFIER = f"{FITTED} classes_ pos_label_"
@@ -21,12 +19,6 @@ class CohortClassifier(ClassifierMixin, CohortEstimator):
     """The base of all classifiers, which have the further parameter `pos_label`."""
 
     pos_label: Label | None
-    binary_only: ClassVar[bool] = False
-
-    def __sklearn_tags__(self) -> Tags:
-        tags = super().__sklearn_tags__()
-        tags.classifier_tags.multi_class = not self.binary_only
-        return tags
 
     def predict_proba(
         self, X: CohortLike, covariates: PerSubject | None = None, confounds: PerSubject | None = None
@@ -42,6 +34,10 @@ class CohortClassifier(ClassifierMixin, CohortEstimator):
         -------
         numpy.ndarray of shape (subjects, classes)
             The columns are in the order of `classes_`.
+
+        Examples
+        --------
+        >>> pd.DataFrame(model.predict_proba(new_cohort), columns=model.classes_)  # doctest: +SKIP
         """
         return self._apply(X, covariates, confounds)
 
@@ -61,24 +57,33 @@ class CohortClassifier(ClassifierMixin, CohortEstimator):
         Returns
         -------
         numpy.ndarray of shape (subjects,)
+
+        Examples
+        --------
+        >>> model.predict(new_cohort)  # doctest: +SKIP
         """
         return self._prediction_columns(self._apply(X, covariates, confounds))["prediction"]
 
-    def score(self, X: CohortLike, y: PerSubject, sample_weight: ArrayLike | None = None) -> float:
+    def score(self, X: CohortLike, y: PerSubject, sample_weight: PerSubject | None = None) -> float:
         """Measure the accuracy of `predict`.
 
         Parameters
         ----------
-        X, y
-            As for `fit`.
-        sample_weight
-            A weight for each subject, in their order.
+        X
+            As for `predict`.
+        y, sample_weight
+            They are matched to the subjects as in `fit`.
 
         Returns
         -------
         float
+
+        Examples
+        --------
+        >>> model.score(new_cohort, "diagnosis")  # doctest: +SKIP
         """
-        return super().score(X, make_analysis(self._prediction_data(X), y).y, sample_weight)
+        new = self._read(self._prediction_data(X), y, sample_weight=sample_weight)
+        return super().score(X, new.y, new.weights)
 
     def outcome_kind(self, y: np.ndarray) -> OutcomeKind:
         return "binary" if len(pd.unique(y)) <= 2 else "multiclass"
@@ -86,7 +91,7 @@ class CohortClassifier(ClassifierMixin, CohortEstimator):
     def positive_place(self, classes: np.ndarray) -> int:
         """The place of the case class among the sorted classes."""
         if self.pos_label is None:
-            return 1
+            return 0 if [names.is_control(label) for label in classes] == [False, True] else 1
         if self.pos_label not in classes.tolist():
             raise InputError(
                 f"The positive class {self.pos_label!r} is not one of {classes.tolist()}. Pick one of them."
@@ -98,21 +103,23 @@ class CohortClassifier(ClassifierMixin, CohortEstimator):
         return {"prediction": self.classes_[values.argmax(axis=1)], **columns}
 
     def _check(self, analysis: Analysis) -> None:
-        try:
-            check_classification_targets(analysis.y)
-        except (ValueError, TypeError):
+        super()._check(analysis)
+        self.positive_place(checked_classes(analysis))
+
+    def _check_new(self, analysis: Analysis) -> None:
+        unknown = set(analysis.y.tolist()) - set(self.classes_.tolist())
+        if unknown:
             raise InputError(
-                f"Unknown label type: the outcome {analysis.outcome!r} is continuous or of mixed types, with values "
-                f"such as {some(pd.unique(analysis.y), 3)}. Give class labels, or use StaPLRRegressor for a number."
-            ) from None
-        classes = np.unique(analysis.y)
-        if self.binary_only and len(classes) > 2:
-            raise InputError(
-                f"Only binary classification is supported. The outcome {analysis.outcome!r} has {len(classes)} "
-                f"classes: {some(classes)}. Keep two (--classes), or use CaMCCoClassifier (--model camcco)."
+                f"The outcome {analysis.outcome!r} has the classes {some(sorted(map(str, unknown)))}, but the model "
+                f"knows {some(self.classes_, 20)}. Use the same labels, or leave those subjects out."
             )
-        check_class_sizes(analysis.y, analysis.outcome)
-        self.positive_place(classes)
+
+    def _about_outcome(self) -> str:
+        shares = dict(zip(self.classes_.tolist(), self.outcome_mean_))
+        if len(shares) == 2:
+            return f"Positive class: {self.pos_label_!r} ({shares[self.pos_label_]:.1%})."
+        listed = ", ".join(f"{label!r} ({share:.1%})" for label, share in shares.items())
+        return f"Classes, each fitted against the rest: {listed}."
 
     def _note_inputs(self, analysis: Analysis) -> None:
         super()._note_inputs(analysis)

@@ -6,16 +6,17 @@ parts of a job array, and checkpoints each finished batch.
 """
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
+from operator import add
 from typing import Any, Protocol, TypeVar
 
 from sklearn.base import clone
 
+from mvdask.engine.feature_tally import FeatureTally
 from mvdask.engine.workspace import Workspace
 from mvdask.models.analysis import Analysis, FoldResult, OuterFold
-from mvdask.models.feature_tally import FeatureTally
 from mvdask.models.provenance import table_digest
 from mvdask.models.screening import Screening, ScreeningRule, screen_folds
 from mvdask.runtime.checkpoint import digest
@@ -82,7 +83,7 @@ class CrossFitted:
 
     results: list[FoldResult]
     screenings: list[Screening]
-    features: dict[str, FeatureTally] = field(default_factory=dict)  # By view, over all the folds.
+    features: dict[str, list[FeatureTally]]  # If asked for, by view: a tally over all the folds for each response.
 
 
 def cross_fit(
@@ -101,26 +102,35 @@ def cross_fit(
     for place, screening in enumerate(screenings):
         alike[digest(screening.failed)].append(place)
     results: dict[int, FoldResult] = {}
+    features: dict[str, list[FeatureTally]] = {}
     for places in alike.values():
         screened = replace(analysis, data=screenings[places[0]].without_failed(analysis.data))
-        found = run_folds(model, screened, [folds[place] for place in places], extras, part)
-        results.update(zip(places, found))
-    return CrossFitted([results[place] for place in sorted(results)], screenings)
+        found = _each_result(model, screened, [folds[place] for place in places], extras, part)
+        for result, place in zip(found, places):
+            _move_tallies(result, features)
+            results[place] = result
+    return CrossFitted([results[place] for place in sorted(results)], screenings, features)
 
 
-def run_folds(
-    model: Evaluable,
-    analysis: Analysis,
-    folds: Sequence[OuterFold],
-    extras: Extras = Extras(),
-    part: Part | None = None,
-) -> list[FoldResult]:
-    """`cross_fit`, for an analysis that is screened already."""
+def _move_tallies(result: FoldResult, totals: dict[str, list[FeatureTally]]) -> None:
+    """Add a result's tallies to the totals, and drop its own, so that memory does not grow with the folds."""
+    for view, tallies in result.features.items():
+        totals[view] = list(map(add, totals[view], tallies)) if view in totals else tallies
+    result.features = {}
+
+
+def run_folds(model: Evaluable, analysis: Analysis, folds: Sequence[OuterFold]) -> list[FoldResult]:
+    """The results of `cross_fit`, for an analysis that is screened already."""
+    return list(_each_result(model, analysis, folds, Extras(), None))
+
+
+def _each_result(
+    model: Evaluable, analysis: Analysis, folds: Sequence[OuterFold], extras: Extras, part: Part | None
+) -> Iterator[FoldResult]:
     space = Workspace(analysis.data)
     work = model.cross_fitting(analysis, space, extras)
     size = work.batch_size(folds)
     inputs = _inputs_key(model, analysis, space, extras) if space.graph.folder else None
-    results = []
     for start in range(0, len(folds), size):
         batch = folds[start : start + size]
         title = "Outer folds" if size >= len(folds) else f"Outer folds {start + 1}-{start + len(batch)} of {len(folds)}"
@@ -130,8 +140,7 @@ def run_folds(
                 work.compute(units, title)
         else:
             key = digest(inputs, list(batch)) if inputs else ""
-            results += resumed("outer_folds", key, partial(_run_batch, work, batch, title))
-    return results
+            yield from resumed("outer_folds", key, partial(_run_batch, work, batch, title))
 
 
 def _run_batch(work: CrossFit[Any, Any], folds: Sequence[OuterFold], title: str) -> list[FoldResult]:

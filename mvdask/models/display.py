@@ -10,8 +10,9 @@ from mvdask.cohort.hierarchy import ROOT, Hierarchy, parent_of
 from mvdask.cohort.inputs import from_cohort
 from mvdask.cohort.views import Data
 
-_HEADINGS = {"empty_cells": "empty cells", "mrm": "MRM"}
-_FORMATS = {"lambda": "{:.3g}", "weight": "{:.3f}", "mrm": "{:.3f}"}
+COUNTS = ["features", "subjects", "absent", "empty_cells"]
+_HEADINGS = {"empty_cells": "empty cells", "mrm": "MRM", "nonzero": "non-zero", "l2_norm": "L2 norm"}
+_FORMATS = {"lambda": "{:.3g}", "weight": "{:.3f}", "mrm": "{:.3f}", "l2_norm": "{:.3g}"}
 MOST_LISTED_VALUES = 8  # of a subject variable
 
 
@@ -25,7 +26,7 @@ def count_table(data: Data, empty_cells: dict[str, int]) -> pd.DataFrame:
         sizes[path] = np.sum([sizes[child] for child in hierarchy.children[path]], axis=0)
     paths = pd.Index([ROOT, *hierarchy.walk()], name="path")
     rows = [(sizes[path][0], present[path].sum(), (~present[path]).sum(), sizes[path][1]) for path in paths]
-    return pd.DataFrame(rows, paths, ["features", "subjects", "absent", "empty_cells"])
+    return pd.DataFrame(rows, paths, COUNTS)
 
 
 def describe_cohort(cohort: xr.DataTree) -> str:
@@ -65,8 +66,9 @@ def _cells(table: pd.DataFrame) -> list[list[str]]:
     table = table.drop(columns=[name for name in ("absent", "empty_cells") if name in table and not table[name].any()])
     columns = [["", *_tree_labels(list(table.index))]]
     for name, values in table.items():
-        pattern = _FORMATS.get(str(name), "{:,}")
-        columns.append([_HEADINGS.get(str(name), str(name)), *(_cell(value, pattern) for value in values)])
+        kind, _, label = (name, "", "") if name in _HEADINGS else str(name).partition("_")  # as in "mrm_AD"
+        heading = f"{_HEADINGS.get(kind, kind)} {label}".strip()
+        columns.append([heading, *(_cell(value, _FORMATS.get(kind, "{:,}")) for value in values)])
     return [list(row) for row in zip(*columns)]
 
 
@@ -88,7 +90,7 @@ def tree_html(headline: list[str], table: pd.DataFrame) -> str:
     """The same as `tree_text`, for a notebook. Nodes without weight are dimmed."""
     heading, *rows = _cells(table)
     body = []
-    for row, weight in zip(rows, table["weight"]):
+    for row, weight in zip(rows, table.get("weight", np.ones(len(rows)))):
         label = f'<td style="text-align:left;white-space:pre;font-family:monospace">{escape(row[0])}</td>'
         style = ' style="opacity:0.5"' if weight == 0 else ""
         body.append(f"<tr{style}>{label}{''.join(f'<td>{escape(cell)}</td>' for cell in row[1:])}</tr>")

@@ -28,12 +28,10 @@ class Encoding:
     scale: np.ndarray  # (columns,)
 
     @staticmethod
-    def learn(table: pd.DataFrame, y: np.ndarray, role: str) -> "Encoding":
-        """`y` is the outcome as numbers, to make sure that it is not among the variables."""
+    def learn(table: pd.DataFrame, y: np.ndarray, role: str, weights: np.ndarray | None = None) -> "Encoding":
+        """`y` is the outcome as a vector or as columns of numbers, to make sure that it is not among the variables."""
         levels = {str(name): _levels(column, role) for name, column in table.infer_objects().items()}
-        raw = _columns(table, levels, role)
-        scale = raw.std(ddof=0).where(raw.max() > raw.min(), np.inf)
-        encoding = Encoding(role, levels, raw.mean().fillna(0).to_numpy(), scale.to_numpy())
+        encoding = Encoding(role, levels, *_moments(_columns(table, levels, role), weights))
         if _determines(encoding.apply(table), y):
             raise InputError(
                 f"The {role} {some(levels)} determine the outcome completely, so nothing is left to learn. "
@@ -50,14 +48,19 @@ class Encoding:
         return names
 
     @property
+    def places(self) -> dict[str, slice]:
+        """Each variable's columns."""
+        ends = np.cumsum([0, *(1 if levels is None else len(levels) for levels in self.levels.values())])
+        return dict(zip(self.levels, map(slice, ends, ends[1:])))
+
+    @property
     def coding(self) -> dict[str, str]:
         """How each variable is read, in words."""
         return {name: "number" if ls is None else counted(len(ls), "level") for name, ls in self.levels.items()}
 
     def apply(self, table: pd.DataFrame) -> np.ndarray:
         """The (rows, columns) matrix."""
-        raw = _columns(table, self.levels, self.role).to_numpy(float)
-        return np.nan_to_num((raw - self.mean) / self.scale)
+        return np.nan_to_num((_columns(table, self.levels, self.role) - self.mean) / self.scale)
 
     def unseen(self, table: pd.DataFrame) -> dict[str, np.ndarray]:
         """For each categorical variable, which rows hold a level that training did not."""
@@ -117,7 +120,7 @@ def _folded(value: object) -> str:
     return label(value).casefold().replace(" ", "")
 
 
-def _columns(table: pd.DataFrame, levels: Levels, role: str) -> pd.DataFrame:
+def _columns(table: pd.DataFrame, levels: Levels, role: str) -> np.ndarray:
     """The unscaled columns, with NaN for a gap or an unseen level."""
     table = table.rename(columns=str)
     lacking = [name for name in levels if name not in table]
@@ -130,7 +133,17 @@ def _columns(table: pd.DataFrame, levels: Levels, role: str) -> pd.DataFrame:
         else:
             places = _places(table[name], known)
             columns += [np.where(places == UNSEEN, np.nan, places == place) for place in range(len(known))]
-    return pd.DataFrame(dict(enumerate(columns)), index=range(len(table)))
+    return np.reshape(columns, (len(columns), len(table))).T
+
+
+def _moments(raw: np.ndarray, weights: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
+    """Each column's mean and standard deviation, without its gaps. That of a constant is infinite, which zeroes it."""
+    shares = np.where(np.isnan(raw), 0, 1.0 if weights is None else weights[:, None])
+    seen = shares > 0
+    shares /= np.where(seen.any(axis=0), shares.sum(axis=0), 1)
+    mean = np.nansum(shares * raw, axis=0)
+    varies = raw.max(axis=0, where=seen, initial=-np.inf) > raw.min(axis=0, where=seen, initial=np.inf)
+    return mean, np.where(varies, np.sqrt(np.nansum(shares * (raw - mean) ** 2, axis=0)), np.inf)
 
 
 def _numbers(column: pd.Series, role: str) -> np.ndarray:
@@ -142,9 +155,10 @@ def _numbers(column: pd.Series, role: str) -> np.ndarray:
 
 
 def _determines(matrix: np.ndarray, y: np.ndarray) -> bool:
-    centred = y - y.mean()
+    centred = y - y.mean(axis=0)
+    matrix = matrix - matrix.mean(axis=0)
     residual = centred - matrix @ np.linalg.lstsq(matrix, centred)[0]
-    return bool(residual @ residual < 1e-10 * (centred @ centred))
+    return bool(np.any(np.sum(residual**2, axis=0) < 1e-10 * np.sum(centred**2, axis=0)))
 
 
 def adjustments(
@@ -153,9 +167,10 @@ def adjustments(
     """The encodings of covariates and confounds, and their matrices for the fold's training and then test rows."""
     encodings: list[Encoding | None] = [None, None]
     matrices: list[np.ndarray | None] = [None, None]
+    weights = None if analysis.weights is None else analysis.weights[fold.train]
     for place, (role, table) in enumerate((("covariates", analysis.covariates), ("confounds", analysis.confounds))):
         if table is not None:
-            encoding = Encoding.learn(table.iloc[fold.train], y, role)
+            encoding = Encoding.learn(table.iloc[fold.train], y, role, weights)
             encodings[place] = encoding
             matrices[place] = encoding.apply(table.iloc[np.r_[fold.train, fold.test]])
     return encodings, matrices

@@ -33,7 +33,7 @@ class Flags:
         columns = {"out_of_range": self._listed(self.out_of_range), "unseen_level": self._listed(self.unseen_level)}
         return pd.DataFrame(columns, self.subjects)
 
-    def warn(self) -> None:
+    def warn(self, stacklevel: int = 4) -> None:
         """Tell a caller who asked for a bare array, which has no room for the flags."""
         for found, problem in (
             (self.out_of_range, "far outside the training range in"),
@@ -42,7 +42,7 @@ class Flags:
             if found:
                 who = self.subjects[np.unique(np.concatenate(list(found.values())))]
                 message = f"{counted(len(who), 'subject')} {problem} {some(found)}: {some(who)}. See prediction_table."
-                warnings.warn(message, stacklevel=4)
+                warnings.warn(message, stacklevel=stacklevel)
 
     def _listed(self, found: Mapping[str, np.ndarray]) -> np.ndarray:
         text = np.full(len(self.subjects), "", object)

@@ -21,6 +21,7 @@ class GroupsRecord(TypedDict):
 class InputsRecord(TypedDict):
     covariates: list[str]
     confounds: list[str]
+    sample_weight: str | None  # Its name.
     coding: dict[str, str]  # For each of those, "number" or its count of levels.
     groups: GroupsRecord | None
     out_of_range: dict[str, int]  # For each view that has any, the subjects who are far outside its range.
@@ -47,6 +48,8 @@ def about_inputs(record: Mapping[str, Any]) -> list[str]:
         names = [f"{name} ({coding[name]})" if name in coding else name for name in record.get(role, [])]
         if names:
             sentences.append(f"{role.capitalize()}: {', '.join(names)}.")
+    if record.get("sample_weight"):
+        sentences.append(f"Subjects are weighted by {record['sample_weight']}.")
     if record.get("groups"):
         sentences.append(_about_groups(record["groups"]))
     failed = record.get("failed_scans", {})

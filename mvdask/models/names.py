@@ -1,4 +1,4 @@
-"""What a subject variable's name says about its values."""
+"""What the name of a subject variable, or of a class, says."""
 
 import re
 
@@ -20,6 +20,15 @@ _QUANTITIES = _vocabulary(
     "age year years yrs month months week weeks day days date time duration education educ edu score scale stage "
     "grade severity count n size dose iq fiq mmse moca bmi height weight volume icv tiv etiv income ses"
 )
+_CONTROLS = _vocabulary(
+    "control controls ctrl ctl con healthy hc cn nc cu nl normal negative neg no none false absent benign td tdc "
+    "typical unaffected not non"
+)
+
+
+def is_control(label: object) -> bool:
+    """Whether a class is called as those without the disease usually are, such as "control" or "non-demented"."""
+    return bool(_words(label) & _CONTROLS) or str(label).lower().startswith("non")
 
 
 def is_quantity(name: object) -> bool:

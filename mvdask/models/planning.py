@@ -18,7 +18,7 @@ from mvdask.errors import InputError
 from mvdask.models.analysis import PerSubject
 from mvdask.models.base import CohortEstimator
 from mvdask.models.reading import CohortLike
-from mvdask.models.staplr.estimators import StaPLRClassifier, StaPLRRegressor
+from mvdask.models.staplr.model import StaPLRModel
 from mvdask.runtime.allocator import LARGEST_REUSED_BYTES
 from mvdask.runtime.cluster import PROCESS_BYTES
 from mvdask.runtime.settings import current
@@ -101,7 +101,7 @@ def plan(model: CohortEstimator, X: CohortLike, y: PerSubject, *, cv: int | None
     views = model.plan_views(analysis, sets, machine)
     if not views:
         raise InputError("No subject has any of the views, so there is nothing to plan.")
-    is_stacked = isinstance(model, StaPLRClassifier | StaPLRRegressor)
+    is_stacked = isinstance(model, StaPLRModel)
     result = summarise(views, machine, Hierarchy(analysis.data.views).children if is_stacked else {})
     if result.scratch:
         check_scratch("The Gram tiles", result.scratch)

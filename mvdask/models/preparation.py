@@ -13,6 +13,7 @@ from mvdask.models.analysis import Analysis
 from mvdask.models.codes import with_codes_as_levels
 from mvdask.models.grouping import with_found_groups
 from mvdask.models.screening import ScreeningRule, screen_training
+from mvdask.models.survival import is_survival
 
 
 @contextlib.contextmanager
@@ -30,8 +31,14 @@ def prepared(analysis: Analysis) -> Iterator[Analysis]:
 
 
 def _rarest_class(analysis: Analysis) -> str:
-    """Describe the class that lies in the fewest groups."""
+    """Describe the class that lies in the fewest groups, or the events."""
     groups = pd.Series(analysis.groups)
+    if is_survival(analysis.y):
+        with_event = groups[analysis.strata]
+        return (
+            f"Too few events for the folds: the {counted(len(with_event), 'event')} lie "
+            f"in {with_event.nunique()} of the {counted(groups.nunique(), 'group')}."
+        )
     counts = groups.groupby(analysis.y).agg(["size", "nunique"]).sort_values("nunique", kind="stable")
     n_subjects, n_groups = counts.iloc[0]
     return (

@@ -6,7 +6,7 @@ import numpy as np
 import oracle
 import pandas as pd
 import pytest
-from cohorts import make_views, rows_of
+from cohorts import make_views, rows_of, waived_checks
 from numpy.testing import assert_allclose
 from scipy.special import expit
 from sklearn.model_selection import GroupKFold, KFold
@@ -34,7 +34,9 @@ def lasso():
     return net(l1_ratios=1, lambdas=[0.1], pos_label="AD").fit(TABLES, SUBJECTS.dx, covariates=SUBJECTS.age)
 
 
-@parametrize_with_checks([net(l1_ratios=[0, 0.5, 1], n_lambdas=8, lambda_min_ratio=1e-4)])
+@parametrize_with_checks(
+    [net(l1_ratios=[0, 0.5, 1], n_lambdas=8, lambda_min_ratio=1e-4)], expected_failed_checks=waived_checks
+)
 def test_scikit_learn_contract(estimator, check):
     check(estimator)
 

@@ -40,8 +40,6 @@ from mvdask.models.reading import ViewChoice
 from mvdask.models.staplr.estimators import StaPLRClassifier
 from mvdask.runtime.schemas import saved
 
-MOST_CLASSES = 50
-
 
 @saved(
     "CaMCCoClassifier",
@@ -84,7 +82,7 @@ class CaMCCoClassifier(FusionEstimator, CohortClassifier):
         How each feature is scaled, on the rows given to `fit`. "robust" squashes heavy tails and bounds extreme
         cells before it standardises. True only standardises, as published. False only centres.
     pos_label
-        The case class, which the last level names if it gets that far. Default: the second of `classes_`.
+        The case class, which the last level names if it gets that far. Default: as for `StaPLRClassifier`.
 
     Attributes
     ----------
@@ -155,9 +153,6 @@ class CaMCCoClassifier(FusionEstimator, CohortClassifier):
         check_choice("routing", self.routing, ("soft", "hard"))
         if self.strategy != "cascade" and (self.order is not None or self.routing == "hard"):
             raise InputError(f"order and hard routing belong to a cascade. Leave them out of {self.strategy!r}.")
-        count = len(pd.unique(analysis.y))
-        if count > MOST_CLASSES:
-            raise InputError(f"{analysis.outcome!r} has {count} classes, and the limit is {MOST_CLASSES}. Merge some.")
         stacker = self._stacker(0)
         if stacker is None and analysis.covariates is not None:
             raise InputError(
@@ -275,6 +270,10 @@ class CaMCCoClassifier(FusionEstimator, CohortClassifier):
         return details(self.strategy_, layout, self._needed_views(), self.classes_, self.features_)
 
     @property
+    def outcome_mean_(self) -> np.ndarray:
+        return self.class_sizes_ / self.class_sizes_.sum()
+
+    @property
     def order_(self) -> list[Label]:
         """The classes in the order that they leave the cascade; `classes_` under the other strategies."""
         levels = self._levels()
@@ -300,6 +299,10 @@ class CaMCCoClassifier(FusionEstimator, CohortClassifier):
         Returns
         -------
         pandas.DataFrame of shape (views, levels)
+
+        Examples
+        --------
+        >>> CaMCCoClassifier(fusion="staplr").fit(cohort, "stage").mrm()  # doctest: +SKIP
         """
         if not isinstance(self._levels()[0], StackedDecision):
             raise InputError("The MRM needs StaPLR levels. Use fusion='staplr', or see modality_aucs_.")
@@ -319,6 +322,10 @@ class CaMCCoClassifier(FusionEstimator, CohortClassifier):
         Returns
         -------
         pandas.DataFrame of shape (features, components)
+
+        Examples
+        --------
+        >>> cascade.weights("csf", level=1)  # doctest: +SKIP
         """
         decision = self._levels()[check_count("level", level, len(self._levels())) - 1]
         if isinstance(decision, StackedDecision):
@@ -332,6 +339,10 @@ class CaMCCoClassifier(FusionEstimator, CohortClassifier):
         -------
         pandas.DataFrame
             For each level: the class that it splits off from which others, its modalities, its AUC and its settings.
+
+        Examples
+        --------
+        >>> cascade.summary()[["split_off", "modalities", "auc"]]  # doctest: +SKIP
         """
         rows = []
         for level, paths in zip(self._levels(), self._chosen()):
@@ -350,6 +361,10 @@ class CaMCCoClassifier(FusionEstimator, CohortClassifier):
         -------
         str
             Its steps, with the tests that each needs.
+
+        Examples
+        --------
+        >>> print(cascade.describe())  # doctest: +SKIP
         """
         table = self.summary()
         return cascade_display.steps_text(self._headline(), table, self.modalities_)

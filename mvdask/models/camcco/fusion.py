@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from itertools import permutations
 from numbers import Integral, Real
-from typing import Any, TypeAlias
+from typing import Any, Self, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -19,12 +19,13 @@ from mvdask.errors import InputError, some
 from mvdask.glm.folds import Splitter
 from mvdask.linalg.learn_scaling import as_standardize
 from mvdask.linalg.scaling import Scaling
-from mvdask.models.analysis import Analysis, OuterFold
+from mvdask.models.analysis import Analysis, Groups, OuterFold, PerSubject
 from mvdask.models.base import CohortEstimator
 from mvdask.models.camcco.components import Source, add_blocks, add_feature_weights, blocks_bytes, plan_modalities
 from mvdask.models.camcco.decisions import Decision
 from mvdask.models.camcco.search import SHRINKAGES, Search, Training
 from mvdask.models.encoding import Encoding, adjustments, with_ones
+from mvdask.models.reading import CohortLike
 from mvdask.runtime.graph import Graph
 from mvdask.runtime.schemas import Fields
 
@@ -52,7 +53,41 @@ class FusionEstimator(CohortEstimator):
     max_rank: int | None
     n_repeats: int
 
+    def fit(  # type: ignore[override]  # scikit-learn passes weights to any `fit` that names them.
+        self,
+        X: CohortLike,
+        y: PerSubject,
+        groups: Groups = None,
+        covariates: PerSubject | None = None,
+        confounds: PerSubject | None = None,
+        **refused: PerSubject | None,
+    ) -> Self:
+        """Fit the model.
+
+        Parameters
+        ----------
+        X, y, groups, covariates, confounds
+            As for `StaPLRClassifier.fit`.
+        **refused
+            This model takes no `sample_weight`.
+
+        Returns
+        -------
+        self
+
+        Examples
+        --------
+        >>> cascade.fit(cohort, "stage", confounds="site")  # doctest: +SKIP
+        """
+        return super().fit(X, y, groups, covariates, confounds, **refused)
+
     def _check(self, analysis: Analysis) -> None:
+        if analysis.weights is not None:
+            raise InputError(
+                f"{type(self).__name__} cannot use sample_weight, since its components and class priors are those of "
+                "the subjects as given. Leave out the weights, or use StaPLRClassifier, which takes any number of "
+                "classes."
+            )
         super()._check(analysis)
         check_choice("labels", self.labels, ("soft", "one-hot"))
         check_count("n_repeats", self.n_repeats)

@@ -108,6 +108,7 @@ class SMVCCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, FusionEstimator)
         groups: Groups = None,
         covariates: PerSubject | None = None,
         confounds: PerSubject | None = None,
+        **refused: PerSubject | None,
     ) -> Self:
         """Fit the components.
 
@@ -119,12 +120,18 @@ class SMVCCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, FusionEstimator)
             The classes. Without them this is plain multiview CCA.
         covariates
             Must be None: add a covariate as a view.
+        **refused
+            This model takes no `sample_weight`.
 
         Returns
         -------
         self
+
+        Examples
+        --------
+        >>> fusion = SMVCCA(n_components=2).fit(cohort, "stage")  # doctest: +SKIP
         """
-        return super().fit(X, cast(PerSubject, y), groups, covariates, confounds)
+        return super().fit(X, cast(PerSubject, y), groups, covariates, confounds, **refused)
 
     def transform(self, X: CohortLike, confounds: PerSubject | None = None) -> np.ndarray:
         """Give the fused representation.
@@ -138,13 +145,31 @@ class SMVCCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, FusionEstimator)
         -------
         numpy.ndarray
             (subjects, components): the sum of the modalities' scores. An absent modality adds nothing.
+
+        Examples
+        --------
+        >>> fusion.transform(new_cohort)  # doctest: +SKIP
         """
         return np.nansum(self._apply(X, None, confounds), axis=0)
 
     def fit_transform(
         self, X: CohortLike, y: PerSubject | None = None, groups: Groups = None, confounds: PerSubject | None = None
     ) -> np.ndarray:
-        """Call `fit`, and then `transform` on the same subjects."""
+        """Call `fit`, and then `transform` on the same subjects.
+
+        Parameters
+        ----------
+        X, y, groups, confounds
+            As for `fit`.
+
+        Returns
+        -------
+        numpy.ndarray of shape (subjects, components)
+
+        Examples
+        --------
+        >>> SMVCCA(n_components=2).fit_transform(cohort, "stage")  # doctest: +SKIP
+        """
         return self.fit(X, y, groups, confounds=confounds).transform(X, confounds)
 
     def transform_modalities(self, X: CohortLike, confounds: PerSubject | None = None) -> dict[str, np.ndarray]:
@@ -159,6 +184,10 @@ class SMVCCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, FusionEstimator)
         -------
         dict
             Modality -> (subjects, components), with NaN for subjects who lack it.
+
+        Examples
+        --------
+        >>> fusion.transform_modalities(new_cohort)["csf"]  # doctest: +SKIP
         """
         scores = self._apply(X, None, confounds)
         return dict(zip(self.scalings_, scores))
@@ -175,6 +204,10 @@ class SMVCCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, FusionEstimator)
         -------
         pandas.DataFrame
             Features by components, per unit of the feature.
+
+        Examples
+        --------
+        >>> fusion.weights("csf")  # doctest: +SKIP
         """
         check_is_fitted(self)
         return self._weight_table(self.decisions_[0], modality)

@@ -1,12 +1,11 @@
 """A multi-class model's decisions, each made by a StaPLR model."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
-from sklearn.base import clone
 
 from mvdask.cohort.hierarchy import is_within
 from mvdask.cohort.views import Data
@@ -52,27 +51,31 @@ def _answer(sides: Sides, probabilities: np.ndarray, data: Data, views: list[str
     return Answer(sides, probabilities[:, ::-1], np.any(present, axis=0))
 
 
-def _as_binary(classes: np.ndarray, sides: Sides, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Those of `rows` that the decision is about, and its outcome for everyone."""
-    return rows[np.isin(classes[rows], sides[0] + sides[1])], np.isin(classes, sides[0]).astype(int)
+def _levels(
+    analysis: Analysis, strategy: Strategy, folds: Sequence[OuterFold], layouts: Sequence[list[Sides]]
+) -> Iterator[tuple[Analysis, list[_Level]]]:
+    """The levels that use the same modalities, and so share their reads, with a two-class analysis of those."""
+    by_modalities = defaultdict(list)
+    for place, (fold, layout) in enumerate(zip(folds, layouts)):
+        classes = np.unique(fold.of(analysis).y, return_inverse=True)[1]
+        for number, sides in enumerate(layout):
+            rows = fold.train[np.isin(classes[fold.train], sides[0] + sides[1])]
+            level = _Level(place, number, sides, OuterFold(rows, fold.test, np.isin(classes, sides[0]).astype(int)))
+            by_modalities[strategy.given(number) or strategy.modalities].append(level)
+    for paths, levels in by_modalities.items():
+        yield replace(levels[0].fold.of(analysis), data=analysis.data.only(list(paths))), levels
 
 
 def fit_levels(
     stacker: StaPLRClassifier, analysis: Analysis, strategy: Strategy, layout: list[Sides]
 ) -> list[StackedDecision]:
     """Fit each level on the subjects of its two sides. The analysis is screened already."""
-    classes = np.unique(analysis.y, return_inverse=True)[1]
-    decisions = []
-    for number, sides in enumerate(layout):
-        rows, y = _as_binary(classes, sides, np.arange(len(classes)))
-        data = analysis.data.only(list(strategy.given(number) or strategy.modalities))
-        level = replace(analysis, data=data, y=y).take(rows)
-        model = clone(stacker).fit_screened(level)
-        added = None if model.covariates_ is None else model.covariates_.apply(level.covariates)
-        outputs = {view: column.to_numpy() for view, column in model.cv_predictions_.items()}
-        stacked = model.stack_.predict(outputs, len(rows), added)
-        decisions.append(StackedDecision(sides, model, float(mean_auc(np.array([-stacked, stacked]), level.y))))
-    return decisions
+    decisions = {}
+    for own, levels in _levels(analysis, strategy, [OuterFold.whole(analysis)], [layout]):
+        for level, model in zip(levels, stacker.fit_each(own, [level.fold for level in levels])):
+            auc = mean_auc(model.training_predictions_.T, level.fold.of(own).y[level.fold.train])
+            decisions[level.number] = StackedDecision(level.sides, model, float(auc))
+    return [decisions[number] for number in range(len(layout))]
 
 
 def cross_fit_levels(
@@ -83,18 +86,10 @@ def cross_fit_levels(
     layouts: Sequence[list[Sides]],
 ) -> list[Trace]:
     """The levels of every outer fold, fitted together so that they share their reads."""
-    by_modalities = defaultdict(list)
-    for place, (fold, layout) in enumerate(zip(folds, layouts)):
-        classes = np.unique(fold.of(analysis).y, return_inverse=True)[1]
-        for number, sides in enumerate(layout):
-            rows, y = _as_binary(classes, sides, fold.train)
-            level = _Level(place, number, sides, OuterFold(rows, fold.test, y))
-            by_modalities[strategy.given(number) or strategy.modalities].append(level)
     answers: list[dict[int, Answer]] = [{} for _ in folds]
     used: list[list[str]] = [[] for _ in folds]
-    for paths, levels in by_modalities.items():
-        data = analysis.data.only(list(paths))
-        binary = replace(levels[0].fold.of(analysis), data=data)
+    for binary, levels in _levels(analysis, strategy, folds, layouts):
+        data = binary.data
         for level, result in zip(levels, run_folds(stacker, binary, [level.fold for level in levels])):
             views = [view for view in data.views if result.details["selected"][view]]
             tested = data.take(level.fold.test)

@@ -1,7 +1,7 @@
 """Elastic nets on all views together, as two requests to the engine: the mixing values above zero, and the ridge."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -18,13 +18,17 @@ from mvdask.glm.tuning import DevianceTable
 from mvdask.glm.tuning.choice import TIE, first_best
 from mvdask.linalg.scaling import Scaling
 from mvdask.runtime.graph import Ref
-from mvdask.runtime.schemas import saved
+from mvdask.runtime.schemas import Fields, saved
+
+
+def _from_format_1(fields: Fields) -> Fields:
+    return scaling_from_format_1(fields) | {"pattern": None}
 
 
 @saved(
     "NetFit",
-    "lambdas deviances best features scaling coef intercept covariate_weights confound_slopes empty_cells",
-    from_format_1=scaling_from_format_1,
+    "lambdas deviances best features scaling coef intercept covariate_weights confound_slopes empty_cells pattern",
+    from_format_1=_from_format_1,
 )
 @dataclass(frozen=True)
 class NetFit:
@@ -40,6 +44,25 @@ class NetFit:
     covariate_weights: np.ndarray
     confound_slopes: np.ndarray | None
     empty_cells: np.ndarray  # of each view
+    pattern: np.ndarray | None  # of all features
+
+
+@dataclass(frozen=True)
+class TunedNet:
+    """A training set's net, with the engine's request and answer for it. The answer's model is dropped."""
+
+    net: NetFit
+    request: Request
+    fit: ViewFit
+
+    @property
+    def out_of_fold(self) -> np.ndarray:
+        """The tuning fits' predictions at the chosen setting."""
+        return self.fit.out_of_fold
+
+    @property
+    def test(self) -> np.ndarray:
+        return self.fit.test
 
 
 def all_views(data: Data) -> EveryonesReader:
@@ -62,8 +85,8 @@ def ridge_row(grid: PenaltyGrid, entry: float = 1.0) -> PenaltyGrid | None:
     return PenaltyGrid(np.zeros(1), grid.n_lambdas, grid.lambda_min_ratio, lambdas)
 
 
-def fit_nets(space: Workspace, trainings: Sequence[TrainingSet], grid: PenaltyGrid) -> list[tuple[NetFit, np.ndarray]]:
-    """Each training set's net, and its test subjects' predictions. The sets share their reads."""
+def fit_nets(space: Workspace, trainings: Sequence[TrainingSet], grid: PenaltyGrid) -> list[TunedNet]:
+    """Each training set's net. The sets share their reads."""
     graph = space.graph
     rows: list[list[Ref]] = []
     entries = [1.0] * len(trainings)
@@ -77,7 +100,9 @@ def fit_nets(space: Workspace, trainings: Sequence[TrainingSet], grid: PenaltyGr
     if ridges:
         rows.append(_fit(space, trainings, ridges))
     nets = [graph.add(best_net, list(fits), each.splitter.cv) for each, *fits in zip(trainings, *rows)]
-    return graph.compute(nets, "Fitting its ridge" if ridges else None)
+    found = graph.compute(nets, "Fitting its ridge" if ridges else None)
+    requests = [Request.of(space, all_views(space.data), grid, training) for training in trainings]
+    return [TunedNet(net, request, fit) for (net, fit), request in zip(found, requests)]
 
 
 def _fit(space: Workspace, trainings: Sequence[TrainingSet], grids: list[PenaltyGrid]) -> list[Ref]:
@@ -89,11 +114,13 @@ def _fit(space: Workspace, trainings: Sequence[TrainingSet], grids: list[Penalty
 
 def table_of(fit: ViewFit, cv: object) -> DevianceTable:
     if fit.table is None:
-        raise InputError(f"cv={cv!r} leaves no fold with both classes to train on. Use other folds.")
+        raise InputError(
+            f"cv={cv!r} leaves no fold with both classes, or an event or a count, to train on. Use other folds."
+        )
     return fit.table
 
 
-def best_net(fits: list[ViewFit], cv: object) -> tuple[NetFit, np.ndarray]:
+def best_net(fits: list[ViewFit], cv: object) -> tuple[NetFit, ViewFit]:
     """From the fits of a grid's rows, by falling mixing value. Ties go to the sparser model."""
     tables = [table_of(fit, cv) for fit in fits]
     deviances = np.vstack([table.deviances for table in tables])
@@ -111,5 +138,6 @@ def best_net(fits: list[ViewFit], cv: object) -> tuple[NetFit, np.ndarray]:
         covariate_weights=fit.covariate_weights,
         confound_slopes=fit.model.confound_slopes,
         empty_cells=fit.empty_cells,
+        pattern=fit.model.pattern,
     )
-    return net, fit.test
+    return net, replace(fit, model=None, table=None)

@@ -7,9 +7,10 @@ from sklearn.base import BaseEstimator, clone
 
 from mvdask.glm import estimators
 from mvdask.glm.backends import fit_features
-from mvdask.glm.losses import FAMILIES, GAUSSIAN, POISSON
+from mvdask.glm.losses import FAMILIES, POISSON
 from mvdask.glm.objective import Objective
 from mvdask.glm.penalty import Penalty
+from mvdask.models.encoded_fold import base_rate
 from mvdask.models.staplr.confound_effect import ConfoundEffect, learn_confound_effect
 from mvdask.models.staplr.limits import link_limits
 from mvdask.runtime.schemas import Fields, saved
@@ -31,7 +32,7 @@ def _from_format_1(fields: Fields) -> Fields:
 )
 @dataclass(frozen=True)
 class Branch:
-    """A fitted meta learner. Outputs, its children's and its own, are predicted means."""
+    """A fitted meta learner. Outputs, its children's and its own, are predicted means or log relative hazards."""
 
     family: str
     fills: np.ndarray  # (children,) what stands in for each child where it is absent
@@ -80,6 +81,9 @@ class Branch:
             means = self.confound_effect.remove(means, confounds)
         if self.calibration is not None:
             means = self.calibration.predict(means[:, None], covariates)
+        return self.bounded(means)
+
+    def bounded(self, means: np.ndarray) -> np.ndarray:
         return means if self.ceiling is None else np.minimum(means, self.ceiling)
 
 
@@ -120,7 +124,8 @@ def _fit_weights(
     branch: Branch, inputs: np.ndarray, objective: Objective, learner: Penalty
 ) -> tuple[Branch, np.ndarray]:
     # A constant column must centre to exactly zero, which its mean does not promise.
-    centre = np.where(np.ptp(inputs, axis=0) > 0, inputs.mean(axis=0), inputs[0])
+    weight = objective.target.weight_or_ones
+    centre = np.where(np.ptp(inputs, axis=0) > 0, weight @ inputs / weight.sum(), inputs[0])
     children, covariates = np.split(inputs - centre, [len(branch.fills)], axis=1)
     fit = fit_features(children, replace(objective, covariates=covariates if covariates.size else None), learner)
     weights = np.concatenate([fit.coef, fit.covariate_weights])
@@ -130,14 +135,16 @@ def _fit_weights(
 def _prepare(outputs: np.ndarray, n_covariates: int, objective: Objective, stacking: Stacking) -> Branch:
     """A branch that has learnt how to fill and bound its inputs, but has no weights yet."""
     family = objective.loss
-    counts = np.count_nonzero(~np.isnan(outputs), axis=0)
-    fills = np.where(counts > 0, np.nansum(outputs, axis=0) / np.maximum(counts, 1), objective.y.mean())
+    weight = objective.target.weight_or_ones
+    counts = weight @ ~np.isnan(outputs)
+    fills = np.full(len(counts), base_rate(objective.target))
+    np.divide(weight @ np.nan_to_num(outputs), counts, out=fills, where=counts > 0)
     branch = Branch(family.name, fills, stacking.link_scale, n_covariates)
     if stacking.imputer is not None:
         # Imputers drop a column that is empty throughout.
         imputer = clone(stacking.imputer).set_output(transform="default").fit(np.where(counts > 0, outputs, fills))
         branch = replace(branch, imputer=imputer)
-    if stacking.link_scale and family != GAUSSIAN:
+    if stacking.link_scale:
         branch = replace(branch, limits=link_limits(np.vstack([outputs, fills]), family))
     if stacking.link_scale and family == POISSON:
         # Two to four times the largest count. Rounding keeps that subject's own count out of saved models.

@@ -56,15 +56,19 @@ def learn_confound_effect(out_of_fold: np.ndarray, objective: Objective) -> tupl
     family = objective.loss
     confounds = objective.confounds
     assert confounds is not None
-    limits = None if family == GAUSSIAN else link_limits(out_of_fold[:, None], family)
+    limits = link_limits(out_of_fold[:, None], family)
     effect = ConfoundEffect(family.name, limits, np.zeros(0), None)
     links = effect.link(out_of_fold)
 
-    deviations = links - links.mean()
-    slopes = np.linalg.lstsq(confounds, deviations, rcond=1e-8)[0]
+    weights = objective.target.weight_or_ones
+    deviations = links - np.average(links, weights=weights)
+    roots = np.sqrt(weights)
+    slopes = np.linalg.lstsq(confounds * roots[:, None], deviations * roots, rcond=1e-8)[0]
     residuals = deviations - confounds @ slopes
-    trees, curve = SMOOTHER.cross_fit(confounds[:, 1:], Objective(GAUSSIAN, Target(residuals), objective.folds))
+    target = Target(residuals, objective.target.weight)
+    trees, curve = SMOOTHER.cross_fit(confounds[:, 1:], Objective(GAUSSIAN, target, objective.folds))
     # Trees flatten a true curve and invent a false one. Their out-of-fold slope says which this is.
-    gain = float(np.clip(curve @ residuals / (curve @ curve), 0, MOST_GAIN)) if curve.any() else 0.0
+    weighted = weights * curve
+    gain = float(np.clip(weighted @ residuals / (weighted @ curve), 0, MOST_GAIN)) if weighted.any() else 0.0
     effect = replace(effect, slopes=slopes, trees=replace(trees, value=gain * trees.value) if gain else None)
     return effect, family.mean(links - confounds @ slopes - gain * curve)

@@ -1,35 +1,31 @@
 """Stacked penalised regression on a hierarchy of views (van Loon et al., 2022)."""
 
-from typing import Literal
+from sklearn.base import BaseEstimator
 
-import numpy as np
-import pandas as pd
-from numpy.typing import ArrayLike
-from sklearn.base import BaseEstimator, RegressorMixin
-from sklearn.utils import Tags
-
-from mvdask.errors import InputError, some
-from mvdask.glm.losses import BINOMIAL, FAMILIES, POISSON, Loss
 from mvdask.linalg.scaling import Standardize
-from mvdask.models.analysis import SMALLEST_CLASS, Analysis, PerSubject, make_analysis
-from mvdask.models.base import FITTED, Folding, Label, OutcomeKind, Seed
+from mvdask.models.base import FITTED, Folding, Label, Seed
 from mvdask.models.classifier import FITTED_CLASSIFIER, CohortClassifier
-from mvdask.models.reading import CohortLike, ViewChoice
+from mvdask.models.linear import FITTED_LINEAR
+from mvdask.models.reading import ViewChoice
+from mvdask.models.regressor import CohortRegressor, Family
+from mvdask.models.staplr.fitted import staplr_from_format_1
 from mvdask.models.staplr.learners import BaseChoice, MetaChoice
 from mvdask.models.staplr.model import StackOn, StaPLRModel
+from mvdask.models.survival_model import FITTED_SURVIVAL, CohortSurvival
 from mvdask.runtime.schemas import saved
-
-# `cv_predictions_` is left out, since it holds a value for each subject.
-_FITTED = "covariates_ confounds_ stack_ view_models_ nodes_"
 
 
 @saved(
     "StaPLRClassifier",
     "views base meta cv standardize stack_on imputer random_state pos_label",
-    f"{FITTED_CLASSIFIER} {_FITTED}",
+    f"{FITTED_CLASSIFIER} {FITTED_LINEAR}",
+    from_format_1=staplr_from_format_1,
 )
 class StaPLRClassifier(StaPLRModel, CohortClassifier):
-    """Hierarchical StaPLR for two classes: ridge in each view, stacked by the non-negative lasso.
+    """Hierarchical StaPLR for classes: ridge in each view, stacked by the non-negative lasso.
+
+    With three or more classes, each is fitted against the rest, and their log-odds are recalibrated and joined by a
+    softmax. What is otherwise a Series then has a column for each class, and `for_class` gives one class's model.
 
     Parameters
     ----------
@@ -53,12 +49,13 @@ class StaPLRClassifier(StaPLRModel, CohortClassifier):
     random_state
         Seeds the folds, and any learner that has no seed.
     pos_label
-        The case class. Default: the second of `classes_`.
+        Of two classes, the case class. Default: the second of `classes_`, unless only that one has a usual name for
+        controls, such as "control", "healthy" or "CN".
 
     Attributes
     ----------
     classes_, pos_label_
-        The two labels, sorted, and the one that is the case class.
+        The labels, sorted, and of two the one that is the case class.
     selected_views_ : list of str
         The views that reach the prediction.
     weights_, lambdas_, intercepts_ : pandas.Series
@@ -77,8 +74,6 @@ class StaPLRClassifier(StaPLRModel, CohortClassifier):
     >>> model = StaPLRClassifier(pos_label="AD").fit(cohort, "diagnosis", confounds="site")  # doctest: +SKIP
     >>> model.mrm().nlargest(5)  # doctest: +SKIP
     """
-
-    binary_only = True
 
     def __init__(
         self,
@@ -103,23 +98,14 @@ class StaPLRClassifier(StaPLRModel, CohortClassifier):
         self.random_state = random_state
         self.pos_label = pos_label
 
-    def _family(self) -> Loss:
-        return BINOMIAL
 
-    def _response(self, y: np.ndarray) -> np.ndarray:
-        classes = np.sort(pd.unique(y))
-        return (y == classes[self.positive_place(classes)]).astype(float)
-
-    def _columns_of(self, means: np.ndarray, y: np.ndarray | None = None) -> np.ndarray:
-        positive = self.positive_place(self.classes_ if y is None else np.sort(pd.unique(y)))
-        return np.column_stack([1 - means, means] if positive else [means, 1 - means])
-
-    def _about_outcome(self) -> str:
-        return f"Positive class: {self.pos_label_!r} ({self.stack_.base_rate:.1%})."
-
-
-@saved("StaPLRRegressor", "views family base meta cv standardize stack_on imputer random_state", f"{FITTED} {_FITTED}")
-class StaPLRRegressor(RegressorMixin, StaPLRModel):
+@saved(
+    "StaPLRRegressor",
+    "views family base meta cv standardize stack_on imputer random_state",
+    f"{FITTED} {FITTED_LINEAR}",
+    from_format_1=staplr_from_format_1,
+)
+class StaPLRRegressor(StaPLRModel, CohortRegressor):
     """Hierarchical StaPLR for a number or a count: ridge in each view, stacked by the non-negative lasso.
 
     Parameters
@@ -171,7 +157,7 @@ class StaPLRRegressor(RegressorMixin, StaPLRModel):
         self,
         views: ViewChoice = None,
         *,
-        family: Literal["gaussian", "poisson"] = "gaussian",
+        family: Family = "gaussian",
         base: BaseChoice = None,
         meta: MetaChoice = None,
         cv: Folding = 10,
@@ -190,77 +176,78 @@ class StaPLRRegressor(RegressorMixin, StaPLRModel):
         self.imputer = imputer
         self.random_state = random_state
 
-    def __sklearn_tags__(self) -> Tags:
-        tags = super().__sklearn_tags__()
-        tags.target_tags.positive_only = self.family == "poisson"
-        return tags
 
-    def predict(
-        self, X: CohortLike, covariates: PerSubject | None = None, confounds: PerSubject | None = None
-    ) -> np.ndarray:
-        """Predict the outcome.
+@saved("StaPLRSurvival", "views base meta cv standardize imputer random_state", f"{FITTED_SURVIVAL} {FITTED_LINEAR}")
+class StaPLRSurvival(StaPLRModel, CohortSurvival):
+    """Hierarchical StaPLR for the time to an event: Cox ridge in each view, stacked by the non-negative Cox lasso.
 
-        Parameters
-        ----------
-        X
-            The subjects, in any form that `fit` takes. Features are matched by name.
-        covariates, confounds
-            As in `fit`. A cohort supplies them by name.
+    It maximises Breslow's partial likelihood, and views pass up their log relative hazards. A competing event, such as
+    death, counts as censoring.
 
-        Returns
-        -------
-        numpy.ndarray
-            The expected outcome of each subject.
+    Parameters
+    ----------
+    views
+        For one matrix X, each column's view path. For a cohort or a dict, the views or branches to use.
+    base
+        The views' learner: a `Penalty`, a scikit-learn regressor, a list of those, or "flexible" for ridge, an elastic
+        net, trees and a Gaussian kernel. A dict sets it by path or depth. Default: ridge. A learner other than a
+        `Penalty` fits the martingale residuals of the model without features.
+    meta
+        The branches' learner: a `Penalty`, a scikit-learn regressor, or a dict of those by path or depth.
+        Default: the non-negative lasso.
+    cv
+        A number of folds, which are stratified by event, or a scikit-learn splitter; for stacking and for choosing
+        lambda.
+    standardize
+        How each feature is scaled, on the rows given to `fit`. "robust" squashes heavy tails and bounds extreme
+        cells before it standardises. True only standardises. False only centres.
+    imputer
+        A scikit-learn imputer for the outputs of absent views. Default: their training mean.
+    random_state
+        Seeds the folds, and any learner that has no seed.
 
-        Examples
-        --------
-        >>> model.predict(new_cohort)  # doctest: +SKIP
-        """
-        return self._apply(X, covariates, confounds)[:, 0]
+    Attributes
+    ----------
+    baseline_
+        The baseline cumulative `hazard`, at round `times` that each pool several events.
+    n_events_, outcome_names_
+        The number of events, and the names of the time, the event flag and any entry.
+    selected_views_ : list of str
+        The views that reach the prediction.
+    weights_, lambdas_, intercepts_ : pandas.Series
+        Each node's weight in its parent, its lambda and the constant that centres it, by path.
+    covariate_weights_ : pandas.Series
+        Each covariate's log hazard ratio, per unit.
+    learner_shares_ : pandas.DataFrame
+        For each view that has several learners, each one's share of its output.
+    cv_predictions_ : pandas.DataFrame
+        Each view's out-of-fold log relative hazard for each training subject. It is not saved.
+    inputs_, failed_scans_
+        How the inputs were read, and for each view the ids of the subjects who were treated as lacking it.
 
-    def score(self, X: CohortLike, y: PerSubject, sample_weight: ArrayLike | None = None) -> float:
-        """Score the predictions.
+    Examples
+    --------
+    >>> model = StaPLRSurvival().fit(cohort, ("years", "dementia"), covariates=["age", "sex"])  # doctest: +SKIP
+    >>> 1 - model.predict_survival(new_cohort, times=[5, 10])  # doctest: +SKIP
+    """
 
-        Parameters
-        ----------
-        X
-            As for `predict`.
-        y
-            The outcome, which is matched to the subjects as in `fit`.
-        sample_weight
-            A weight for each subject.
+    stack_on = "link"  # A relative hazard has no other scale.
 
-        Returns
-        -------
-        float
-            R squared.
-
-        Examples
-        --------
-        >>> model.score(new_cohort, "age")  # doctest: +SKIP
-        """
-        return super().score(X, make_analysis(self._prediction_data(X), y).y, sample_weight)
-
-    def outcome_kind(self, y: np.ndarray) -> OutcomeKind:
-        return self.family
-
-    def _family(self) -> Loss:
-        if self.family not in ("gaussian", "poisson"):
-            raise InputError(f"family must be 'gaussian' or 'poisson', not {self.family!r}.")
-        return FAMILIES[self.family]
-
-    def _check(self, analysis: Analysis) -> None:
-        super()._check(analysis)
-        name = analysis.outcome
-        y = pd.to_numeric(analysis.y, errors="coerce").astype(float)
-        bad = analysis.y[~np.isfinite(y)]
-        if len(bad):
-            raise InputError(
-                f"The outcome {name!r} must be finite numbers, not {some(bad, 3)}. For classes, use a classifier."
-            )
-        if self._family() == POISSON and (y.min() < 0 or np.count_nonzero(y) < SMALLEST_CLASS <= len(y)):
-            raise InputError(
-                f"A Poisson outcome needs counts: none negative, and {SMALLEST_CLASS} above zero. Check {name!r}."
-            )
-        if len(y) <= SMALLEST_CLASS:
-            raise InputError(f"Nested folds need more than {SMALLEST_CLASS} subjects, and there is {len(y)} sample(s).")
+    def __init__(
+        self,
+        views: ViewChoice = None,
+        *,
+        base: BaseChoice = None,
+        meta: MetaChoice = None,
+        cv: Folding = 10,
+        standardize: Standardize = "robust",
+        imputer: BaseEstimator | None = None,
+        random_state: Seed = 0,
+    ) -> None:
+        self.views = views
+        self.base = base
+        self.meta = meta
+        self.cv = cv
+        self.standardize = standardize
+        self.imputer = imputer
+        self.random_state = random_state

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, clone, is_classifier
+from sklearn.utils.validation import has_fit_parameter
 
 from mvdask.cohort.hierarchy import ROOT, Hierarchy, depth_of, parent_of
 from mvdask.cohort.views import Data
@@ -97,6 +98,15 @@ def _checked(learner: BaseEstimator, family: Loss, seed: int) -> BaseEstimator:
         kind = "classifier with predict_proba" if family == BINOMIAL else "regressor"
         raise InputError(f"The learner {learner!r} is neither a mvdask.Penalty nor a scikit-learn {kind}.")
     return seeded(learner, seed)
+
+
+def check_weighted(choice: BaseChoice) -> None:
+    """Refuse a learner that cannot take sample weights."""
+    if isinstance(choice, Mapping | list | tuple):
+        for learner in choice.values() if isinstance(choice, Mapping) else choice:
+            check_weighted(learner)
+    elif hasattr(choice, "fit") and not has_fit_parameter(choice, "sample_weight"):
+        raise InputError(f"The learner {choice!r} takes no sample_weight. Use another, or leave out the weights.")
 
 
 def seeded(estimator: BaseEstimator, seed: int) -> BaseEstimator:

@@ -56,34 +56,38 @@ class Flexible:
 Portfolio: TypeAlias = Listed | Flexible
 
 
-def fit_shares(outputs: np.ndarray, y: np.ndarray, folds: Folds) -> tuple[np.ndarray, np.ndarray]:
+def fit_shares(
+    outputs: np.ndarray, y: np.ndarray, folds: Folds, sample_weight: np.ndarray | None = None
+) -> tuple[np.ndarray, np.ndarray]:
     """Weigh the learners by their (subjects, learners) out-of-fold outputs.
 
     Returns the weights, and the view's out-of-fold outputs, for which each fold's weights come from the other folds.
     """
+    errors = outputs - y[:, None]
+    if sample_weight is not None and sample_weight.any():
+        errors *= np.sqrt(sample_weight / sample_weight.mean())[:, None]
     totals = np.zeros(len(y))
     counts = np.zeros(len(y))
     for roles in folds.roles[1 : folds.n_models]:
         held_out = roles == HELD_OUT
-        totals[held_out] += outputs[held_out] @ _shares(outputs[roles == TRAIN], y[roles == TRAIN])
+        totals[held_out] += outputs[held_out] @ _shares(errors[roles == TRAIN])
         counts += held_out
-    return _shares(outputs, y), totals / counts
+    return _shares(errors), totals / counts
 
 
-def _shares(outputs: np.ndarray, y: np.ndarray) -> np.ndarray:
-    """The w >= 0 with sum(w) = 1 that minimises |y - outputs @ w|² / s² + |w|² / PRIOR_SD².
+def _shares(errors: np.ndarray) -> np.ndarray:
+    """The w >= 0 with sum(w) = 1 that minimises |errors @ w|² / s² + |w|² / PRIOR_SD², for (subjects, learners).
 
     s² is the best learner's mean squared error. The second term pulls towards equal shares, which are hard to beat
     until the subjects are many.
     """
-    count = outputs.shape[1]
-    errors = outputs - y[:, None]
+    count = errors.shape[1]
     if not errors.any():
         return np.full(count, 1 / count)
     squared_errors = np.mean(errors**2, axis=0)
     spread = np.sqrt(max(squared_errors.min(), 1e-12 * squared_errors.max()))
     # As the weights add up to 1, the objective is |A w|². Its minimiser on the simplex is the v >= 0 that minimises
     # |A v|² + (sum(v) - 1)², rescaled.
-    design = np.vstack([errors / spread, np.eye(count) / PRIOR_SD]) / np.sqrt(len(y))
+    design = np.vstack([errors / spread, np.eye(count) / PRIOR_SD]) / np.sqrt(len(errors))
     weights = nnls(np.vstack([design, np.ones(count)]), np.r_[np.zeros(len(design)), 1])[0]
     return weights / weights.sum()

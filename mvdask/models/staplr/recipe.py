@@ -7,10 +7,11 @@ import numpy as np
 import pandas as pd
 from sklearn.base import BaseEstimator
 
-from mvdask.cohort.hierarchy import Hierarchy
+from mvdask.cohort.hierarchy import ROOT, Hierarchy
 from mvdask.cohort.views import AnyReader
 from mvdask.engine.results import ViewFit
 from mvdask.engine.training import TrainingSet
+from mvdask.models.encoded_fold import base_rate
 from mvdask.models.staplr.portfolio import Portfolio
 from mvdask.models.staplr.stack import Stack
 
@@ -36,7 +37,7 @@ class Recipe:
 
 @dataclass(frozen=True)
 class FittedRecipe:
-    """A recipe, fitted on one training set. Predictions are means, for that set's test subjects."""
+    """A recipe, fitted on one training set. Its outputs are means or log relative hazards."""
 
     training: TrainingSet
     recipe: Recipe
@@ -44,31 +45,46 @@ class FittedRecipe:
 
     @cached_property
     def stack(self) -> Stack:
-        return Stack.of(list(self.recipe.readers), self.nodes, self.training.y)
+        return Stack.of(list(self.recipe.readers), self.nodes, self.training.target)
 
-    def predict(self) -> np.ndarray:
-        training = self.training
+    @property
+    def test(self) -> np.ndarray:
+        """The root's output for the test subjects."""
         outputs = {path: self.nodes[path].test for path in self.recipe.readers}
-        covariates = None if training.covariates is None else training.covariates[len(training.train) :]
-        confounds = None if training.confounds is None else training.confounds[len(training.train) :]
-        branches = {path: self.nodes[path].model for path in self.recipe.hierarchy.children}
-        stack = Stack(list(outputs), branches, float(training.y.mean()), ranges=None)  # only the MRM needs the ranges
-        return stack.predict(outputs, len(training.test), covariates, confounds)
+        return self._root_output(outputs, len(self.training.test), slice(len(self.training.train), None))
 
-    def view_alone(self, path: str) -> np.ndarray:
-        """One view's own predictions. Those who lack the view get its mean output."""
+    @property
+    def out_of_fold(self) -> np.ndarray:
+        """The root's output for the training subjects, from its children's out-of-fold outputs.
+
+        A linear root has too few weights to recognise a subject, so it is not fitted again without each fold.
+        """
+        if not np.isnan(self.nodes[ROOT].out_of_fold).all():
+            return self.nodes[ROOT].out_of_fold
+        outputs = {path: self.nodes[path].out_of_fold for path in self.recipe.hierarchy.walk()}
+        return self._root_output(outputs, len(self.training.train), slice(len(self.training.train)))
+
+    def view_alone(self, path: str) -> ViewFit:
+        """One view's own outputs. Those who lack the view get its mean output."""
         fit = self.nodes[path]
-        seen = fit.out_of_fold[~np.isnan(fit.out_of_fold)]
-        return np.where(np.isnan(fit.test), seen.mean() if len(seen) else self.training.y.mean(), fit.test)
+        target = self.training.target
+        weights = np.where(np.isnan(fit.out_of_fold), 0, target.weight_or_ones)
+        mean = np.average(np.nan_to_num(fit.out_of_fold), weights=weights) if weights.any() else base_rate(target)
+        return ViewFit(np.nan_to_num(fit.out_of_fold, nan=mean), np.nan_to_num(fit.test, nan=mean))
 
-    def mrm(self, depth: int | None = None) -> pd.Series:
-        """The default minority report measure of each view, or of each node at `depth`."""
-        return self.stack.minority_report(depth)
-
-    def ranks(self) -> pd.Series:
-        """Each view's place by how far it moves the prediction in practice, from 1; NaN if it does not."""
-        reach = self.mrm().abs()
+    def reach(self, mrm: pd.Series) -> pd.Series:
+        """From the views' default MRM, how far each moves the prediction in practice; NaN if it does not."""
+        reach = mrm.abs()
         if self.stack.ranges is None:  # from 0 to 1, the MRM takes no account of how far a view's output varies
             reach *= [pd.Series(self.nodes[path].out_of_fold).std() for path in reach.index]
-        used = self.stack.used()
-        return reach.where([path in used for path in reach.index]).rank(ascending=False, method="first")
+        return reach.where([path in self.stack.used for path in reach.index])
+
+    def _root_output(self, outputs: dict[str, np.ndarray], n: int, rows: slice) -> np.ndarray:
+        """`rows` are the places of the `n` subjects in the training set's covariates and confounds."""
+        training = self.training
+        covariates = None if training.covariates is None else training.covariates[rows]
+        confounds = None if training.confounds is None else training.confounds[rows]
+        branches = {path: self.nodes[path].model for path in self.recipe.hierarchy.children}
+        views = list(self.recipe.readers)
+        stack = Stack(views, branches, base_rate(training.target), ranges=None)  # only the MRM needs the ranges
+        return stack.predict(outputs, n, covariates, confounds)

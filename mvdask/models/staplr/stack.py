@@ -2,12 +2,15 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
 
-from mvdask.cohort.hierarchy import ROOT, Hierarchy
+from mvdask.cohort.hierarchy import ROOT, Hierarchy, branches_of
 from mvdask.engine.results import ViewFit
+from mvdask.glm.target import Target
+from mvdask.models.encoded_fold import base_rate
 from mvdask.models.staplr.branch import Branch
 from mvdask.runtime.schemas import Fields, saved
 
@@ -34,16 +37,16 @@ class Stack:
     counts_unused: bool = False  # whether a child without weight makes its branch present too, as in format 1
 
     @staticmethod
-    def of(views: list[str], nodes: Mapping[str, ViewFit], y: np.ndarray) -> "Stack":
-        """The stack of these fitted nodes, whose training outcomes were `y`."""
+    def of(views: list[str], nodes: Mapping[str, ViewFit], target: Target) -> "Stack":
+        """The stack of these fitted nodes."""
         hierarchy = Hierarchy(views)
         branches = {path: nodes[path].model for path in hierarchy.children}
         ranges = None
         if nodes[ROOT].model.link_scale:  # there 0 and 1 lie infinitely far out
-            ranges = {path: usual_range(nodes[path].out_of_fold) for path in hierarchy.walk()}
-        return Stack(views, branches, float(y.mean()), ranges)
+            ranges = {path: usual_range(nodes[path].out_of_fold, target.weight) for path in hierarchy.walk()}
+        return Stack(views, branches, base_rate(target), ranges)
 
-    @property
+    @cached_property
     def hierarchy(self) -> Hierarchy:
         return Hierarchy(self.views)
 
@@ -65,6 +68,7 @@ class Stack:
                 weights |= dict(zip(sorted(children), branch.weights.tolist()))
         return {path: weights[path] for path in hierarchy.walk()}
 
+    @cached_property
     def used(self) -> set[str]:
         """The nodes that can change the prediction."""
         hierarchy = self.hierarchy
@@ -75,6 +79,12 @@ class Stack:
                 used |= {child for child, counts in zip(sorted(hierarchy.children[path]), branch.uses) if counts}
         return used
 
+    @cached_property
+    def reached(self) -> set[str]:
+        """Those of `used` that some view can change. The others are constants."""
+        views = [view for view in self.views if view in self.used]
+        return {*views, *branches_of(views)}
+
     def predict(
         self,
         outputs: Mapping[str, np.ndarray],
@@ -83,18 +93,23 @@ class Stack:
         confounds: np.ndarray | None = None,
     ) -> np.ndarray:
         """The root's output for `n` subjects, from those of views or branches. NaN, or no entry, means absent."""
+        return self.outputs(outputs, n, covariates, confounds)[ROOT]
+
+    def outputs(
+        self, given: Mapping[str, np.ndarray], n: int, covariates: np.ndarray | None, confounds: np.ndarray | None
+    ) -> dict[str, np.ndarray]:
+        """As `predict`, but with the output of every branch too."""
         hierarchy = self.hierarchy
-        outputs = dict(outputs)
-        absent = np.full(n, np.nan)
+        outputs = dict(given)
         constants: set[str] = set()  # the branches that no view reaches
         for path in hierarchy.branches_upward():
             branch = self.branches[path]
             if path in outputs or branch is None:
                 continue
             children = sorted(hierarchy.children[path])
-            inputs = np.reshape([outputs.get(child, absent) for child in children], (len(children), n)).T
+            inputs = self.outputs_below(path, outputs, n)
             if path == ROOT and covariates is not None:
-                return branch.predict(inputs, covariates, confounds)
+                return outputs | {ROOT: branch.predict(inputs, covariates, confounds)}
             outputs[path] = branch.predict(inputs, None, confounds)
             counts = self.counts_unused | (branch.uses & ~np.isin(children, list(constants)))
             if counts.any() or path == ROOT:
@@ -102,7 +117,13 @@ class Stack:
                 outputs[path] = np.where(lacking, self.base_rate if path == ROOT else np.nan, outputs[path])
             else:
                 constants.add(path)
-        return outputs[ROOT]
+        return outputs
+
+    def outputs_below(self, path: str, outputs: Mapping[str, np.ndarray], n: int) -> np.ndarray:
+        """Those of a branch's children, as (subjects, children)."""
+        children = sorted(self.hierarchy.children[path])
+        absent = np.full(n, np.nan)
+        return np.reshape([outputs.get(child, absent) for child in children], (len(children), n)).T
 
     def minority_report(
         self, depth: int | None = None, low: ByNode | None = None, high: ByNode | None = None, rest: float | None = None
@@ -115,8 +136,7 @@ class Stack:
         ranges = self.ranges or dict.fromkeys(nodes, (0.0, 1.0))
         low = low or {node: ranges[node][0] for node in nodes}
         high = high or {node: ranges[node][1] for node in nodes}
-        used = self.used()
-        movers = [node for node in nodes if node in used and not np.isnan(low[node] + high[node])]
+        movers = [node for node in nodes if node in self.used and not np.isnan(low[node] + high[node])]
         measures = pd.Series(0.0, nodes)
         if not movers:
             return measures
@@ -132,9 +152,15 @@ class Stack:
         return measures
 
 
-def usual_range(outputs: np.ndarray) -> tuple[float, float]:
+def usual_range(outputs: np.ndarray, weights: np.ndarray | None = None) -> tuple[float, float]:
     """The ends of the central 95% of the outputs. However few they are, the most extreme at each end is left out."""
-    seen = outputs[~np.isnan(outputs)]
+    counts = np.where(np.isnan(outputs), 0, 1.0 if weights is None else weights)
+    seen = np.flatnonzero(counts)
     if len(seen) < 3:
         return np.nan, np.nan
-    return float(np.quantile(seen, TAIL, method="higher")), float(np.quantile(seen, 1 - TAIL, method="lower"))
+    order = seen[np.argsort(outputs[seen])]
+    # These are the ranks among rows that are repeated by their weights, with at least one for each subject.
+    rows = np.cumsum(counts[order] / min(1, counts[order].min()))
+    ranks = [np.ceil(TAIL * (rows[-1] - 1)), np.floor((1 - TAIL) * (rows[-1] - 1))]
+    low, high = outputs[order[np.searchsorted(rows, ranks, side="right").clip(1, len(seen) - 2)]]
+    return float(low), float(high)

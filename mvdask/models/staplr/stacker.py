@@ -14,7 +14,6 @@ from mvdask.engine.workspace import Request, Workspace
 from mvdask.glm.folds import Folds
 from mvdask.glm.objective import Objective
 from mvdask.glm.penalty import Penalty
-from mvdask.glm.target import Target
 from mvdask.models.staplr.branch import Stacking, fit_branch
 from mvdask.models.staplr.confound_effect import is_linear
 from mvdask.models.staplr.recipe import Recipe
@@ -79,6 +78,14 @@ class Stacker:
         """Fit these views now, and hold them for later calls of `fit`."""
         fits = fit_views(self.space, requests)
         self._nodes |= zip(fits, self.space.graph.persist(list(fits.values()), title))
+
+    def linear_fits(self, recipe: Recipe, training: TrainingSet) -> dict[str, tuple[Request, Ref]]:
+        """For each view that has a `Penalty`, the request of the first, and its fit, which must exist."""
+        found: dict[str, tuple[Request, Ref]] = {}
+        for (path, _), request in requests_of(self.space, (recipe, training)).items():
+            if isinstance(request.learner, Penalty):
+                found.setdefault(path, (request, self._nodes[request.key]))
+        return found
 
     def _compute(self, trees: list[dict[str, str]], title: str) -> list[dict[str, ViewFit]]:
         """Turn each tree's keys into their fits."""
@@ -150,15 +157,16 @@ def stack_children(
     outputs = np.column_stack([child.out_of_fold for child in children]) if children else np.zeros((n, 0))
     rows = np.arange(n) if path == ROOT else np.flatnonzero(~np.isnan(outputs).all(axis=1))
     result = absent_view(training)
-    if not len(rows):
+    target = training.target.take(rows)
+    if not target.weight_or_ones.any():
         return result
     covariates = training.covariates[:n] if path == ROOT and training.covariates is not None else None
     confounds = None if training.confounds is None or is_linear(stacking.learner) else training.confounds[rows]
     if len(rows) < n:
         folds = folds.restrict(rows)
-    if path == ROOT and confounds is None:  # nothing then needs the root's out-of-fold outputs
+    if path == ROOT and is_linear(stacking.learner):  # see `FittedRecipe.out_of_fold`
         folds = folds.without_stacking()
-    objective = Objective(training.loss, Target(training.y[rows]), folds, confounds)
+    objective = Objective(training.loss, target, folds, confounds)
     with naming(path):
         branch, out_of_fold = fit_branch(outputs[rows], covariates, objective, stacking)
     result.out_of_fold[rows] = out_of_fold

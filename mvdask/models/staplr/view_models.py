@@ -1,6 +1,7 @@
 """One output for a view, from the fits of its learners: in fitting, and in prediction."""
 
-from collections.abc import Mapping
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import TypeAlias
 
@@ -30,12 +31,13 @@ class Member:
     confound_effect: ConfoundEffect | None
 
 
-@saved("CompositeView", "members")
+@saved("CompositeView", "members pattern")
 @dataclass(frozen=True)
 class CompositeView:
     """A view whose output is the weighted mean of its learners' outputs, each less what the confounds add to it."""
 
     members: list[Member]
+    pattern: np.ndarray | None  # that of its first `Penalty`, whatever that one's share
 
     @property
     def estimator(self) -> Predictor:
@@ -68,33 +70,43 @@ def join_learners(fits: list[ViewFit], to_deconfound: dict[str, bool], training:
             test[:, place] = effect.remove(test[:, place], rows.test_confounds)
             effects[place] = effect
 
-    shares, joined = fit_shares(out_of_fold, objective.y, objective.folds)
+    response = objective.loss.working_response(objective.target)
+    shares, joined = fit_shares(out_of_fold, response, objective.folds, rows.weight)
     members = map(Member, to_deconfound, shares.tolist(), [fit.model for fit in fits], effects)
-    model = CompositeView([m if m.share else replace(m, model=None, confound_effect=None) for m in members])
+    pattern = next((fit.model.pattern for fit in fits if isinstance(fit.model, LinearView)), None)
+    model = CompositeView([m if m.share else replace(m, model=None, confound_effect=None) for m in members], pattern)
     result = predicted(rows, joined, test @ shares)
     return replace(result, model=model if training.keep_models else None, empty_cells=fits[0].empty_cells)
 
 
 def predict_outputs(
-    models: Mapping[str, ViewModel], readers: Mapping[str, AnyReader], family: Loss, confounds: np.ndarray | None
-) -> dict[str, np.ndarray]:
-    """Each view's predicted means, NaN for subjects without it."""
-    members = {
-        f"{path}//{member.name}": (path, member)
-        for path, model in models.items()
-        for member in (model.members if isinstance(model, CompositeView) else [Member("", 1.0, model, None)])
-        if member.model is not None
-    }
-    predictions = predict_views(
-        {key: member.model for key, (_, member) in members.items() if member.model is not None},
-        {key: readers[path] for key, (path, _) in members.items()},
-        family,
-        confounds,
-    )
-    outputs = {path: np.zeros(len(readers[path].present)) for path in models}
-    for key, (path, member) in members.items():
-        means = predictions[key]
+    models: Sequence[Mapping[str, ViewModel]],
+    readers: Mapping[str, AnyReader],
+    family: Loss,
+    confounds: np.ndarray | None,
+) -> list[dict[str, np.ndarray]]:
+    """For each response's models: each view's predicted means, NaN for subjects without it."""
+    members = [{path: _members(model) for path, model in own.items()} for own in models]
+    by_view = defaultdict(list)
+    for own in members:
+        for path, listed in own.items():
+            by_view[path] += [member.model for member in listed if member.model is not None]
+    predictions = {path: iter(found) for path, found in predict_views(by_view, readers, family, confounds).items()}
+    return [{path: _joined(listed, predictions[path], confounds) for path, listed in own.items()} for own in members]
+
+
+def _members(model: ViewModel) -> list[Member]:
+    """Those that have a share."""
+    if isinstance(model, CompositeView):
+        return [member for member in model.members if member.model is not None]
+    return [Member("", 1.0, model, None)]
+
+
+def _joined(members: list[Member], predictions: Iterator[np.ndarray], confounds: np.ndarray | None) -> np.ndarray:
+    """It takes one of the predictions for each member."""
+    parts = []
+    for member, means in zip(members, predictions):
         if member.confound_effect is not None and confounds is not None:
             means = member.confound_effect.remove(means, confounds)
-        outputs[path] += member.share * means
-    return outputs
+        parts.append(member.share * means)
+    return np.sum(parts, axis=0)
