@@ -25,9 +25,9 @@ from mvdask.evaluation.scan_outcomes import Estimators, Outcome, OutcomeChoice, 
 from mvdask.evaluation.scan_result import Scan
 from mvdask.evaluation.scan_saving import Failure
 from mvdask.models import reading
-from mvdask.models.analysis import Analysis, Groups, PerSubject, is_splitter, subject_table, vector
+from mvdask.models.analysis import Groups, PerSubject, is_splitter, subject_table, vector
 from mvdask.models.base import CohortEstimator
-from mvdask.models.preparation import sharing_grams
+from mvdask.models.preparation import sharing_grams_of
 from mvdask.models.provenance import table_digest
 from mvdask.models.reading import CohortLike, ReadViews
 from mvdask.runtime.checkpoint import digest
@@ -146,12 +146,11 @@ def _read_views(X: CohortLike, models: list[CohortEstimator]) -> ReadViews:
 
 
 def _sharing_grams(data: Data, outcomes: list[Outcome]) -> contextlib.AbstractContextManager[None]:
-    """One Gram for each view covers all who have any outcome. Which scans it leaves out depends on none of them."""
+    """One Gram for each view covers all who have any outcome."""
     rows = np.unique(np.concatenate([outcome.rows for outcome in outcomes]))
     if len(rows) < SMALLEST_SHOWN:
         return contextlib.nullcontext()
-    rule = replace(outcomes[0].model.screening_rule(), by_class=False)
-    return sharing_grams(Analysis(data.take(rows), np.zeros(len(rows))), rule)
+    return sharing_grams_of(data.take(rows), outcomes[0].model.screening_rule())
 
 
 def _shares(outcomes: list[Outcome], part: Share) -> list[tuple[Outcome, Share]]:

@@ -4,8 +4,10 @@ import contextlib
 from collections.abc import Iterator
 from dataclasses import replace
 
+import numpy as np
 import pandas as pd
 
+from mvdask.cohort.views import Data
 from mvdask.engine.gram_store import current_store, keeping_grams
 from mvdask.engine.staging import staged
 from mvdask.errors import InputError, counted
@@ -55,3 +57,8 @@ def sharing_grams(analysis: Analysis, rule: ScreeningRule) -> contextlib.Abstrac
     if current_store() is not None:
         return contextlib.nullcontext()
     return keeping_grams(screen_training(analysis, rule)[1].without_failed(analysis.data))
+
+
+def sharing_grams_of(data: Data, rule: ScreeningRule) -> contextlib.AbstractContextManager[None]:
+    """The same for staged data whose outcomes vary. Which scans the Grams leave out depends on none of them."""
+    return sharing_grams(Analysis(data, np.zeros(len(data.subjects))), replace(rule, by_class=False))
