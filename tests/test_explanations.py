@@ -12,7 +12,7 @@ from sklearn.naive_bayes import GaussianNB
 import mvdask
 from mvdask import ElasticNetClassifier, InputError, Penalty, StaPLRClassifier, StaPLRRegressor
 
-N = 150
+N = 300
 WIDTHS = {"mri/anatomy/thickness": 4, "mri/anatomy/area": 3, "mri/voxels": 6, "blood": 3}
 RNG = np.random.default_rng(7)
 COVARIATES = pd.DataFrame({"blood": RNG.normal(size=N), "sex": RNG.choice(["f", "m"], N)})
