@@ -6,11 +6,16 @@ from engines import fit_in
 from numpy.testing import assert_allclose
 from scipy.optimize import minimize
 from sklearn.model_selection import KFold
+from test_solvers import fit
 
 from mvdask import Penalty
 from mvdask.engine.training import TrainingSet
-from mvdask.glm.folds import Splitter
+from mvdask.glm.backends import Features
+from mvdask.glm.fitting import fit_glm
+from mvdask.glm.folds import Splitter, plan_folds
 from mvdask.glm.losses import COX
+from mvdask.glm.objective import Objective
+from mvdask.glm.target import Target
 
 N, P = 90, 8
 RNG = np.random.default_rng(0)
@@ -62,10 +67,42 @@ def tuned(rows, l1_ratio):
 def test_cox_in_every_form(form, l1_ratio):
     train, test = np.arange(N), np.arange(N, len(X))
     training = TrainingSet(train, test, COX, EVENT, None, Splitter(KFold(3), 0, False), True, time=TIME, entry=ENTRY)
-    [fit] = fit_in(form, X, Penalty(l1_ratio, lambdas=LAMBDAS), [training])
+    [found] = fit_in(form, X, Penalty(l1_ratio, lambdas=LAMBDAS), [training])
 
     lam, eta = tuned(train, l1_ratio)
-    assert fit.lam == lam
-    assert_allclose(fit.test, eta[test], atol=1e-3)
+    assert found.lam == lam
+    assert_allclose(found.test, eta[test], atol=1e-3)
     rows, held_out = next(KFold(3).split(train))
-    assert_allclose(fit.out_of_fold[held_out], tuned(rows, l1_ratio)[1][held_out], atol=1e-3)
+    assert_allclose(found.out_of_fold[held_out], tuned(rows, l1_ratio)[1][held_out], atol=1e-3)
+
+
+def hard_case(name):
+    """Features, and an objective whose Hessian lies far below its diagonal bound."""
+    rng = np.random.default_rng(0)
+    n, p = (60, 80) if name == "saturated" else (200, 8)
+    values = rng.normal(size=(n, p))
+    onset = rng.exponential(np.exp(-values[:, 0] * (8 if name == "strong" else 1)))
+    end = np.quantile(onset, 0.7)
+    target = Target(1.0 * (onset < end), time=np.minimum(onset, end))
+    covariates = None
+    if name == "age":  # age at entry hardly varies within a risk set
+        entry = rng.uniform(40, 70, n)
+        target = Target(target.y, time=entry + 3 * target.time / end, entry=entry)
+        values[:, 1] = (entry - 55) / 9 + rng.normal(size=n) / 10
+        covariates = (entry - entry.mean())[:, None]
+    if name == "outlier":  # its risk is beyond float64
+        values[np.argmin(values[:, 0])] *= 300
+    folds = plan_folds(Splitter(2, 0, True), target.y, None)
+    return values - values.mean(axis=0), Objective(COX, target, folds, None, covariates)
+
+
+@pytest.mark.parametrize(
+    ("name", "form"),
+    [(name, form) for name in ("strong", "age") for form in ("products", "precise products", "rows", "working sets")]
+    + [("saturated", "products"), ("saturated", "working sets"), ("outlier", "gram"), ("outlier", "working sets")],
+)
+def test_hard_cases_match_exact_newton_steps(name, form):
+    values, objective = hard_case(name)
+    penalty = Penalty(lambdas=[0.003])
+    expected = fit_glm(Features(values), objective, penalty).out_of_fold
+    assert_allclose(fit(form, values, objective, penalty).out_of_fold, expected, atol=3e-3, rtol=1e-3)

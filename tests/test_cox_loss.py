@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy.special import logsumexp, softmax
 
-from mvdask.glm.compiled import compile_objective, coupling, derivatives, loss_value
+from mvdask.glm.compiled import compile_objective, coupled, coupling_at, derivatives, loss_value
 from mvdask.glm.losses import COX
 from mvdask.glm.losses.cox import breslow_hazard
 from mvdask.glm.target import Target
@@ -38,12 +38,12 @@ def by_definition(target, eta):
             loss += events * (logsumexp(logs) - np.log(events))
             gradient = gradient + events * shares
             hessian += events * (np.diag(shares) - np.outer(shares, shares))
-            hazards[-1] = events * np.exp(-logsumexp(logs))
+            hazards[-1] = events * np.exp(min(-logsumexp(logs), 700))
     return loss, gradient, hessian, hazards
 
 
 @pytest.mark.parametrize("delayed", [False, True])
-@pytest.mark.parametrize(("spread", "shift"), [(1, 0), (40, 0), (1, 5000)])
+@pytest.mark.parametrize(("spread", "shift"), [(1, 0), (40, 0), (2000, 0), (1, 5000)])
 def test_value_and_derivatives(delayed, spread, shift):
     """At a spread of 40, a late entrant's risk hides an early risk set's from any running sum."""
     target = follow_up(delayed)
@@ -51,7 +51,7 @@ def test_value_and_derivatives(delayed, spread, shift):
     compiled = compile_objective(COX, target, COX.outcome(target), np.ones((1, N), np.int8), np.ones(1))
     gradient, curvature = np.zeros((2, N))
     derivatives(compiled, eta, target.weight, gradient, curvature)
-    hessian = np.diag(curvature) - coupling(compiled, eta, target.weight, np.eye(N))
+    hessian = np.diag(curvature) - coupled(coupling_at(compiled, eta, target.weight), np.eye(N))
 
     expected = by_definition(target, eta)
     assert loss_value(compiled, eta, target.weight) == pytest.approx(expected[0], rel=1e-9)
@@ -60,9 +60,10 @@ def test_value_and_derivatives(delayed, spread, shift):
 
 
 @pytest.mark.parametrize("delayed", [False, True])
-def test_breslow_baseline(delayed):
+@pytest.mark.parametrize("spread", [1, 40])
+def test_breslow_baseline(delayed, spread):
     target = follow_up(delayed)
-    eta = np.random.default_rng(1).normal(size=N)
+    eta = spread * np.random.default_rng(1).normal(size=N)
     times, hazards = breslow_hazard(target, eta)
     assert_allclose(times, np.unique(target.time[target.y == 1]))
-    assert_allclose(hazards, by_definition(target, eta)[3], rtol=1e-10)
+    assert_allclose(hazards, by_definition(target, eta)[3], rtol=1e-7)

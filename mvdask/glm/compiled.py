@@ -32,12 +32,25 @@ class CompiledObjective(NamedTuple):
     derivatives: int
     coupling: int  # 0 for a separable loss
     separable: bool
+    has_intercept: bool
     y: np.ndarray  # (rows,)
     outcome: np.ndarray  # `Loss.outcome`, which for a separable loss is `y`
     weight: np.ndarray  # (rows,)
     offset: np.ndarray  # (rows,), or empty
     roles: np.ndarray  # (fits, rows)
     n_train: np.ndarray  # (fits,), what each fit's training loss is divided by
+
+
+class Coupling(NamedTuple):
+    """What the Hessian lacks of its diagonal bound, at one linear predictor."""
+
+    address: int  # 0 if it lacks nothing
+    eta: np.ndarray
+    outcome: np.ndarray
+    weights: np.ndarray
+
+
+NO_COUPLING = Coupling(0, np.zeros(0), read_only(np.zeros(0)), np.zeros(0))
 
 
 def compile_objective(
@@ -49,6 +62,7 @@ def compile_objective(
         derivatives=_address(loss.derivatives, _DERIVATIVES),
         coupling=0 if loss.separable else _address(loss.coupling, _COUPLING),
         separable=loss.separable,
+        has_intercept=loss.has_intercept,
         y=read_only(np.ascontiguousarray(target.y, float)),
         outcome=read_only(np.ascontiguousarray(outcome, float)),
         weight=read_only(np.ascontiguousarray(target.weight_or_ones, float)),
@@ -112,10 +126,17 @@ def derivatives(
 
 
 @kernel
-def coupling(objective: CompiledObjective, eta: np.ndarray, weights: np.ndarray, directions: np.ndarray) -> np.ndarray:
+def coupling_at(objective: CompiledObjective, eta: np.ndarray, weights: np.ndarray) -> Coupling:
+    if objective.separable:
+        return Coupling(objective.coupling, eta[:0], objective.outcome, weights)
+    return Coupling(objective.coupling, _with_offset(objective, eta), objective.outcome, weights)
+
+
+@kernel
+def coupled(coupling: Coupling, directions: np.ndarray) -> np.ndarray:
     """`Loss.coupling`, for `directions` of shape (k, rows). Any padding of theirs is zero in the result."""
     products = np.zeros(directions.shape)
-    _call_coupling(objective.coupling, _with_offset(objective, eta), objective.outcome, weights, directions, products)  # type: ignore[call-arg]
+    _call_coupling(coupling.address, coupling.eta, coupling.outcome, coupling.weights, directions, products)  # type: ignore[call-arg]
     return products
 
 

@@ -81,14 +81,14 @@ def penalty(width, family, name):
     return settings | {"lambdas": lambdas.tolist()}
 
 
-def _fold_numbers(n):
+def fold_numbers(n):
     return [k + 1 for k, (_, held_out) in enumerate(KFold(N_FOLDS).split(range(n))) for _ in held_out]
 
 
 if __name__ == "__main__":
     request = {
         "features": {width: features(width).tolist() for width in WIDTHS},
-        "folds": {n: _fold_numbers(n) for n in (N_TRAIN, N_TRAIN - N_TRAIN // N_FOLDS)},
+        "folds": {n: fold_numbers(n) for n in (N_TRAIN, N_TRAIN - N_TRAIN // N_FOLDS)},
         "n_coefficients": N_COEFFICIENTS,
         "cases": {
             " / ".join(case): {"width": case[0], "family": case[1], "y": outcome(*case[:2]).tolist(), **penalty(*case)}

@@ -9,18 +9,13 @@ from typing import NamedTuple
 import numpy as np
 
 from mvdask.glm.losses.base import Loss
-from mvdask.glm.losses.risk_sets import (
-    RiskSets,
-    event_totals,
-    risk_totals,
-    sums_at_risk,
-    sums_over_follow_up,
-    unpacked,
-)
+from mvdask.glm.losses.risk_sets import RiskSets, event_totals, sums_at_risk, sums_over_follow_up, unpacked
+from mvdask.glm.losses.risk_tree import find_peaks, tree_sums_at_risk, tree_sums_over_follow_up
 from mvdask.glm.target import Target
 from mvdask.linalg.kernels import dot, exp, kernel, total
 
 ETA_RANGE = 300.0  # within which risks, and their ratios, are float64 numbers
+MOST_CANCELLATION = 1e7  # a running sum over the difference that is taken from it
 LEAST_EXPECTED = 1e-30  # keeps residuals clear of float32's slow subnormal numbers
 DAMPING = 1e-9  # keeps the Hessian positive along directions that are constant within every risk set
 
@@ -41,8 +36,10 @@ class Cox(Loss):
         for k in range(len(breslow.events)):
             if breslow.events[k] > 0:
                 loss -= breslow.events[k] * np.log(breslow.hazards[k])
+        if len(breslow.peaks):
+            loss += dot(breslow.events, breslow.peaks[len(breslow.events) :])
         for i in sets.events:
-            loss -= weights[i] * (eta[i] - breslow.shift)
+            loss -= weights[i] * eta[i]
         return loss
 
     @staticmethod
@@ -52,7 +49,7 @@ class Cox(Loss):
         """The curvature is each row's expected number of events, which bounds the Hessian."""
         sets = unpacked(y)
         breslow = _breslow(sets, eta, weights, curvature, gradient)
-        sums_over_follow_up(sets, breslow.hazards, breslow.by_tree, gradient)
+        _over_follow_up(sets, eta, breslow.peaks, breslow.hazards, gradient)
         for i in range(len(eta)):
             expected = curvature[i] * gradient[i]
             expected = 0.0 if expected < LEAST_EXPECTED else expected
@@ -75,13 +72,13 @@ class Cox(Loss):
             product = products[a]
             for i in range(n):
                 weighted[i] = risks[i] * directions[a, i]
-            means = sums_at_risk(sets, weighted, breslow.by_tree, product)
+            means = _at_risk(sets, eta, breslow.peaks, weighted, product)
             for k in range(len(means)):
                 means[k] *= breslow.hazards[k] / breslow.events[k] if breslow.events[k] > 0 else 0.0
             overall = dot(breslow.events, means) / n_events
             for k in range(len(means)):
                 means[k] = (1 - DAMPING) * breslow.hazards[k] * (means[k] - overall)
-            sums_over_follow_up(sets, means, breslow.by_tree, product)
+            _over_follow_up(sets, eta, breslow.peaks, means, product)
             for i in range(n):
                 product[i] *= risks[i]
 
@@ -98,7 +95,7 @@ class Cox(Loss):
         """The null model's martingale residuals over their mean curvature: one Newton step in the log hazard."""
         exposure = np.empty(len(target.y))
         hazards = breslow_hazard(target, np.zeros(len(target.y)))[1]
-        sums_over_follow_up(RiskSets.of(target), hazards, False, exposure)
+        sums_over_follow_up(RiskSets.of(target), hazards, exposure)
         return (target.y - exposure) / (target.mean or 1.0)
 
 
@@ -108,38 +105,46 @@ def breslow_hazard(target: Target, eta: np.ndarray) -> tuple[np.ndarray, np.ndar
     sets = RiskSets.of(target)
     weights = np.array(target.weight_or_ones, float)
     breslow = _breslow(sets, np.array(eta, float), weights, np.empty(len(eta)), np.empty(len(eta)))
-    return np.unique(target.time[sets.events]), breslow.hazards * np.exp(-breslow.shift)
+    peaks = breslow.peaks[len(breslow.events) :] if len(breslow.peaks) else 0.0
+    return np.unique(target.time[sets.events]), breslow.hazards * np.exp(-peaks * (breslow.events > 0))
 
 
 class _Breslow(NamedTuple):
     events: np.ndarray  # (m,) d
-    hazards: np.ndarray  # (m,) d / S, for eta - shift
-    shift: float
-    by_tree: bool  # whether running sums would cancel
+    hazards: np.ndarray  # (m,) d / S, times exp(peak) if there are peaks
+    peaks: np.ndarray  # of `risk_tree`; empty where running sums will do
 
 
 @kernel
 def _breslow(sets: RiskSets, eta: np.ndarray, weights: np.ndarray, risks: np.ndarray, room: np.ndarray) -> _Breslow:
-    """Also fills in each row's risk, (n,). `room`, (n,), is overwritten."""
-    shift = 0.0
-    if _fill_risks(eta, shift, weights, risks):
-        highest = -np.inf
-        for i in sets.by_stop:
-            highest = max(highest, eta[i]) if weights[i] > 0 else highest
-        shift = highest - ETA_RANGE
-        _fill_risks(eta, shift, weights, risks)
+    """Also fills in each row's risk, (n,), less any factor that the tree supplies. `room`, (n,), is overwritten."""
+    doubts = 0
+    for i in range(len(eta)):
+        doubts += (abs(eta[i]) > ETA_RANGE) & (weights[i] > 0)
+        risks[i] = weights[i] * exp(max(min(eta[i], ETA_RANGE), -ETA_RANGE))
     events = event_totals(sets, weights)
-    hazards, by_tree = risk_totals(sets, risks, events, room)
+    totals, subtracted = sums_at_risk(sets, risks, room)
     for k in range(len(events)):
-        hazards[k] = events[k] / hazards[k] if events[k] > 0 else 0.0
-    return _Breslow(events, hazards, shift, by_tree)
+        doubts += (events[k] > 0) & (totals[k] * MOST_CANCELLATION < subtracted)
+    peaks = events[:0]
+    if doubts:
+        for i in range(len(eta)):
+            risks[i] = weights[i]
+        peaks = find_peaks(sets, eta, weights)
+        totals = tree_sums_at_risk(sets, eta, peaks, risks)
+    for k in range(len(events)):
+        totals[k] = events[k] / totals[k] if events[k] > 0 else 0.0
+    return _Breslow(events, totals, peaks)
 
 
 @kernel
-def _fill_risks(eta: np.ndarray, shift: float, weights: np.ndarray, risks: np.ndarray) -> int:
-    """Returns how many rows that count were out of range."""
-    outside = 0
-    for i in range(len(eta)):
-        outside += (abs(eta[i] - shift) > ETA_RANGE) & (weights[i] > 0)
-        risks[i] = weights[i] * exp(max(min(eta[i] - shift, ETA_RANGE), -ETA_RANGE))
-    return outside
+def _at_risk(sets: RiskSets, eta: np.ndarray, peaks: np.ndarray, values: np.ndarray, room: np.ndarray) -> np.ndarray:
+    return tree_sums_at_risk(sets, eta, peaks, values) if len(peaks) else sums_at_risk(sets, values, room)[0]
+
+
+@kernel
+def _over_follow_up(sets: RiskSets, eta: np.ndarray, peaks: np.ndarray, values: np.ndarray, sums: np.ndarray) -> None:
+    if len(peaks):
+        tree_sums_over_follow_up(sets, eta, peaks, values, sums)
+    else:
+        sums_over_follow_up(sets, values, sums)

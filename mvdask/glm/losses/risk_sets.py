@@ -1,8 +1,7 @@
 """Sums over the rows that are at risk at each event time, and the adjoint: sums over the times of each row.
 
 Shapes use n rows and m distinct event times, numbered in rising order. Row i is at risk at time k if
-first[i] <= k < stop[i]. Running sums give either kind in linear time. With delayed entry they are differences, and
-where those would cancel, a segment tree gives them without subtracting.
+first[i] <= k < stop[i]. Running sums give either kind in linear time. With delayed entry they are differences.
 """
 
 from typing import NamedTuple
@@ -11,8 +10,6 @@ import numpy as np
 
 from mvdask.glm.target import Target
 from mvdask.linalg.kernels import kernel
-
-MOST_CANCELLATION = 1e7  # a running sum over the difference that is taken from it
 
 
 class RiskSets(NamedTuple):
@@ -76,55 +73,27 @@ def event_totals(sets: RiskSets, weights: np.ndarray) -> np.ndarray:
 
 
 @kernel
-def risk_totals(sets: RiskSets, risks: np.ndarray, events: np.ndarray, room: np.ndarray) -> tuple[np.ndarray, bool]:
-    """`sums_at_risk` of `risks` that are not negative, and whether they need the tree at any time with `events`."""
-    totals = sums_at_risk(sets, risks, False, room)
-    cancels = False
-    if len(sets.by_first):
-        late = room[len(sets.by_first) - 1]  # the last running sum, which is the most that was subtracted
-        for k in range(len(totals)):
-            cancels |= (events[k] > 0) & (totals[k] * MOST_CANCELLATION < late)
-    return (sums_at_risk(sets, risks, cancels, room) if cancels else totals), cancels
+def sums_at_risk(sets: RiskSets, values: np.ndarray, room: np.ndarray) -> tuple[np.ndarray, float]:
+    """For each time, (m,), the sum of `values`, (n,), over its risk set; and the sum over all who enter late.
 
-
-@kernel
-def sums_at_risk(sets: RiskSets, values: np.ndarray, by_tree: bool, room: np.ndarray) -> np.ndarray:
-    """For each time, (m,), the sum of `values`, (n,), over its risk set. `room`, (n,), is overwritten."""
-    m = len(sets.stop_counts)
-    if by_tree:
-        tree = np.zeros(2 * m)
-        nodes = np.empty(64, np.int64)
-        for i in sets.by_stop:
-            for node in nodes[: _cover(sets, i, nodes)]:
-                tree[node] += values[i]
-        for node in range(2, 2 * m):
-            tree[node] += tree[node // 2]
-        return tree[m:]
-    sums = np.zeros(m)
+    `room`, (n,), is overwritten.
+    """
+    sums = np.zeros(len(sets.stop_counts))
     _add_running_sums(sets.by_stop, sets.stop_counts, values, 1.0, room, sums)
-    _add_running_sums(sets.by_first, sets.first_counts, values, -1.0, room, sums)
-    return sums
+    if not len(sets.by_first):
+        return sums, 0.0
+    return sums, _add_running_sums(sets.by_first, sets.first_counts, values, -1.0, room, sums)
 
 
 @kernel
-def sums_over_follow_up(sets: RiskSets, values: np.ndarray, by_tree: bool, sums: np.ndarray) -> None:
+def sums_over_follow_up(sets: RiskSets, values: np.ndarray, sums: np.ndarray) -> None:
     """Fill in each row's sum, (n,), of `values`, (m,), over the times at which it is at risk."""
     m = len(values)
-    if by_tree:
-        tree = np.zeros(2 * m)
-        for k in range(m):
-            tree[m + k] = values[k]
-        for node in range(m - 1, 0, -1):
-            tree[node] = tree[2 * node] + tree[2 * node + 1]
-        nodes = np.empty(64, np.int64)
-        for i in range(len(sets.stop)):
-            sums[i] = 0.0
-            for node in nodes[: _cover(sets, np.uint32(i), nodes)]:
-                sums[i] += tree[node]
-        return
     running = np.zeros(m + 1)
+    total = 0.0
     for k in range(m):
-        running[k + 1] = running[k] + values[k]
+        total += values[k]
+        running[k + 1] = total
     for i in range(len(sets.stop)):
         sums[i] = running[sets.stop[i]]
     for i in range(len(sets.first)):
@@ -134,8 +103,8 @@ def sums_over_follow_up(sets: RiskSets, values: np.ndarray, by_tree: bool, sums:
 @kernel
 def _add_running_sums(
     order: np.ndarray, counts: np.ndarray, values: np.ndarray, sign: float, running: np.ndarray, sums: np.ndarray
-) -> None:
-    """Add `sign` times the sum of the first counts[k] values in `order` to sums[k]."""
+) -> float:
+    """Add `sign` times the sum of the first counts[k] values in `order` to sums[k]. Returns the sum of them all."""
     total = 0.0
     for j in range(len(order)):
         total += values[order[j]]
@@ -143,22 +112,4 @@ def _add_running_sums(
     for k in range(len(counts)):
         if counts[k]:
             sums[k] += sign * running[counts[k] - 1]
-
-
-@kernel
-def _cover(sets: RiskSets, row: np.uint32, nodes: np.ndarray) -> int:
-    """Fill in the tree's nodes that cover a row's times, and count them. Time k is leaf m + k; node j is in j // 2."""
-    m = len(sets.stop_counts)
-    left = m + np.int64(sets.first[row])
-    right = m + np.int64(sets.stop[row])
-    count = 0
-    while left < right:
-        if left % 2:
-            nodes[count] = left
-            count += 1
-        if right % 2:
-            nodes[count] = right - 1
-            count += 1
-        left = (left + 1) // 2
-        right //= 2
-    return count
+    return total

@@ -7,12 +7,21 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mvdask.glm.compiled import CompiledObjective, derivatives, held_out_loss, row_vectors, training_weights
+from mvdask.glm.compiled import (
+    CompiledObjective,
+    coupled,
+    coupling_at,
+    derivatives,
+    held_out_loss,
+    row_vectors,
+    training_weights,
+)
 from mvdask.glm.solvers.designs import Preconditioned
 from mvdask.glm.solvers.warm_starts import Settings
 from mvdask.linalg.kernels import dot, kernel
 
 MAX_HALVINGS = 60
+LEAST_SHARE = 1e-5  # of a float32 bound on the curvature, that is more than its rounding
 
 
 class Descent(NamedTuple):
@@ -57,6 +66,7 @@ class Stopping(NamedTuple):
     tolerance: float
     leverage: float  # how far a held-out row lies along the directions that only the penalty holds, squared
     is_dual: bool
+    is_careful: bool  # whether steps allow for the coupling of a loss that is not separable
 
 
 @kernel
@@ -156,6 +166,22 @@ def _turn(descent: Descent, j: int, beta: float, steps: Preconditioned, row: int
 
 
 @kernel
+def _coupled_curvature(
+    objective: CompiledObjective, descent: Descent, j: int, weights: np.ndarray, bound: float, is_careful: bool
+) -> float:
+    """A closer bound on the curvature along fit j's direction, or if `is_careful` the curvature itself."""
+    n = len(weights)
+    effect = descent.directions[j, -n:]
+    along = bound
+    if not objective.has_intercept:
+        along -= dot(effect, descent.curvatures[j]) ** 2 / descent.free_curvatures[j, 0]
+    if is_careful:
+        coupling = coupling_at(objective, descent.states[j, -n:], weights)
+        along -= dot(effect, coupled(coupling, effect.reshape(1, n))[0])
+    return max(along, LEAST_SHARE * bound)
+
+
+@kernel
 def advance(
     objective: CompiledObjective,
     descent: Descent,
@@ -193,8 +219,10 @@ def advance(
         # Newton's step is safe while it moves no row far. Otherwise halve it until it stops short of the minimum.
         direction = descent.directions[j]
         effect = direction[-n:]
-        t = rate / (along + lam * max(squared_norm, 0.0))
         training_weights(objective, descent.fits[j], weights)
+        if not objective.separable:
+            along = _coupled_curvature(objective, descent, j, weights, along, stopping.is_careful)
+        t = rate / (along + lam * max(squared_norm, 0.0))
         far = 0
         drift = 0.0  # a held-out outlier feels an error that no training row does
         for i in range(n):

@@ -12,7 +12,7 @@ import numpy as np
 import scipy.linalg
 
 from mvdask.errors import ConvergenceError
-from mvdask.glm.compiled import derivatives, training_weights
+from mvdask.glm.compiled import coupled, coupling_at, derivatives, training_weights
 from mvdask.glm.objective import Objective
 from mvdask.glm.solvers.cg_step import held_out_losses
 from mvdask.glm.solvers.designs import SKETCH_RANK, GramOperator
@@ -22,7 +22,9 @@ from mvdask.glm.solvers.protocol import PathRange, Solution, fits_of
 from mvdask.glm.solvers.warm_starts import RidgePathSolver, Settings
 
 MAX_STEPS = 100
+MAX_COUPLED_STEPS = 500  # where the curvature is only a bound
 MAX_CONJUGATE_STEPS = 2000
+MOST_OVERSHOOT = 100  # of a step in the duals, over the size that they have at the optimum
 FORCING = 1e-3  # the squared error that a Newton step may keep, as a share of its own squared size
 
 
@@ -50,17 +52,21 @@ class DualNewtonSolver(RidgePathSolver):
             # A model starts from its tuning fits' duals, which mean something else under its own regression.
             states[:] = self.null_states(settings.fits)
         active = np.arange(len(states))
-        for _ in range(MAX_STEPS):
+        last = None
+        for _ in range(MAX_STEPS if self.objective.loss.separable else MAX_COUPLED_STEPS):
             moved = states[active]
-            converged = self._step(settings.fits[active], settings.lambdas[active], moved, tolerance)
+            converged, steps = self._step(settings.fits[active], settings.lambdas[active], moved, last, tolerance)
+            last = None if self.objective.loss.separable else steps[~converged]
             states[active] = moved
             active = active[~converged]
             if not len(active):
                 return held_out_losses(self._compiled, settings.fits, states)
         raise ConvergenceError(f"the ridge solver did not converge at lambda {settings.lambdas[active].max():.3g}")
 
-    def _step(self, fits: np.ndarray, lambdas: np.ndarray, states: np.ndarray, tolerance: float) -> np.ndarray:
-        """Take one damped Newton step in place. Returns which fits have converged."""
+    def _step(
+        self, fits: np.ndarray, lambdas: np.ndarray, states: np.ndarray, last: np.ndarray | None, tolerance: float
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Take one damped Newton step in place. Returns which fits have converged, and the steps, laid out as states."""
         tolerance *= self.objective.unit
         duals = states[:, self._dual]
         weights, slopes, curvatures = np.zeros((3, *duals.shape))
@@ -74,7 +80,14 @@ class DualNewtonSolver(RidgePathSolver):
         free_steps, dual_steps = system.solve(slopes + lambdas[:, None] * duals, FORCING * enough)
 
         effects = self.multiply(fits, dual_steps)
-        eta_steps = effects + free_steps @ self.objective.free_columns
+        steps = np.hstack([free_steps, dual_steps, effects + free_steps @ self.objective.free_columns])
+        eta_steps = steps[:, self._eta]
+        if not self.objective.loss.separable:
+            for j, lam in enumerate(lambdas):
+                directions = steps[j : j + 1] if last is None else np.array([steps[j], last[j]])
+                steps[j] = self._best_blend(directions, states[j], lam, weights[j])
+            dual_steps = steps[:, self._dual]
+            effects = self._effects(steps)
         squared_norms = np.maximum(_dots(dual_steps, effects), 1e-300)
         gains = _dots(curvatures, eta_steps**2) + lambdas * squared_norms
         lengths = np.empty(len(fits))
@@ -85,8 +98,30 @@ class DualNewtonSolver(RidgePathSolver):
             lengths[j] = step_length(self._compiled, weights[j], penalty, position, (np.ones(1), eta_steps[j]))
         if np.isnan(lengths).any():
             raise ConvergenceError(f"the ridge solver found no descent at lambda {lambdas.max():.3g}")
-        states += lengths[:, None] * np.hstack([free_steps, dual_steps, eta_steps])
-        return (gains <= enough) & (np.mean(eta_steps**2, axis=1) <= 100 * tolerance)
+        states += lengths[:, None] * steps
+        return (gains <= enough) & (np.mean(eta_steps**2, axis=1) <= 100 * tolerance), steps
+
+    def _best_blend(self, directions: np.ndarray, state: np.ndarray, lam: float, weights: np.ndarray) -> np.ndarray:
+        """Newton's step within the span of the directions, under the exact Hessian.
+
+        A step on a bound on the curvature falls short. Blended with the last one, it makes conjugate gradients.
+        """
+        slope, curvature = np.zeros((2, len(weights)))
+        derivatives(self._compiled, state[self._eta], weights, slope, curvature)
+        etas = np.ascontiguousarray(directions[:, self._eta])
+        effects = self._effects(directions)
+        products = curvature * etas - coupled(coupling_at(self._compiled, state[self._eta], weights), etas)
+        hessian = products @ etas.T + lam * directions[:, self._dual] @ effects.T
+        gradient = etas @ slope + lam * effects @ state[self._dual]
+        sizes = np.sqrt(np.abs(hessian.diagonal())) + 1e-150
+        shares = np.linalg.pinv(hessian / np.outer(sizes, sizes), rtol=1e-8) @ (gradient / sizes) / sizes
+        blend = -shares @ directions
+        # Stretching a step overshoots in the Gram's null space, unseen, until rounding takes over. A plain step undoes it.
+        return blend if lam * np.abs(blend[self._dual]).max() <= MOST_OVERSHOOT * np.abs(slope).max() else directions[0]
+
+    def _effects(self, steps: np.ndarray) -> np.ndarray:
+        """The features' part of each step's linear predictor."""
+        return steps[:, self._eta] - steps[:, : self._dual.start] @ self.objective.free_columns
 
 
 class _NewtonSystem:

@@ -9,7 +9,16 @@ from collections.abc import Iterator
 import numpy as np
 
 from mvdask.errors import ConvergenceError
-from mvdask.glm.compiled import CompiledObjective, coupling, derivatives, held_out_loss, row_vectors, training_weights
+from mvdask.glm.compiled import (
+    CompiledObjective,
+    Coupling,
+    coupled,
+    coupling_at,
+    derivatives,
+    held_out_loss,
+    row_vectors,
+    training_weights,
+)
 from mvdask.glm.objective import Objective
 from mvdask.glm.solvers.active_set import solve_quadratic
 from mvdask.glm.solvers.line_search import LEAST_CURVATURE, combine, step_length
@@ -116,7 +125,7 @@ def minimise_each(
                     size += 1
             hessian = _hessian(columns, curvature, own.l2, working[:size])
             if not objective.separable:
-                _subtract_coupling(objective, eta, weights, columns, working[:size], hessian)
+                _subtract_coupling(coupling_at(objective, eta, weights), columns, working[:size], hessian)
             gain = solve_quadratic(hessian, gradient, b, own, working[:size], step, 1e-12 * tolerance)
             combine(columns, step, eta_step)
             t = step_length(objective, weights, own, (b, eta), (step, eta_step))
@@ -132,22 +141,15 @@ def minimise_each(
 
 
 @kernel
-def _subtract_coupling(
-    objective: CompiledObjective,
-    eta: np.ndarray,
-    weights: np.ndarray,
-    columns: np.ndarray,
-    working: np.ndarray,
-    hessian: np.ndarray,
-) -> None:
+def _subtract_coupling(coupling: Coupling, columns: np.ndarray, working: np.ndarray, hessian: np.ndarray) -> None:
     """Make `hessian` exact where the curvature only bounds it. The intercept's column has no coupling."""
     for first in range(1, len(working), COUPLED_AT_ONCE):
         run = working[first : first + COUPLED_AT_ONCE]
-        directions = np.empty((len(run), len(eta)))
+        directions = np.empty((len(run), columns.shape[1]))
         for a in range(len(run)):
-            for i in range(len(eta)):
+            for i in range(columns.shape[1]):
                 directions[a, i] = columns[run[a], i]
-        products = coupling(objective, eta, weights, directions)
+        products = coupled(coupling, directions)
         for a in range(first, first + len(run)):
             for c in range(1, a + 1):
                 hessian[a, c] -= dot(columns[working[c]], products[a - first])

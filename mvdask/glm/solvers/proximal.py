@@ -7,6 +7,7 @@ many rows as features, whatever the cohort's size, and coordinate descent solves
 
 import numpy as np
 
+from mvdask.glm.compiled import NO_COUPLING, Coupling
 from mvdask.glm.shrinkage import Shrinkage
 from mvdask.glm.solvers.penalised import PenalisedSolver, Penalties
 from mvdask.glm.solvers.protocol import Solver
@@ -52,11 +53,13 @@ class ProximalPasses:
         return self.passes.descend(fits, penalties, states, tolerance, self._propose)
 
     def _propose(self, at: Iterate, penalties: Penalties, tolerance: float) -> np.ndarray:
-        return _proximal_steps(self._root, at, penalties, tolerance)
+        return _proximal_steps(self._root, at, penalties, tolerance, NO_COUPLING)
 
 
 @kernel
-def _proximal_steps(root: np.ndarray, at: Iterate, penalties: Penalties, tolerance: float) -> np.ndarray:
+def _proximal_steps(
+    root: np.ndarray, at: Iterate, penalties: Penalties, tolerance: float, coupling: Coupling
+) -> np.ndarray:
     """Each fit's step, as (k, width). `root` is F, (width, n), whose last column is spare."""
     width, n = root.shape
     steps = np.empty_like(at.states)
@@ -78,7 +81,7 @@ def _proximal_steps(root: np.ndarray, at: Iterate, penalties: Penalties, toleran
             design[a, n - 1] = at.gradients[j, a]
         own = Penalties(penalties.l1[j], penalties.l2[j], penalties.positive)
         accuracy = Accuracy(FORCING, tolerance * at.curvatures[j])
-        newton_step(design, (slope, curvature), at.states[j], own, accuracy, (steps[j], unused))
+        newton_step(design, (slope, curvature, coupling), at.states[j], own, accuracy, (steps[j], unused))
     return steps
 
 

@@ -20,6 +20,7 @@ from mvdask.glm.solvers.warm_starts import RidgePathSolver, Settings
 
 MAX_ITERATIONS = 300
 PRECONDITION_EVERY = 12
+CARELESS_ITERATIONS = 3  # a fit that needs no more is served well by a bound on the curvature
 
 
 class RidgeSolver(RidgePathSolver):
@@ -59,12 +60,14 @@ class RidgeSolver(RidgePathSolver):
         descent = cg_step.Descent.starting(settings, states, self._free_columns, design.width)
         # Where only the penalty holds a direction, a small gradient can hide a large error in held-out rows.
         leverage = design.mean_variance / 100 if design.can_interpolate else 0.0
-        stopping = cg_step.Stopping(tolerance * self.objective.unit, leverage, design.is_dual)
+        stopping = cg_step.Stopping(tolerance * self.objective.unit, leverage, design.is_dual, tolerance <= TIGHT)
         cg_step.start(self._compiled, descent)
         active = np.arange(len(states))
         for iteration in range(MAX_ITERATIONS):
             if iteration % PRECONDITION_EVERY == 0:
                 preconditioners = design.preconditioners(descent.curvatures, settings.lambdas)
+            if iteration == CARELESS_ITERATIONS:
+                stopping = stopping._replace(is_careful=True)
             fits = settings.fits[active]
             gradients = design.rmatmul(confounds.remove_adjoint(fits, descent.slopes[: len(active)]))
             cg_step.add_penalty(descent, active, gradients)

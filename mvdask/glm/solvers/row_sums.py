@@ -106,6 +106,7 @@ def _to_slopes(
             whole.derivatives,
             whole.coupling,
             whole.separable,
+            whole.has_intercept,
             whole.y[rows],
             whole.outcome[rows] if whole.separable else whole.outcome,
             whole.weight[rows],

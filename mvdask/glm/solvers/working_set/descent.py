@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mvdask.glm.compiled import CompiledObjective, derivatives, held_out_loss, training_weights
+from mvdask.glm.compiled import CompiledObjective, coupling_at, derivatives, held_out_loss, training_weights
 from mvdask.glm.solvers.line_search import LEAST_CURVATURE, step_length
 from mvdask.glm.solvers.penalised import Penalties
 from mvdask.glm.solvers.working_set.columns import Design, add_four, four_places, zero_gradients
@@ -191,7 +191,7 @@ def _solve_row(problem: _Problem, path: Path, row: int, may_enter: bool) -> floa
     derivatives(objective, eta, weights, slope, curvature)
     for _ in range(MAX_STEPS):
         enough = tolerance * max(total(curvature), LEAST_CURVATURE)
-        model = model_at(design, (slope, curvature), b, penalties, may_enter)
+        model = model_at(design, (slope, curvature, coupling_at(objective, eta, weights)), b, penalties, may_enter)
         last_change = minimise(model, penalties, Accuracy(FORCING, enough))
         gain = read_step(model, b, penalties, (step, eta_step))
         t = step_length(objective, weights, penalties, (b, eta), (step, eta_step))

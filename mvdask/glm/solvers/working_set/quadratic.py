@@ -3,12 +3,16 @@
 A sweep of coordinate descent decides which coefficients are zero, and conjugate gradients move the rest, which
 coordinate descent alone does slowly when features are correlated. The cost lies in reading the features, so a sweep
 and a conjugate step each read them once. Shapes use m coefficients and n rows.
+
+If the loss is no sum over rows, a sweep works on the diagonal bound on its Hessian. Conjugate gradients take the Hessian
+itself, and the model's slope carries what the bound leaves out of the step so far.
 """
 
 from typing import NamedTuple
 
 import numpy as np
 
+from mvdask.glm.compiled import Coupling, coupled
 from mvdask.glm.solvers.penalised import Penalties
 from mvdask.glm.solvers.working_set.columns import (
     Design,
@@ -19,7 +23,7 @@ from mvdask.glm.solvers.working_set.columns import (
     local_model,
     zero_gradients,
 )
-from mvdask.linalg.kernels import kernel
+from mvdask.linalg.kernels import dot, kernel
 
 LANES = 64  # rows are padded to a multiple of this, so that vectorised loops leave no remainder
 MAX_CYCLES = 40
@@ -46,12 +50,14 @@ class Model(NamedTuple):
     target: np.ndarray  # (m,), the coefficients after the step
     diagonal: np.ndarray  # (m,), of the Hessian; only for the working coefficients
     working: np.ndarray  # the coefficients that may move
+    coupling: Coupling
+    carried: np.ndarray  # (n,) the coupling times the effect, which has been taken from `slope`; or empty
 
 
 @kernel
 def newton_step(
     columns: np.ndarray,
-    derivatives: tuple[np.ndarray, np.ndarray],
+    derivatives: tuple[np.ndarray, np.ndarray, Coupling],
     b: np.ndarray,
     penalties: Penalties,
     accuracy: Accuracy,
@@ -59,7 +65,7 @@ def newton_step(
 ) -> float:
     """Fill `result` with the step s, (m,), and its effect on each row, (n,). Returns s'Hs, or NaN if it failed.
 
-    `columns` is (m, n) in float32. `derivatives` holds the loss's slope and curvature on each row, at `b`.
+    `columns` is (m, n) in float32. `derivatives` holds the loss's slope and curvature on each row, and its coupling, at `b`.
     """
     model = model_at(Design(columns, np.arange(len(b))), derivatives, b, penalties, len(b) > 0)
     last_change = minimise(model, penalties, accuracy)
@@ -69,7 +75,11 @@ def newton_step(
 
 @kernel
 def model_at(
-    design: Design, derivatives: tuple[np.ndarray, np.ndarray], b: np.ndarray, penalties: Penalties, may_enter: bool
+    design: Design,
+    derivatives: tuple[np.ndarray, np.ndarray, Coupling],
+    b: np.ndarray,
+    penalties: Penalties,
+    may_enter: bool,
 ) -> Model:
     """The model at `b`. A zero coefficient works if it is unpenalised, or if it `may_enter` and is near to doing so."""
     l1, _, positive = penalties
@@ -88,7 +98,29 @@ def model_at(
         descent = -gradients[a] if positive[a] else abs(gradients[a])
         working[size] = a
         size += b[a] != 0 or descent >= NEAR_SCORE * l1[a]
-    return Model(design, slope, curvature, np.zeros(n, np.float32), b.copy(), np.empty(len(b)), working[:size])
+    coupling = derivatives[2]
+    carried = np.zeros(n if coupling.address else 0)
+    effect = np.zeros(n, np.float32)
+    return Model(design, slope, curvature, effect, b.copy(), np.empty(len(b)), working[:size], coupling, carried)
+
+
+@kernel
+def _coupled(model: Model, effect: np.ndarray) -> np.ndarray:
+    """The coupling times an effect, (n,). It is empty for a separable loss, so that loops over it do nothing."""
+    if not model.coupling.address:
+        return model.carried
+    direction = np.empty((1, len(effect)))
+    for i in range(len(effect)):
+        direction[0, i] = effect[i]
+    return coupled(model.coupling, direction)[0]
+
+
+@kernel
+def _carry(model: Model, change: np.ndarray) -> None:
+    """Allow in the slope for a change in the coupling times the effect."""
+    for i in range(len(change)):
+        model.carried[i] += change[i]
+        model.slope[i] -= change[i]
 
 
 @kernel
@@ -115,13 +147,13 @@ def read_step(model: Model, b: np.ndarray, penalties: Penalties, result: tuple[n
     for i in range(len(effect)):
         effect[i] = model.effect[i]
         gain += model.curvature[i] * effect[i] ** 2
-    return gain
+    return max(gain - dot(model.carried, effect), 0.0) if len(model.carried) else gain
 
 
 @kernel
 def _sweep(model: Model, penalties: Penalties) -> float:
     """Minimise over each coefficient in turn, by soft thresholding. Returns about twice the objective's fall."""
-    (table, places), slope, curvature, effect, target, diagonal, working = model
+    (table, places), slope, curvature, effect, target, diagonal, working, _, carried = model
     l1, l2, positive = penalties
     change = 0.0
     gradients = np.empty(4)
@@ -144,6 +176,8 @@ def _sweep(model: Model, penalties: Penalties) -> float:
             moves[j] = best - target[a]
             target[a] = best
         add_four(table, four, moves, effect)
+    if len(carried):
+        _carry(model, _coupled(model, effect) - carried)
     return change
 
 
@@ -159,7 +193,7 @@ class _Face(NamedTuple):
 @kernel
 def _conjugate_step(model: Model, penalties: Penalties, goal: float) -> None:
     """Minimise over the non-zero coefficients as if their signs were fixed, then stop at zero those that cross it."""
-    (table, places), _, curvature, effect, target, _, _ = model
+    (table, places), _, curvature, effect, target, _, _, _, _ = model
     l1, l2, positive = penalties
     free, gradient, move, move_effect = _conjugate_gradients(model, penalties, goal)
     trial = np.empty(len(free))
@@ -178,7 +212,9 @@ def _conjugate_step(model: Model, penalties: Penalties, goal: float) -> None:
             change += (gradient[f] + l2[a] * trial[f] / 2) * trial[f]
         for i in range(len(effect)):
             change += curvature[i] * trial_effect[i] * trial_effect[i] / 2
-        if change <= 0:
+        shared = _coupled(model, trial_effect)
+        if change - dot(shared, trial_effect) / 2 <= 0:
+            _carry(model, shared)
             for f in range(len(free)):
                 target[free[f]] += trial[f]
             for i in range(len(effect)):
@@ -190,7 +226,7 @@ def _conjugate_step(model: Model, penalties: Penalties, goal: float) -> None:
 @kernel
 def _conjugate_gradients(model: Model, penalties: Penalties, goal: float) -> _Face:
     """Solve H[free, free] move = -gradient, until the signs that it implies are more wrong than its values."""
-    _, slope, curvature, effect, target, diagonal, working = model
+    _, slope, curvature, effect, target, diagonal, working, _, _ = model
     l1, l2, positive = penalties
     n = len(effect)
     free = np.empty(len(working), np.int64)
@@ -218,7 +254,11 @@ def _conjugate_gradients(model: Model, penalties: Penalties, goal: float) -> _Fa
             along += l2[free[f]] * direction[f] ** 2
         for i in range(n):
             along += curvature[i] * direction_effect[i] * direction_effect[i]
-        if product <= goal or not along > 0:
+        if product <= goal:
+            break
+        shared = _coupled(model, direction_effect)
+        along -= dot(shared, direction_effect)
+        if not along > 0:
             break
         t = product / along
         overshoot = 0.0
@@ -231,6 +271,8 @@ def _conjugate_gradients(model: Model, penalties: Penalties, goal: float) -> _Fa
         for i in range(n):
             face.effect[i] += np.float32(t) * direction_effect[i]
             weighted[i] = np.float32(t) * curvature[i] * direction_effect[i]
+        for i in range(len(shared)):
+            weighted[i] -= t * shared[i]
         previous = product
         product = _update_remainder(model, face.free, weighted, remainder, descent_effect)
         if overshoot > product:
