@@ -1,5 +1,6 @@
 """In every form, whole-number weights give what repeated rows give, and patterns are covariances."""
 
+from collections import Counter
 from dataclasses import replace
 
 import numpy as np
@@ -143,13 +144,22 @@ def test_a_tally_adds_up_the_fits_own_patterns(form, l1_ratio, monkeypatch):
 
 
 @pytest.mark.parametrize("form", ["gram", "shared", "tiled"])
-def test_outcomes_on_the_same_subjects_share_one_gram(form, monkeypatch):
-    grams = []
+def test_outcomes_on_the_same_subjects_share_their_gram_and_reads(form, monkeypatch):
+    wide = np.random.default_rng(1).uniform(size=(N, 600))
+    counts = Counter()
     gram = ScaledView.gram
-    monkeypatch.setattr(ScaledView, "gram", lambda *args: grams.append(1) or gram(*args))
-    first = training_set(np.arange(N), BINOMIAL, 3 + WEIGHT)
-    wide = np.random.default_rng(1).normal(size=(len(X), 600))
-    fit_in(form, wide, Penalty(lambdas=[3]), [first])
-    for_one = len(grams)
-    fit_in(form, wide, Penalty(lambdas=[3]), [replace(first, y=np.roll(first.y, step)) for step in range(3)])
-    assert len(grams) == 2 * for_one > 0
+    read = Reader.read
+    monkeypatch.setattr(ScaledView, "gram", lambda *args: counts.update(["grams"]) or gram(*args))
+    monkeypatch.setattr(
+        Reader, "read", lambda view, *args: counts.update({"reads": view.matrix is wide}) or read(view, *args)
+    )
+    first = replace(training_set(np.arange(N), BINOMIAL, 3 + WEIGHT), test=np.arange(0))
+
+    def counted(n_outcomes):
+        counts.clear()
+        fit_in(form, wide, Penalty(lambdas=[3]), [replace(first, y=np.roll(first.y, k)) for k in range(n_outcomes)])
+        return dict(counts)
+
+    one = counted(1)
+    assert min(one.values()) > 0
+    assert counted(3) == one

@@ -59,7 +59,7 @@ def worst_violation(X, penalised, paths, ratio, lambdas):
     return worst
 
 
-@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize("family", oracle.MEANS)
 @pytest.mark.parametrize("variant", ["plain", "positive", "weights", "confounds", "no room", "copies"])
 def test_every_solution_is_optimal_on_every_feature(family, variant, monkeypatch):
     X, objective = problem(family, 60, 3000, variant == "confounds")

@@ -102,12 +102,12 @@ def add_models(space: Workspace, requests: list[Request], fits: dict[str, Ref], 
     reader = requests[0].reader
     source = graph.share(reader)
     duals = [(request.rows.train, graph.add(dual_of, fits[request.key])) for request in requests]
-    if lone is None:
+    if lone is None or len(requests) > 1:
         weights = [request.rows.weight for request in requests]
         products = add_rmatmuls(graph, source, reader.n_features, requests[0].training.standardize, duals, weights)
     else:
-        scaling = graph.add(scaling_of, lone)
-        products = [add_rmatmul(graph, source, train, reader.n_features, scaling, dual) for train, dual in duals]
+        [(train, dual)] = duals
+        products = [add_rmatmul(graph, source, train, reader.n_features, graph.add(scaling_of, lone), dual)]
     return {
         request.key: graph.add(attach_model, fits[request.key], product, source, graph.share(request.training))
         for request, product in zip(requests, products)

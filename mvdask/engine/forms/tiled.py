@@ -1,5 +1,6 @@
 """A ridge on a wide view whose Gram is too large for one task. Each of the solver's products is one small graph."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
@@ -26,7 +27,7 @@ from mvdask.engine.training import Weight
 from mvdask.engine.workspace import Request, Workspace, by_training_rows
 from mvdask.errors import ConvergenceError
 from mvdask.glm.backends import GramProducts
-from mvdask.glm.fitting import fit_glm
+from mvdask.glm.fitting import GlmFit, fit_glm
 from mvdask.glm.solvers.designs import GramOperator
 from mvdask.linalg.scaling import LearntScaling, has_gross_outlier
 from mvdask.runtime.cluster import Resources
@@ -76,7 +77,7 @@ class Tiled(Form):
             check_scratch("The Gram tiles", sum(sizes) if folder else max(sizes))
 
     def fit(self, space: Workspace, planned: list[Planned]) -> dict[str, Ref]:
-        fits: dict[str, ViewFit] = {}
+        fits: dict[str, GlmFit] = {}
         waiting = []
         for plan, requests in planned:
             pending = [request for request in requests if not has_checkpoint("fit_tiled", request.key)]
@@ -88,7 +89,12 @@ class Tiled(Form):
             count = _grams_at_once([wanted.plan for wanted in waiting], space.resources)
             fits |= _fit_together(space, waiting[:count])
             del waiting[:count]
-        return {key: space.graph.share(fit) for key, fit in fits.items()}
+        return {
+            request.key: space.graph.share(result)
+            for _, requests in planned
+            for same in by_training_rows(requests)
+            for request, result in zip(same, _results(same, [fits[request.key] for request in same]))
+        }
 
 
 class _Wanted(NamedTuple):
@@ -127,11 +133,11 @@ def _add_scaling(space: Workspace, wanted: _Wanted) -> tuple[Ref, str]:
     return add_scaling(space.graph, source, wanted.subjects, reader.n_features, standardize, key, wanted.weight), key
 
 
-def _fit_alone(space: Workspace, plan: ViewPlan, request: Request) -> ViewFit:
+def _fit_alone(space: Workspace, plan: ViewPlan, request: Request) -> GlmFit:
     return _fit_together(space, _grams_wanted(plan, [request]))[request.key]
 
 
-def _fit_together(space: Workspace, wanted: list[_Wanted]) -> dict[str, ViewFit]:
+def _fit_together(space: Workspace, wanted: list[_Wanted]) -> dict[str, GlmFit]:
     """Build these Grams at once, in float32. What that cannot resolve is fitted afterwards, in float64."""
     graph = space.graph
     refs, keys = zip(*(_add_scaling(space, each) for each in wanted))
@@ -141,7 +147,7 @@ def _fit_together(space: Workspace, wanted: list[_Wanted]) -> dict[str, ViewFit]
         GramOrder(each.requests[0].reader, each.subjects, scaling, key, each.plan, np.float32, each.weight)
         for each, scaling, key in zip(wanted, scalings, keys)
     ]
-    fits: dict[str, ViewFit] = {}
+    fits: dict[str, GlmFit] = {}
     single = [place for place, ratio in enumerate(ratios) if ratio <= MOST_VARIANCE_RATIO]
     if single:
         with tiled_grams(space, [orders[place] for place in single]) as grams:
@@ -168,7 +174,7 @@ def _in_float64(order: GramOrder, resources: Resources) -> GramOrder:
     raise too_large(order.plan.work, plans[-1].task_bytes, resources)
 
 
-def _fit_those_that_converge(gram: TiledGram, requests: list[Request]) -> dict[str, ViewFit]:
+def _fit_those_that_converge(gram: TiledGram, requests: list[Request]) -> dict[str, GlmFit]:
     fits = {}
     for request in requests:
         try:
@@ -178,14 +184,13 @@ def _fit_those_that_converge(gram: TiledGram, requests: list[Request]) -> dict[s
     return fits
 
 
-def _resume(gram: TiledGram, request: Request) -> ViewFit:
+def _resume(gram: TiledGram, request: Request) -> GlmFit:
     return resumed("fit_tiled", request.key, partial(fit_tiled, gram, request))
 
 
-def fit_tiled(gram: TiledGram, request: Request) -> ViewFit:
-    """Fit on the Gram of the training subjects, which has them sorted."""
+def fit_tiled(gram: TiledGram, request: Request) -> GlmFit:
+    """Fit on the Gram of the training subjects, which has them sorted. The coefficients are dual."""
     reader = request.reader
-    training = request.training
     rows = request.rows
     order = np.argsort(rows.train, kind="stable")
     places = np.argsort(order)
@@ -196,18 +201,21 @@ def fit_tiled(gram: TiledGram, request: Request) -> ViewFit:
 
     operator = GramOperator(multiply, gram.diagonal[places], gram.frobenius, reader.n_features)
     with progress_bar(f"Solving {reader.path}", None, "round") as bar:
-        fit = fit_glm(GramProducts(operator, gram.order.dtype), rows.objective(training.folds()), request.penalty)
+        objective = rows.objective(request.training.folds())
+        return fit_glm(GramProducts(operator, gram.order.dtype), objective, request.penalty)
+
+
+def _results(requests: list[Request], fits: list[GlmFit]) -> Iterator[ViewFit]:
+    """From dual fits on the same training subjects. One read gives all their coefficients and patterns."""
+    first = requests[0]
+    reader = first.reader
     graph = Graph()
     source = graph.share(reader)
-    products = add_rmatmuls(
-        graph,
-        source,
-        reader.n_features,
-        training.standardize,
-        [(rows.train, graph.share(paired_duals(fit)))],
-        [rows.weight],
-    )
-    [(scaling, both)] = graph.compute(products, f"Coefficients of {reader.path}")
-    model = linear_view(fit, scaling, *both.T)
-    [effects] = graph.compute([add_matmul(graph, source, rows.test, scaling, model.coef)])
-    return with_model(glm_predictions(rows, fit, effects), model, reader, rows, scaling)
+    duals = [(first.rows.train, graph.share(np.hstack([paired_duals(fit) for fit in fits])))]
+    refs = add_rmatmuls(graph, source, reader.n_features, first.training.standardize, duals, [first.rows.weight])
+    [(scaling, products)] = graph.compute(refs, f"Coefficients of {reader.path}")
+    for request, fit, pair in zip(requests, fits, np.hsplit(products, len(fits))):
+        rows = request.rows
+        model = linear_view(fit, scaling, *pair.T)
+        [effects] = graph.compute([add_matmul(graph, source, rows.test, scaling, model.coef)])
+        yield with_model(glm_predictions(rows, fit, effects), model, reader, rows, scaling)

@@ -66,7 +66,7 @@ class DualNewtonSolver(RidgePathSolver):
     def _step(
         self, fits: np.ndarray, lambdas: np.ndarray, states: np.ndarray, last: np.ndarray | None, tolerance: float
     ) -> tuple[np.ndarray, np.ndarray]:
-        """Take one damped Newton step in place. Returns which fits have converged, and the steps, laid out as states."""
+        """Take one damped Newton step in place. Returns which fits have converged, and the changes of state."""
         tolerance *= self.objective.unit
         duals = states[:, self._dual]
         weights, slopes, curvatures = np.zeros((3, *duals.shape))
@@ -116,7 +116,7 @@ class DualNewtonSolver(RidgePathSolver):
         sizes = np.sqrt(np.abs(hessian.diagonal())) + 1e-150
         shares = np.linalg.pinv(hessian / np.outer(sizes, sizes), rtol=1e-8) @ (gradient / sizes) / sizes
         blend = -shares @ directions
-        # Stretching a step overshoots in the Gram's null space, unseen, until rounding takes over. A plain step undoes it.
+        # A stretched step overshoots in the Gram's null space, and rounding would take over. A plain step undoes that.
         return blend if lam * np.abs(blend[self._dual]).max() <= MOST_OVERSHOOT * np.abs(slope).max() else directions[0]
 
     def _effects(self, steps: np.ndarray) -> np.ndarray:

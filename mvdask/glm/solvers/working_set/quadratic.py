@@ -4,8 +4,8 @@ A sweep of coordinate descent decides which coefficients are zero, and conjugate
 coordinate descent alone does slowly when features are correlated. The cost lies in reading the features, so a sweep
 and a conjugate step each read them once. Shapes use m coefficients and n rows.
 
-If the loss is no sum over rows, a sweep works on the diagonal bound on its Hessian. Conjugate gradients take the Hessian
-itself, and the model's slope carries what the bound leaves out of the step so far.
+If the loss is no sum over rows, a sweep works on the diagonal bound on its Hessian. Conjugate gradients take the
+Hessian itself, and the model's slope carries what the bound leaves out of the step so far.
 """
 
 from typing import NamedTuple
@@ -65,7 +65,7 @@ def newton_step(
 ) -> float:
     """Fill `result` with the step s, (m,), and its effect on each row, (n,). Returns s'Hs, or NaN if it failed.
 
-    `columns` is (m, n) in float32. `derivatives` holds the loss's slope and curvature on each row, and its coupling, at `b`.
+    `columns` is (m, n) in float32. `derivatives` holds the loss's slopes, curvatures and coupling at `b`.
     """
     model = model_at(Design(columns, np.arange(len(b))), derivatives, b, penalties, len(b) > 0)
     last_change = minimise(model, penalties, accuracy)
