@@ -25,8 +25,9 @@ from mvdask.evaluation import Evaluation, signal
 from mvdask.evaluation.findings import beats_chance, confirmed
 from mvdask.evaluation.importance import is_ablated
 from mvdask.evaluation.intervals import ALPHA
-from mvdask.evaluation.metrics import METRICS
+from mvdask.evaluation.metrics import CHANCE, METRICS
 from mvdask.evaluation.scoring import Scorer
+from mvdask.evaluation.times import risk_columns
 from mvdask.models.analysis import make_analysis
 
 NEW_SUBJECTS = 20_000
@@ -42,6 +43,12 @@ NOISE = {
     "hold-out, 100": Scenario(100, 0, design="hold-out"),
     "Gaussian, 60": Scenario(60, 0, outcome="gaussian", options=FIVE),
     "CaMCCo, 3 classes, 90": Scenario(90, 0, outcome="multiclass", model="camcco", options=FIVE),
+    "StaPLR, 3 classes, 90": Scenario(90, 0, outcome="multiclass", options=FIVE),
+    "survival, 100": Scenario(100, 0, 0.4, outcome="survival", options={"cv": 5, "ablate": True, "compare": "views"}),
+    "survival, 4% of 400": Scenario(400, 0, 0.04, outcome="survival"),
+    "delayed entry, 150": Scenario(150, 0, outcome="delayed entry", options=FIVE),
+    "weighted volunteers, 200": Scenario(200, 0, volunteers=True, options=FIVE),
+    "weighted survival, 200": Scenario(200, 0, outcome="survival", volunteers=True, options=FIVE),
     "40 views, all comparisons, 100": Scenario(100, 0, noise_views=37, options={"cv": 5, "compare": "all"}),
     "ablation, 100": Scenario(100, 0, options={"cv": 5, "ablate": True, "compare": "views"}),
 }
@@ -62,6 +69,14 @@ SIGNAL = {
     "test cohort, 150": Scenario(150, 1.3, design="test cohort"),
     "Gaussian, 150": Scenario(150, 0.7, outcome="gaussian", options=FIVE),
     "Poisson, 200": Scenario(200, 1.0, outcome="poisson", options=FIVE),
+    "StaPLR, 3 classes, 120": Scenario(120, 1.0, outcome="multiclass", options=FIVE),
+    "survival, 150": Scenario(150, 1.2, 0.4, outcome="survival", options=FIVE),
+    "survival, 4% of 1,000": Scenario(1000, 1.2, 0.04, outcome="survival"),
+    "delayed entry, 200": Scenario(200, 1.2, outcome="delayed entry", options=FIVE),
+    "weighted volunteers, 250": Scenario(250, 1.3, volunteers=True, options=FIVE),
+    "weighted survival, 250": Scenario(250, 1.2, outcome="survival", volunteers=True, options=FIVE),
+    "validation, 150": Scenario(150, 1.3, design="validation"),
+    "validation of survival, 150": Scenario(150, 1.2, 0.4, outcome="survival", design="validation"),
     "elastic net, 150": Scenario(150, 1.2, model="elastic net"),
     "CaMCCo, 3 classes, 120": Scenario(120, 1.0, outcome="multiclass", model="camcco", options=FIVE),
 }
@@ -82,28 +97,32 @@ class Trial:
         return Evaluation(*self.fields, None)
 
 
-def true_scores(model, kind, new, metrics):
+def true_scores(model, result, new, metrics):
     predicted = model.predict_proba(new.views) if is_classifier(model) else model.predict(new.views)[:, None]
+    if result.times:
+        predicted = risk_columns(predicted, model.baseline_, new.y, tuple(result.times))
+    threshold = float(model.outcome_mean_[1]) if result.scorer.threshold == "prevalence" else 0.5
     unknown = np.zeros((new.site.max() + 1, len(new.y)), bool)
-    case = Scorer(kind, new.y, 1, new.site[None], unknown, new.person).case(predicted, np.arange(len(new.y)))
+    scorer = Scorer(result.kind, new.y, 1, new.site[None], unknown, new.person, horizon=result.horizon)
+    case = replace(scorer, threshold=threshold).case(predicted, np.arange(len(new.y)))
     return {metric: getattr(case, metric)().value for metric in metrics}
 
 
 def run_trial(scenario, rng):
     cohort = scenario.draw(rng)
     result = scenario.evaluate(cohort, rng)
-    # Without signal, the true AUC is known.
-    truth = {result.scorer.primary: 0.5} if result.labels and not scenario.effect else None
+    # Without signal, the true AUC or C is known.
+    truth = {result.scorer.primary: 0.5} if CHANCE[result.scorer.primary] and not scenario.effect else None
     without = {}
     if truth is None:
         rows = NEW_SUBJECTS if scenario.features < 50 else NEW_SUBJECTS // 5
         new = replace(scenario, visits=1).draw(rng, rows, NEW_SITES if scenario.sites > 1 else 1)
-        truth = true_scores(result.model, result.kind, new, METRICS[result.kind])
+        truth = true_scores(result.model, result, new, METRICS[result.kind])
     for view in cohort.views if is_ablated(result) else ():
         without[view] = 0.5
         if scenario.effect:
             model = scenario.estimator([other for other in cohort.views if other != view]).fit(cohort.views, cohort.y)
-            without[view] = true_scores(model, result.kind, new, ["fold_auc"])["fold_auc"]
+            without[view] = true_scores(model, result, new, ["fold_auc"])["fold_auc"]
     return Trial((result.dataset, result.details, result.tables, result.record), truth, without)
 
 
@@ -177,7 +196,7 @@ def ablation_row(found):
         result = trial.result
         without = pd.Series(trial.truth_without)
         table = result.importance()
-        lost = trial.truth["fold_auc"] - without
+        lost = trial.truth[result.scorer.primary] - without
         all_hold.append(((table["lost_low"] - 1e-3 <= lost) & (lost <= table["lost_high"] + 1e-3)).all())
         gaps.append((result.compare_views("strong", "weak"), without["weak"] - without["strong"]))
     return {"all lost intervals hold": np.mean(all_hold), **judge(*zip(*gaps))}

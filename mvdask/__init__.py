@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from mvdask.evaluation.scan import scan as scan
     from mvdask.evaluation.scan_result import Scan as Scan
     from mvdask.evaluation.scan_result import load_scan as load_scan
+    from mvdask.evaluation.validation import validate as validate
     from mvdask.glm.penalty import Penalty as Penalty
     from mvdask.models.camcco.classifier import CaMCCoClassifier as CaMCCoClassifier
     from mvdask.models.camcco.smvcca import SMVCCA as SMVCCA
@@ -52,6 +53,7 @@ else:
         "scan": "evaluation.scan",
         "Scan": "evaluation.scan_result",
         "load_scan": "evaluation.scan_result",
+        "validate": "evaluation.validation",
         "Penalty": "glm.penalty",
         "CaMCCoClassifier": "models.camcco.classifier",
         "SMVCCA": "models.camcco.smvcca",

@@ -1,6 +1,7 @@
 """What each view and branch is worth, from an evaluation's outer fits, ablations and tests."""
 
 from collections import Counter
+from collections.abc import Hashable
 
 import numpy as np
 import pandas as pd
@@ -11,6 +12,8 @@ from mvdask.evaluation.comparisons import MODEL
 from mvdask.evaluation.gathering import of_class
 from mvdask.evaluation.intervals import Estimate, jackknife
 from mvdask.evaluation.performance import Performance, table_of
+from mvdask.models.base import CohortEstimator
+from mvdask.models.linear import LinearViewsEstimator
 
 
 def is_ablated(result: Performance) -> bool:
@@ -46,6 +49,14 @@ def importance(result: Performance, place: int | None = None) -> pd.DataFrame:
     if alone:
         table["alone"] = pd.Series({node: result.estimate(f"only {node}", place=place).mean for node in alone})
     return table.join(losses(result, place)) if is_ablated(result) else table
+
+
+def of_model(model: CohortEstimator, label: Hashable) -> pd.DataFrame:
+    """The columns of `importance` that one fit can give."""
+    if not isinstance(model, LinearViewsEstimator):
+        return pd.DataFrame()
+    summary = (model if label is None or len(model.classes_) == 2 else model.for_class(label)).summary()
+    return summary[[name for name in ("weight", "nonzero", "l2_norm", "mrm") if name in summary]]
 
 
 def _details(result: Performance, place: int | None) -> dict[str, pd.DataFrame]:

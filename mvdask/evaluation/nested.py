@@ -21,6 +21,7 @@ from mvdask.evaluation.comparisons import (
     rival_analysis,
 )
 from mvdask.evaluation.external import Variables, with_test_cohort
+from mvdask.evaluation.features import stability_tables
 from mvdask.evaluation.out_of_range import out_of_range_counts, out_of_range_table
 from mvdask.evaluation.outer_folds import OuterCV, OuterFolds
 from mvdask.evaluation.permutation import permuted_outcomes
@@ -30,7 +31,7 @@ from mvdask.evaluation.signal import signal_table
 from mvdask.evaluation.simple_models import fit_table
 from mvdask.evaluation.sites import ignored_sites
 from mvdask.evaluation.subgroups import breakdown_variables, described_variables, left_out_variable
-from mvdask.evaluation.thresholds import ThresholdChoice
+from mvdask.evaluation.thresholds import ThresholdChoice, just_above
 from mvdask.evaluation.times import with_risks
 from mvdask.models.analysis import Analysis, FoldResult, Groups, OuterFold, PerSubject
 from mvdask.models.base import CohortEstimator
@@ -242,7 +243,9 @@ class _Job:
     @property
     def extras(self) -> Extras:
         own = tuple(sorted(self.comparisons.own))
-        return Extras(own, self.ablate, training=self.target.kind in ("binary", "gaussian"))
+        return Extras(
+            own, self.ablate, training=self.target.kind in ("binary", "gaussian"), features=len(self.folds.splits) > 1
+        )
 
     @property
     def rivals(self) -> dict[str, tuple[CohortEstimator, Analysis]]:
@@ -295,6 +298,7 @@ class _Job:
         details = {name: gathering.details(found) for name, found in {MODEL: results, **rivals}.items()}
         tables = gathering.tables(self.analysis, self.variables, self.described)
         tables |= gathering.ablations(scorer, self.folds, fitted.results)
+        tables |= stability_tables(self.model, fitted.features, scorer.test_to_train)
         tables |= self._tables_of_the_kept_fit(scorer, fitted.screenings)
         return Evaluation(dataset, details, tables, self._record(scorer, tables["out_of_range"]), self.model)
 
@@ -317,6 +321,13 @@ class _Job:
             "out_of_range": out_of_range_table(self.analysis.data.subjects, judged),
         }
 
+    def _final_threshold(self, scorer: Scorer) -> float | None:
+        """The risk above which the final model calls a case, for commands that read only the record."""
+        rule = self.target.threshold
+        if scorer.kind != "binary":
+            return None
+        return float(just_above(self.model.outcome_mean_[scorer.positive])) if isinstance(rule, str) else rule
+
     def _record(self, scorer: Scorer, out_of_range: pd.DataFrame) -> dict[str, Any]:
         return {
             "kind": scorer.kind,
@@ -325,6 +336,7 @@ class _Job:
             "fits": len(self.folds.splits),
             "grouped": self.analysis.groups is not None,
             "trained_on": len(self.whole.y),
+            "threshold": self._final_threshold(scorer),
             "ignored_sites": self.ignored_sites,
             "coding": self.model.inputs_["coding"],
             "groups": groups_record(self.analysis),

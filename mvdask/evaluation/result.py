@@ -5,13 +5,17 @@ from collections.abc import Hashable, Sequence
 from html import escape
 from typing import Any
 
+import numpy as np
 import pandas as pd
 import xarray as xr
+from numpy.typing import ArrayLike
 
-from mvdask.evaluation import importance
+from mvdask.errors import InputError
+from mvdask.evaluation import features, importance
 from mvdask.evaluation.clinical import ClinicalTables
 from mvdask.evaluation.findings import findings
 from mvdask.evaluation.gaps import GapTables
+from mvdask.evaluation.recalibration import Recalibration
 from mvdask.evaluation.saving import SavedEvaluation, read_evaluation, save_evaluation
 from mvdask.evaluation.subject_tables import SubjectTables
 from mvdask.evaluation.survival_tables import SurvivalTables
@@ -43,6 +47,8 @@ class Evaluation(ClinicalTables, GapTables, SurvivalTables, SubjectTables):
         The sample weights.
     p_value : float
         With `permutations`, the share of them that scored as well, counting the true outcome as one.
+    feature_views : list of str
+        The views that `features` can describe.
     is_validation : bool
         Whether `validate` made it.
     dataset : xarray.Dataset
@@ -98,7 +104,66 @@ class Evaluation(ClinicalTables, GapTables, SurvivalTables, SubjectTables):
         --------
         >>> result.importance().query("p < 0.05")[["mrm", "lost"]]
         """
-        return importance.importance(self, self._place_of(label))
+        table = importance.importance(self, self._place_of(label))
+        return table.join(importance.of_model(self.model, label)) if self.is_validation else table
+
+    @property
+    def feature_views(self) -> list[str]:
+        """The views that `features` can describe."""
+        return features.views_of(self.model)
+
+    def features(self, view: str, label: Hashable = None) -> pd.DataFrame:
+        """Where in a view the signal lies, and how sure that is.
+
+        Parameters
+        ----------
+        view
+            The path of a view whose learner is linear.
+        label
+            Of three or more classes, the one to tell from the rest.
+
+        Returns
+        -------
+        DataFrame
+            A row for each feature. With a single outer fit, and in a validation, it has only the first two columns.
+
+            - `weight`: the final model's standardised coefficient. Weights also cancel noise, so do not map them.
+            - `pattern`: the final model's `patterns`, which show where the signal is.
+            - `stability`: the share of outer fits whose pattern has that sign. They overlap, so noise often reaches 1.
+            - `z`: the pattern over its jackknife standard error, as a normal score. It is not adjusted.
+            - `selected`: for a sparse learner, the share of outer fits that gave it a weight.
+
+        Examples
+        --------
+        >>> result.features("functional/alff").query("abs(z) > 3")
+        """
+        return features.features(self, self.model, view, self._place_of(label))
+
+    def recalibrated(self, predictions: ArrayLike, entry: ArrayLike | None = None) -> np.ndarray:
+        """Apply the recalibration that `validate` learnt from all of its subjects to further ones.
+
+        Parameters
+        ----------
+        predictions
+            What `model.predict_proba` gives for classes, and `model.predict` for other outcomes.
+        entry
+            For survival with delayed entry, each subject's time of entry.
+
+        Returns
+        -------
+        ndarray
+            Of the same shape. For survival it is (subjects, times): the risk by each of `times`.
+
+        Examples
+        --------
+        >>> result = mvdask.validate(model, local_cohort, recalibrate=True)
+        >>> result.recalibrated(model.predict_proba(new_patients))
+        """
+        if "recalibration" not in self.tables:
+            raise InputError("This result has no recalibration. Use validate(..., recalibrate=True).")
+        if "entry" in self.dataset and entry is None:
+            raise InputError("The outcome has delayed entry, so a risk depends on it. Give each subject's, as entry=.")
+        return Recalibration.of(self.kind, self.tables).predict(predictions, self.times, entry)
 
     def compare_views(self, a: str, b: str) -> pd.Series:
         """Which of two views or branches the model would miss more. Needs `ablate=True`.

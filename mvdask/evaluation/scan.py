@@ -9,23 +9,26 @@ from typing import Any, overload
 import numpy as np
 import pandas as pd
 import xarray as xr
+from numpy.typing import ArrayLike
 from sklearn.base import clone, is_classifier
 
 from mvdask.cohort.views import Data
 from mvdask.engine.staging import staged
 from mvdask.engine.workspace import fingerprints
 from mvdask.errors import InputError, StoreError
-from mvdask.evaluation.comparisons import Compare
+from mvdask.evaluation.comparisons import Compare, is_stratified
 from mvdask.evaluation.disclosure import SMALLEST_SHOWN
 from mvdask.evaluation.nested import FOLDS, evaluate, read_part
 from mvdask.evaluation.outer_folds import HoldOuts, OuterCV, checked_splits
 from mvdask.evaluation.result import Evaluation
 from mvdask.evaluation.scan_checks import obstacle
-from mvdask.evaluation.scan_outcomes import Estimators, Outcome, OutcomeChoice, Outcomes, suited_comparisons
+from mvdask.evaluation.scan_outcomes import Estimators, Outcome, OutcomeChoice, Outcomes, Time, suited_comparisons
 from mvdask.evaluation.scan_result import Scan
 from mvdask.evaluation.scan_saving import Failure
+from mvdask.evaluation.scan_variables import TestCohort, Variables
+from mvdask.evaluation.thresholds import ThresholdChoice, check_threshold
 from mvdask.models import reading
-from mvdask.models.analysis import Groups, PerSubject, is_splitter, subject_table, vector
+from mvdask.models.analysis import Groups, PerSubject, is_splitter
 from mvdask.models.base import CohortEstimator
 from mvdask.models.preparation import sharing_grams_of
 from mvdask.models.provenance import table_digest
@@ -66,13 +69,18 @@ def scan(  # type: ignore[misc]  # The overloads leave out the arguments that do
     cv: OuterCV = FOLDS,
     repeats: int = 1,
     *,
+    time: Time = None,
     groups: Groups = None,
     covariates: PerSubject | None = None,
     confounds: PerSubject | None = None,
+    sample_weight: PerSubject | None = None,
     leave_out: PerSubject | None = None,
+    test: CohortLike | None = None,
     compare: Compare = None,
     ablate: bool = False,
     by: PerSubject | None = None,
+    threshold: ThresholdChoice = "auto",
+    times: ArrayLike | None = None,
     permutations: int = 0,
     random_state: int = 0,
     part: Share = None,
@@ -82,15 +90,23 @@ def scan(  # type: ignore[misc]  # The overloads leave out the arguments that do
     Parameters
     ----------
     model
-        An estimator of mvdask. An outcome of another type gets the StaPLR model for that type, with the same settings.
-        Or a dict of name or pattern -> estimator, each of which is used as it is.
+        An estimator of mvdask. An outcome of another type gets its family's model for that type, with the same
+        settings. Or a dict of name or pattern -> estimator, each of which is used as it is.
     X
         As for `model.fit`.
     outcomes
         Names or patterns of subject variables, such as "icd_*"; a DataFrame with a column for each outcome; or a dict
         of name or pattern -> estimator, in which None stands for `model`. Default: the keys of `model`.
-    cv, repeats, groups, leave_out, ablate, permutations, random_state
+    time
+        Makes the outcomes event flags, for a survival model: the name of the time variable, or a pair (time, entry).
+        "{}" in a name stands for the event's, as in "{}_years". Or a dict of name or pattern -> those, for only some
+        outcomes. An event that the study file derived from dates needs none.
+    cv, repeats, groups, sample_weight, leave_out, ablate, permutations, random_state
         As for `evaluate`. Positions, and values without ids, refer to all subjects of X.
+    test
+        A separate cohort with subject ids, to test on in place of `cv`. Each outcome is tested on those who have it.
+    threshold, times
+        As for `evaluate`, for the outcomes of two classes and for the survival outcomes.
     covariates, confounds, by
         As for `evaluate`. An outcome is left out of its own.
     compare
@@ -108,19 +124,23 @@ def scan(  # type: ignore[misc]  # The overloads leave out the arguments that do
     >>> found = scan(StaPLRClassifier(), cohort, ["stroke", "icd_*"], cv=5, covariates=["age", "sex"])  # doctest: +SKIP
     >>> found.table().query("q < 0.05")  # doctest: +SKIP
     """
-    choice = OutcomeChoice.of(model, outcomes)
+    choice = OutcomeChoice.of(model, outcomes, time)
+    check_threshold(threshold)
     if part is not None:
         for estimator in choice.models:
             read_part(part, estimator)
     views = _read_views(X, choice.models)
     chosen = choice.on(views.data)
-    variables = _Variables.of(views.data, groups, leave_out, covariates=covariates, confounds=confounds, by=by)
+    tables = {"covariates": covariates, "confounds": confounds, "by": by}
+    vectors = {"groups": groups, "leave_out": leave_out, "sample_weight": sample_weight}
+    variables = Variables.of(views.data, tables, vectors)
+    other = None if test is None else TestCohort.of(_read_views(test, choice.models), views, choice, tables, vectors)
     if isinstance(cv, Iterable) and not isinstance(cv, str) and not is_splitter(cv):
         cv = checked_splits(list(cv), len(views.data.subjects), None)
     options = {"repeats": repeats, "ablate": ablate, "permutations": permutations, "random_state": random_state}
     results: dict[str, Evaluation | Failure] = {}
-    with staged(views.data) as data, _sharing_grams(data, chosen):
-        job = _Job(replace(views, data=data), variables, cv, compare, options)
+    with staged(views.data) as data, _sharing_grams(data, chosen, other):
+        job = _Job(replace(views, data=data), variables, other, cv, compare, threshold, times, options)
         shares = _shares(chosen, part)
         with progress_bar("Outcomes", len(shares), "outcome") as bar:
             for outcome, share in shares:
@@ -145,10 +165,12 @@ def _read_views(X: CohortLike, models: list[CohortEstimator]) -> ReadViews:
     return ReadViews(data.only(list(needed)), None)
 
 
-def _sharing_grams(data: Data, outcomes: list[Outcome]) -> contextlib.AbstractContextManager[None]:
-    """One Gram for each view covers all who have any outcome."""
+def _sharing_grams(
+    data: Data, outcomes: list[Outcome], test: TestCohort | None
+) -> contextlib.AbstractContextManager[None]:
+    """One Gram for each view covers all who have any outcome. With a test cohort, each outcome has its own."""
     rows = np.unique(np.concatenate([outcome.rows for outcome in outcomes]))
-    if len(rows) < SMALLEST_SHOWN:
+    if len(rows) < SMALLEST_SHOWN or test is not None:
         return contextlib.nullcontext()
     return sharing_grams_of(data.take(rows), outcomes[0].model.screening_rule())
 
@@ -174,45 +196,16 @@ def _refuse_common_fault(results: list[Evaluation | Failure]) -> None:
 
 
 @dataclass(frozen=True)
-class _Variables:
-    """The subject variables of the call, for all subjects and by `evaluate`'s keyword."""
-
-    tables: Mapping[str, pd.DataFrame]  # Covariates, confounds and breakdowns.
-    vectors: Mapping[str, pd.Series]  # The groups, and what is left out.
-    groups_off: bool
-
-    @staticmethod
-    def of(data: Data, groups: Groups, leave_out: PerSubject | None, **tables: PerSubject | None) -> "_Variables":
-        read = {role: subject_table(data, value, role) for role, value in tables.items()}
-        vectors = {"groups": None if groups is False else groups, "leave_out": leave_out}
-        return _Variables(
-            {role: table.set_axis(data.subjects) for role, table in read.items() if table is not None},
-            {
-                role: vector(data, value, role).set_axis(data.subjects)
-                for role, value in vectors.items()
-                if value is not None
-            },
-            groups is False,
-        )
-
-    def for_outcome(self, outcome: Outcome) -> dict[str, Any]:
-        """The keywords for the outcome's subjects, without the outcome itself."""
-        keywords: dict[str, Any] = {role: values.iloc[outcome.rows] for role, values in self.vectors.items()}
-        for role, table in self.tables.items():
-            others = table.columns.map(str) != outcome.name
-            if others.any():
-                keywords[role] = table.iloc[outcome.rows, others]
-        return keywords | ({"groups": False} if self.groups_off else {})
-
-
-@dataclass(frozen=True)
 class _Job:
     """All that the outcomes of a scan share."""
 
     views: ReadViews  # Staged.
-    variables: _Variables
+    variables: Variables
+    test: TestCohort | None
     cv: OuterCV
     compare: Compare
+    threshold: ThresholdChoice
+    times: ArrayLike | None
     options: Mapping[str, Any]  # The keywords of `evaluate` that need no change.
 
     def attempt(self, outcome: Outcome, share: Share) -> Evaluation | Failure | None:
@@ -220,25 +213,37 @@ class _Job:
         views = replace(self.views, data=self.views.data.take(outcome.rows))
         keywords = self._keywords(outcome)
         known = obstacle(outcome, reading.training_data(views, outcome.model.views)[0], keywords)
+        if self.test is not None and not known:
+            known = self.test.obstacle(outcome)
         if known:
             return Failure(len(outcome.rows), known, is_public=True)
         try:
             if share is None and current().checkpoint:
                 return self._resumed(outcome, views, keywords)
-            return evaluate(outcome.model, views, outcome.values, part=share, **keywords)
+            return evaluate(outcome.model, views, outcome.y, test=self._test(outcome), part=share, **keywords)
         except _FAULTS_OF_AN_OUTCOME as error:
             reason = str(error) if isinstance(error, InputError) else f"{type(error).__name__}: {error}"
             return Failure(len(outcome.rows), reason, is_public=False)
 
     def _keywords(self, outcome: Outcome) -> dict[str, Any]:
         variables = self.variables.for_outcome(outcome)
+        if self.test is not None:
+            variables = self.test.joined(variables, outcome)
         is_adjusted = "covariates" in variables or "confounds" in variables
         compare = suited_comparisons(self.compare, outcome, is_adjusted)
-        return {**self.options, **variables, "compare": compare, "cv": self._folds(outcome)}
+        keywords = {**self.options, **variables, "compare": compare, "cv": self._folds(outcome)}
+        if outcome.times is not None:
+            keywords["times"] = self.times
+        elif is_classifier(outcome.model) and outcome.values.nunique() == 2:
+            keywords["threshold"] = self.threshold
+        return keywords
+
+    def _test(self, outcome: Outcome) -> tuple[ReadViews, PerSubject] | None:
+        return None if self.test is None else self.test.for_outcome(outcome)
 
     def _folds(self, outcome: Outcome) -> OuterCV:
         if isinstance(self.cv, HoldOuts):
-            return replace(self.cv, stratify=is_classifier(outcome.model))
+            return replace(self.cv, stratify=is_stratified(outcome.model))
         if not isinstance(self.cv, list):
             return self.cv
         subjects = pd.Index(outcome.rows)
@@ -249,11 +254,13 @@ class _Job:
         """A finished outcome is kept whole, so that resuming does not repeat its tests or read its views."""
 
         def run() -> list[Any]:
-            result = evaluate(outcome.model, views, outcome.values, **keywords)
+            result = evaluate(outcome.model, views, outcome.y, test=self._test(outcome), **keywords)
             return [result.dataset.to_dict("array"), result.details, result.tables, result.record, result.model]
 
         asked = {name: _described(value) for name, value in keywords.items()}
-        key = digest(self._cohort_key, clone(outcome.model), outcome.rows, _described(outcome.values), asked)
+        if self.test is not None:
+            asked["test"] = _described(self.test.outcomes[outcome.name].y)
+        key = digest(self._cohort_key, clone(outcome.model), outcome.rows, _described(outcome.y), asked)
         try:
             dataset, *others = resumed(CHECKPOINT, key, run)
         except StoreError:
@@ -265,11 +272,15 @@ class _Job:
 
     @cached_property
     def _cohort_key(self) -> str:
-        """Any variable may turn out to be a person's id, so all of them count."""
-        data = self.views.data
-        features = {path: (_described(view.features), view.space) for path, view in data.views.items()}
-        variables = (_described(data.subjects), _described(data.variables), data.numeric, data.groups)
-        return digest(fingerprints(data), features, variables, self.views.columns)
+        return digest([_views_key(views) for views in (self.views, self.test and self.test.views) if views])
+
+
+def _views_key(views: ReadViews) -> str:
+    """Any variable may turn out to be a person's id, so all of them count."""
+    data = views.data
+    features = {path: (_described(view.features), view.space) for path, view in data.views.items()}
+    variables = (_described(data.subjects), _described(data.variables), data.numeric, data.groups)
+    return digest(fingerprints(data), features, variables, views.columns)
 
 
 def _described(value: object) -> object:

@@ -69,6 +69,7 @@ class Scan(Mapping[str, Evaluation]):
 
             - `kind`, `model`: how it was read, and the estimator's class.
             - `subjects`, `positive`, `cases`: how many were tested; of two classes, the positive one and its size.
+              For survival, `cases` counts the events.
             - `metric`, `score`, `low`, `high`: the leading metric, and its 95% interval.
             - `gain`, `gain_low`, `gain_high`: with covariates, what the views add to their score.
             - `p_permutation`: with permutations, the evaluation's `p_value`.

@@ -35,9 +35,8 @@ def described_variables(analysis: Analysis, by: PerSubject | None) -> pd.DataFra
     """The covariates, confounds and variables of `by`: each as numbers, or as text with None for a gap."""
     columns = {}
     broken_down = subject_table(analysis.data, by, "by")
-    tables = [] if broken_down is None else [named_codes_as_levels(broken_down, analysis.data)]
-    for table in (*tables, *analysis.adjusted_for.values()):
-        for name, column in table.items():
+    for table in (*([] if broken_down is None else [broken_down]), *analysis.adjusted_for.values()):
+        for name, column in named_codes_as_levels(table, analysis.data).items():
             if pd.api.types.is_any_real_numeric_dtype(column):
                 columns[str(name)] = column.to_numpy(float, na_value=np.nan)
             elif column.nunique() <= _limit(len(column)):

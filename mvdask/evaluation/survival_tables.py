@@ -94,7 +94,8 @@ class SurvivalTables(Performance):
         -------
         DataFrame
             A row for each group and time since entry: `survival`, its 95% interval from `low` to `high`, and the number
-            `at_risk` beyond that time, which is NaN if it is from one to four. The groups run from the lowest risk up.
+            `at_risk` beyond that time. That is NaN where it is from one to four, or fell by so few since it was last
+            given. The groups run from the lowest risk up.
 
         Examples
         --------
@@ -110,12 +111,11 @@ class SurvivalTables(Performance):
         rows = []
         for name, number in zip(names, numbers):
             group = subjects.among(group_of == number)
-            for time in group.shown_times(grid):
+            times = group.shown_times(grid)
+            for time, at_risk in zip(times, group.shown_at_risk(times)):
                 risk = group.risk_by(time)
-                at_risk = np.count_nonzero(group.sets.time > time) if time else len(group.sets.time)
                 rows.append([name, time, 1 - risk.mean, 1 - risk.high, 1 - risk.low, at_risk])
         table = pd.DataFrame(rows, columns=["group", "time", "survival", "low", "high", "at_risk"])
-        table["at_risk"] = table["at_risk"].mask(disclosure.is_small(table["at_risk"]))
         return table.set_index(["group", "time"])
 
     def _check_survival(self) -> None:
@@ -146,10 +146,19 @@ class _Group:
     def shown_times(self, grid: np.ndarray) -> np.ndarray:
         """Zero, and those times of the grid that part no one to four events from the others."""
         sets = self.sets
-        counts = np.bincount(np.searchsorted(grid, sets.time[sets.event]), minlength=len(grid) + 1)
-        stretch = disclosure.merged_bins(counts[:, None])
-        is_shown = (np.diff(stretch) > 0) & (grid <= sets.time.max())
-        return np.r_[0, grid[is_shown]]
+        return np.r_[0, grid[_parts_no_few(grid, sets.time[sets.event]) & (grid <= sets.time.max())]]
+
+    def shown_at_risk(self, times: np.ndarray) -> np.ndarray:
+        """The numbers at risk at `shown_times`."""
+        exits = np.sort(self.sets.time)
+        remaining = len(exits) - np.searchsorted(exits, times[1:], side="right")
+        return np.r_[len(exits), np.where(_parts_no_few(times[1:], exits), remaining, np.nan)]
+
+
+def _parts_no_few(grid: np.ndarray, times: np.ndarray) -> np.ndarray:
+    """A mask of the grid, such that no one to four of the times lie between two of its points, or after the last."""
+    counts = np.bincount(np.searchsorted(grid, times), minlength=len(grid) + 1)
+    return np.diff(disclosure.merged_bins(counts[:, None])) > 0
 
 
 class _Subjects:

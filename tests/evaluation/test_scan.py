@@ -144,9 +144,11 @@ def test_what_only_a_covariate_predicts_is_no_finding():
         (mvdask.StaPLRRegressor(views="mri", cv=4), "diagnosis", "StaPLRClassifier", {"views": "mri", "cv": 4}),
         (mvdask.StaPLRRegressor(), "rare", "StaPLRClassifier", {}),
         (mvdask.StaPLRRegressor(family="poisson"), "visits", "StaPLRRegressor", {"family": "poisson"}),
-        (mvdask.ElasticNetClassifier(random_state=3), "visits", "StaPLRRegressor", {"random_state": 3}),
+        (mvdask.ElasticNetClassifier(l1_ratios=[1]), "age", "ElasticNetRegressor", {"l1_ratios": [1]}),
+        (mvdask.CaMCCoClassifier(random_state=3), "age", "StaPLRRegressor", {"random_state": 3}),
         (mvdask.ElasticNetClassifier(pos_label="AD"), "sex", "ElasticNetClassifier", {"pos_label": None}),
-        (mvdask.ElasticNetClassifier(), "stage", "CaMCCoClassifier", {"fusion": "staplr"}),
+        (mvdask.ElasticNetClassifier(), "stage", "ElasticNetClassifier", {}),
+        (mvdask.StaPLRRegressor(cv=4), "stage", "StaPLRClassifier", {"cv": 4}),
         (mvdask.CaMCCoClassifier(), "visits", "CaMCCoClassifier", {}),
     ],
 )
@@ -174,7 +176,7 @@ def test_patterns_keep_their_order_and_a_name_stands_for_itself():
 def test_each_outcome_gets_the_comparisons_that_suit_it(cohort):
     classes, number = OutcomeChoice.of(MODEL, ["diagnosis", "age"]).on(from_cohort(cohort))
     asked = ["flat", "elastic-net", "covariates", "pca", "misspelt", {"other": mvdask.StaPLRClassifier()}]
-    assert suited_comparisons(asked, number, False) == ["flat", "misspelt", {}]
+    assert suited_comparisons(asked, number, False) == ["flat", "elastic-net", "misspelt", {}]
     *names, rivals = suited_comparisons(asked, classes, True)
     assert names == ["flat", "elastic-net", "covariates", "misspelt"] and rivals["other"].pos_label == "AD"
 
