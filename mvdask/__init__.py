@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from mvdask.evaluation import Evaluation as Evaluation
     from mvdask.evaluation import evaluate as evaluate
     from mvdask.evaluation import load_evaluation as load_evaluation
+    from mvdask.evaluation.feature_files import write_features as write_features
     from mvdask.evaluation.scan import scan as scan
     from mvdask.evaluation.scan_result import Scan as Scan
     from mvdask.evaluation.scan_result import load_scan as load_scan
@@ -50,6 +51,7 @@ else:
         "Evaluation": "evaluation",
         "evaluate": "evaluation",
         "load_evaluation": "evaluation",
+        "write_features": "evaluation.feature_files",
         "scan": "evaluation.scan",
         "Scan": "evaluation.scan_result",
         "load_scan": "evaluation.scan_result",

@@ -31,6 +31,14 @@ if TYPE_CHECKING:
 FITTED_LINEAR = "covariates_ confounds_ fits_ readout_"
 
 
+def class_folders(root: str, labels: Sequence[Label]) -> dict[Label, str]:
+    """A folder for each class's files."""
+    folders = {label: f"{root}/class_{as_path_part(str(label))}" for label in labels}
+    if len({name.casefold() for name in folders.values()}) < len(folders):
+        raise InputError("Two classes would share a folder. Write each with model.for_class(label).")
+    return folders
+
+
 class LinearFit(Protocol):
     """What a model keeps for one response."""
 
@@ -335,9 +343,7 @@ class LinearViewsEstimator(CohortEstimator, Generic[Fit]):
         """
         root = files.locate(folder)
         if self._has_many:
-            folders = {label: f"{root}/class_{as_path_part(str(label))}" for label in self.classes_.tolist()}
-            if len({name.casefold() for name in folders.values()}) < len(folders):
-                raise InputError("Two classes would share a folder. Write each with model.for_class(label).")
+            folders = class_folders(root, self.classes_.tolist())
             return [
                 file for label, own in folders.items() for file in self.for_class(label).write_coefficients(own, views)
             ]

@@ -2,7 +2,7 @@
 
 from mvdask.errors import counted
 from mvdask.evaluation import Evaluation
-from mvdask.evaluation.findings import beats_chance
+from mvdask.evaluation.findings import AVAILABILITY, COVARIATES, beats_chance
 from mvdask.evaluation.metrics import title_of
 from mvdask.evaluation.wording import number
 
@@ -24,8 +24,10 @@ def _earned(result: Evaluation) -> list[str]:
     groups = result.estimate().design.groups
     if result.record["grouped"] and groups < FEW_GROUPS:
         found.append(f"The intervals and the tests rest on only {counted(groups, 'group')}.")
+    # The findings speak of these.
+    said = [COVARIATES, AVAILABILITY, *(f"{name} alone" for name in result.record.get("ignored_sites", []))]
     for name in result.models:
-        if name.endswith(" alone") and beats_chance(result, name):
+        if name.endswith(" alone") and name not in said and beats_chance(result, name):
             score = f"{title_of(result.scorer.primary)} {number(result.score(name))}"
             found.append(
                 f"The model of {name} does better than chance ({score}). The views may owe part of their score to it."

@@ -9,10 +9,10 @@ from scipy.special import expit
 
 from mvdask.errors import InputError, counted, some
 from mvdask.evaluation.wording import number
+from mvdask.models.explanation import INTERCEPT
 from mvdask.report import canvas
 from mvdask.report.canvas import FALL, GREY, INK, RISE
 
-INTERCEPT = "(intercept)"
 MOST_TERMS = 12
 
 

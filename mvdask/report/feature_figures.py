@@ -6,13 +6,14 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.cm import ScalarMappable
+from matplotlib.colors import to_rgba_array
 from matplotlib.ticker import MaxNLocator
 
 from mvdask.errors import InputError
 from mvdask.evaluation.feature_files import Fitted
 from mvdask.report import brain, canvas
-from mvdask.report.canvas import DIVERGING, FALL, FONT_SIZE, GREY, INK, RISE
-from mvdask.report.feature_map import FeatureMap, Layout, Show
+from mvdask.report.canvas import DIVERGING, FALL, FONT_SIZE, GREY, RISE
+from mvdask.report.feature_map import LEAST_Z, FeatureMap, Layout, Show
 
 RANKED_ROWS = 10
 MOST_NAMED_REGIONS = 56
@@ -30,7 +31,7 @@ def plot_features(
     ax: Axes | None = None,
     *,
     show: Show | None = None,
-    label: Hashable | None = None,
+    label: Hashable = None,
     top: float | None = None,
 ) -> Axes:
     """A view's patterns, drawn in the best way that what is known of the view allows.
@@ -52,7 +53,7 @@ def plot_features(
         The class, if there are more than two.
     top
         The share of the features to show on the brain, largest first. Default: 5% of voxels or vertices, 25% of
-        regions, or 40 connections, less those whose pattern is under two jackknife standard errors.
+        regions, or 40 connections, less those whose `z` in `Evaluation.features` lies between -2 and 2.
 
     Returns
     -------
@@ -71,7 +72,7 @@ def plot_brain_map(
     ax: Axes | None = None,
     *,
     show: Show | None = None,
-    label: Hashable | None = None,
+    label: Hashable = None,
     top: float | None = None,
 ) -> Axes:
     """As `plot_features`, but a view that cannot be drawn on the brain is refused.
@@ -104,10 +105,10 @@ def plot_ranked_features(
     ax: Axes | None = None,
     *,
     show: Show | None = None,
-    label: Hashable | None = None,
+    label: Hashable = None,
     count: int = RANKED_ROWS,
 ) -> Axes:
-    """The features with the largest patterns, by name, each with its jackknife standard error and its stability.
+    """The features with the largest patterns, by name, each with how steady it is over the outer fits.
 
     Parameters
     ----------
@@ -158,17 +159,15 @@ def draw_ranked(features: FeatureMap, ax: Axes | None = None, count: int = RANKE
     names = [str(name).replace("--", " – ") for name in shown.index]
     ax = canvas.start_rows(ax, names, _stability_notes(shown), len(features.table), row_height=0.2)
     rows = np.arange(len(shown))
-    ax.barh(rows, values, 0.7, color=np.where(values > 0, RISE, FALL))
-    if features.has_z:
-        error = (values / shown["z"]).abs()
-        ax.hlines(rows, values - error, values + error, colors=INK, linewidth=1)
+    opacity = np.where(shown["z"].abs() < LEAST_Z, 0.3, 1) if features.has_z else 1
+    ax.barh(rows, values, 0.7, color=to_rgba_array(np.where(values > 0, RISE, FALL), opacity))
     ax.axvline(0, color=GREY, linewidth=0.8)
     return canvas.finish(ax, features.numbers(), features.title)
 
 
 def _stability_notes(table: pd.DataFrame) -> list[str]:
-    words = {"stability": "same sign", "selected": "selected"}
-    columns = [table[name].map(f"{word} {{:.0%}}".format) for name, word in words.items() if name in table]
+    notes = {"z": "z = {:z.1f}", "stability": "same sign {:.0%}", "selected": "selected {:.0%}"}
+    columns = [table[name].map(note.format) for name, note in notes.items() if name in table]
     return [", ".join(parts) for parts in zip(*columns)]
 
 

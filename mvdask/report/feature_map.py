@@ -12,7 +12,7 @@ from matplotlib.colors import Normalize
 from mvdask.cohort import anatomy
 from mvdask.cohort.maps import Space, n_places
 from mvdask.errors import InputError
-from mvdask.evaluation.feature_files import Fitted, feature_table, linear_model
+from mvdask.evaluation.feature_files import Fitted, feature_table, model_of
 from mvdask.report.scales import feature_unit
 
 Show = Literal["pattern", "weight"]
@@ -27,7 +27,7 @@ MOST_LISTED = 10_000
 @dataclass(frozen=True)
 class FeatureMap:
     view: str
-    label: Hashable | None  # The class, if each has its own features.
+    label: Hashable  # The class, if each has its own features.
     table: pd.DataFrame  # By feature, as `Evaluation.features` gives it.
     column: Show
     title: str  # Of the scale.
@@ -36,10 +36,10 @@ class FeatureMap:
 
     @staticmethod
     def of(
-        result: Fitted, view: str, show: Show | None = None, label: Hashable | None = None, top: float | None = None
+        result: Fitted, view: str, show: Show | None = None, label: Hashable = None, top: float | None = None
     ) -> "FeatureMap":
         """By default it shows patterns. A model that release 0.1.0 saved has only weights."""
-        model = linear_model(result)
+        model = model_of(result)
         table = feature_table(result, view, label)
         if show not in (None, "pattern", "weight"):
             raise InputError(f"show must be 'pattern' or 'weight', not {show!r}.")
@@ -47,6 +47,8 @@ class FeatureMap:
             raise InputError(f"top is the share of the features to show, above 0 and at most 1, not {top!r}.")
         if show == "pattern" and show not in table:
             raise InputError("mvdask 0.1.0 fitted this model, and kept no patterns. Fit it again.")
+        if show == "weight" and show not in table:
+            raise InputError(f"View {view!r} has several learners, and so no one set of weights. Show patterns.")
         column: Show = show or ("pattern" if "pattern" in table else "weight")
         title = "Pattern" if column == "pattern" else f"Weight {feature_unit(model.standardize)}"
         return FeatureMap(view, label, table, column, title, model.features_[view].space or {}, top)
@@ -142,9 +144,6 @@ class FeatureMap:
     def numbers(self) -> pd.DataFrame:
         """The table behind a figure, largest first. Of voxels and vertices it has only those that are shown."""
         table = self.table
-        if self.edges:
-            regions = np.array(self.edges.regions, object)
-            table = table.assign(first=regions[self.edges.first], second=regions[self.edges.second])
         if self.is_dense:
             table = table[self.shown != 0]
         if self.is_dense and anatomy.is_volume(self.space):

@@ -31,14 +31,18 @@ def feature_blocks(result: Evaluation) -> Iterator[Block]:
     for number, (features, p) in enumerate(choices, 1):
         warning = f" The view's signal is unconfirmed (adjusted p = {p:.2g})." if p >= ALPHA else ""
         pictures = _pictures(result, features, number, warning)
-        if warning or number > MOST_OPEN:
+        if warning or number > MOST_OPEN or result.is_validation:
             folded += pictures
         else:
             yield from pictures
-    if len(folded) and choices[0].p >= ALPHA:
-        yield Fold("No view's signal is confirmed, so these patterns may be noise", folded, opens_in_print=False)
-    elif folded:
-        yield Fold("Further views", folded, opens_in_print=False)
+    if folded:
+        yield Fold(_fold_title(result, choices[0].p), folded, opens_in_print=False)
+
+
+def _fold_title(result: Evaluation, first_p: float) -> str:
+    if result.is_validation:
+        return "What the model learnt from its training subjects"
+    return "No view's signal is confirmed, so these patterns may be noise" if first_p >= ALPHA else "Further views"
 
 
 def _choices(result: Evaluation) -> list[_Choice]:
@@ -64,7 +68,7 @@ def _pictures(result: Evaluation, features: FeatureMap, number: int, warning: st
     if features.layout == "ranked" or not features.is_dense:
         caption = "The largest, by name." if pictures else f"{meaning}{warning}"
         if features.has_z:
-            caption += " Lines are one jackknife standard error. At right: the share of the outer fits that agree."
+            caption += f" At right: an unadjusted jackknife z, pale under {LEAST_Z}, and the outer fits that agree."
         if features.is_dense:
             caption += " Its surface is not known to be fsaverage, so open the files of its patterns in a viewer."
         pictures.append(Picture.draw(f"features-{number}", title, caption, draw_ranked, features))
@@ -75,7 +79,7 @@ def _meaning(result: Evaluation, features: FeatureMap) -> str:
     direction = higher_means(result, features.label)
     if features.column == "pattern":
         return (
-            "Each feature's covariance with the view's prediction, in the final model. "
+            "A pattern is a feature's covariance with the final model's linear predictor for the view. "
             f"Red: higher values go with {direction}."
         )
     return (
@@ -87,7 +91,7 @@ def _meaning(result: Evaluation, features: FeatureMap) -> str:
 def _threshold(features: FeatureMap) -> str:
     if features.layout == "matrix":
         return "Every connection is drawn."
-    steady = f", less those under {LEAST_Z} jackknife standard errors" if features.has_z else ""
+    steady = f", less those whose jackknife z is under {LEAST_Z}" if features.has_z else ""
     return (
         f"Drawn: the largest {features.n_largest:,} of {len(features.table):,}{steady}. "
         "That is a threshold for display, and no test."

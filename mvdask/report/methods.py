@@ -26,7 +26,7 @@ _REGRESSIONS = {"gaussian": "linear", "poisson": "Poisson", "survival": "Cox"}
 def methods(result: Evaluation) -> str:
     parts = (
         *(_data, _follow_up, _model, _preparation, _departures),
-        *(_validation, _scores, _intervals, _tests, _software),
+        *(_validation, _scores, _intervals, _tests, _patterns, _software),
     )
     return " ".join(sentence for part in parts for sentence in part(result))
 
@@ -238,6 +238,12 @@ def _tests(result: Evaluation) -> list[str]:
             f"outcome {between}within the outer folds of the first repeat."
         )
     return sentences
+
+
+def _patterns(result: Evaluation) -> list[str]:
+    if not any(name.startswith("stability") for name in result.tables):
+        return []
+    return ["Features were interpreted by their patterns (Haufe et al., 2014), with a jackknife over the outer fits."]
 
 
 def _software(result: Evaluation) -> list[str]:

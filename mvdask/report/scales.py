@@ -26,7 +26,7 @@ def child_output(result: Evaluation) -> str:
     return "log rate" if result.kind == "poisson" and stacks_on_link(result) else "prediction"
 
 
-def higher_means(result: Evaluation, label: Hashable | None = None) -> str:
+def higher_means(result: Evaluation, label: Hashable = None) -> str:
     """What a higher prediction stands for."""
     outcome = result.record["outcome"]
     if result.kind == "survival":

@@ -36,7 +36,7 @@ def leading_views(result: Evaluation, table: pd.DataFrame) -> list[str]:
     """Those that carry signal, and then those that most fits use, each with the most important first."""
     views = table.loc[result.hierarchy.views].reindex(columns=["p", "mrm", "l2_norm", "selected"])
     views["confirmed"] = views["p"] < ALPHA
-    is_used = views["selected"].fillna(views["mrm"] != 0).astype(float) >= 0.5
+    is_used = views["selected"].astype(float).fillna(1) >= 0.5
     order = ["confirmed", "mrm", "l2_norm", "selected"]
     return list(views[views["confirmed"] | is_used].sort_values(order, ascending=False, kind="stable").index)
 

@@ -153,7 +153,7 @@ def test_the_demo_finds_the_planted_views_and_blob(demo):
     assert set(result.importance()["mrm"][result.tables["views"].index].nlargest(4).index) == set(INFORMATIVE)
     assert np.count_nonzero(nib.load(demo / "data/mask.nii.gz").dataobj) == SIZES["small"]
     voxels = report.numbers_of(report.plot_brain_map(result, "functional/alff", ax=axes()))
-    centre = voxels.nsmallest(15, "weight")[["x", "y", "z"]].median()
+    centre = voxels.nsmallest(15, "pattern")[["x", "y", "z"]].median()
     assert np.linalg.norm(centre - demo_files.BLOB_CENTRE) < 15
 
 
