@@ -1,5 +1,6 @@
 """Match the outcome, groups, covariates and confounds to the subjects, and check them before any heavy work."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from numbers import Integral
@@ -296,8 +297,8 @@ def subject_table(data: Data, value: PerSubject | None, role: str) -> pd.DataFra
         value = value.to_frame(role if value.name is None else value.name)
     if not isinstance(value, pd.DataFrame):
         return _by_position(data, _unnamed(value, role), role)
-    twice = value.columns[value.columns.map(str).duplicated()]
-    if len(twice):
+    twice = [name for name, count in Counter(map(str, value.columns)).items() if count > 1]
+    if twice:
         raise InputError(f"{role} has several columns called {some(twice)}. Rename or drop them.")
     return _by_id(data, value, role) if data.labelled else _by_position(data, value, role)
 

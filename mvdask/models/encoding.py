@@ -13,6 +13,7 @@ from mvdask.runtime.schemas import saved
 MOST_LEVELS = 200
 FAR = 10  # A number that lies this many standard deviations from the training mean is out of range.
 UNSEEN = -1
+GAP = -2
 
 Levels = dict[str, list[str] | None]  # For each variable, its levels; None for a number.
 
@@ -64,22 +65,20 @@ class Encoding:
 
     def unseen(self, table: pd.DataFrame) -> dict[str, np.ndarray]:
         """For each categorical variable, which rows hold a level that training did not."""
-        table = table.rename(columns=str)
+        columns = _named(table, self.levels, self.role)
         return {
-            name: (_places(table[name], levels) == UNSEEN) & table[name].notna().to_numpy()
-            for name, levels in self.levels.items()
-            if levels is not None
+            name: _places(columns[name], levels) == UNSEEN for name, levels in self.levels.items() if levels is not None
         }
 
     def out_of_range(self, table: pd.DataFrame) -> dict[str, np.ndarray]:
         """For each numeric variable that is more than a flag, which rows lie far from the training rows."""
-        columns = dict(zip(self.names, self.apply(table).T))
-        table = table.rename(columns=str)
-        return {
-            name: (np.abs(columns[name]) > FAR) & ~table[name].isin([0, 1]).to_numpy()
-            for name, levels in self.levels.items()
-            if levels is None
-        }
+        columns = _named(table, self.levels, self.role)
+        found = {}
+        for name, at in self.places.items():
+            if self.levels[name] is None:
+                values = _numbers(columns[name], self.role)
+                found[name] = (np.abs(values - self.mean[at]) > FAR * self.scale[at]) & (values != 0) & (values != 1)
+        return found
 
 
 def label(value: object) -> str:
@@ -113,26 +112,32 @@ def _places(column: pd.Series, levels: list[str]) -> np.ndarray:
         loose[_folded(level)] = UNSEEN if _folded(level) in loose else place
     codes, values = pd.factorize(column)
     places = [exact.get(str(v), exact.get(label(v), loose.get(_folded(v), UNSEEN))) for v in values]
-    return np.array([*places, UNSEEN])[codes]
+    return np.array([*places, GAP])[codes]
 
 
 def _folded(value: object) -> str:
     return label(value).casefold().replace(" ", "")
 
 
-def _columns(table: pd.DataFrame, levels: Levels, role: str) -> np.ndarray:
-    """The unscaled columns, with NaN for a gap or an unseen level."""
-    table = table.rename(columns=str)
-    lacking = [name for name in levels if name not in table]
+def _named(table: pd.DataFrame, levels: Levels, role: str) -> dict[str, pd.Series]:
+    """The table's columns, by their names as text."""
+    columns = {str(name): column for name, column in table.items()}
+    lacking = [name for name in levels if name not in columns]
     if lacking:
         raise InputError(f"The model was fitted with the {role} {some(lacking)}. Pass them as {role}=.")
+    return columns
+
+
+def _columns(table: pd.DataFrame, levels: Levels, role: str) -> np.ndarray:
+    """The unscaled columns, with NaN for a gap or an unseen level."""
+    named = _named(table, levels, role)
     columns = []
     for name, known in levels.items():
         if known is None:
-            columns.append(_numbers(table[name], role))
+            columns.append(_numbers(named[name], role))
         else:
-            places = _places(table[name], known)
-            columns += [np.where(places == UNSEEN, np.nan, places == place) for place in range(len(known))]
+            places = _places(named[name], known)
+            columns += [np.where(places < 0, np.nan, places == place) for place in range(len(known))]
     return np.reshape(columns, (len(columns), len(table))).T
 
 
@@ -147,10 +152,11 @@ def _moments(raw: np.ndarray, weights: np.ndarray | None) -> tuple[np.ndarray, n
 
 
 def _numbers(column: pd.Series, role: str) -> np.ndarray:
-    values = pd.to_numeric(column, errors="coerce").to_numpy(float, na_value=np.nan)
-    bad = column[column.notna().to_numpy() & ~np.isfinite(values)]
-    if len(bad):
-        raise InputError(f"{column.name!r} in {role} must hold finite numbers, not {some(bad, 3)}.")
+    numbers = column if column.dtype.kind in "biuf" else pd.to_numeric(column, errors="coerce")
+    values = numbers.to_numpy(float, na_value=np.nan)
+    is_bad = ~np.isfinite(values) & ~pd.isna(column.array)
+    if is_bad.any():
+        raise InputError(f"{column.name!r} in {role} must hold finite numbers, not {some(column[is_bad], 3)}.")
     return values
 
 
