@@ -68,9 +68,11 @@ def rare():
 def test_the_cards_say_something_of_a_rare_outcome(rare, tmp_path):
     page = Page(rare, tmp_path)
     y = SUBJECTS["stroke"]
-    called = rare.predictions_of()[0, :, 1] > y.mean()
+    called = np.zeros(N, bool)
+    for train, test in rare.splits():
+        called[test] = rare.predictions_of()[0, test, 1] > y.iloc[train].mean()
     assert y.mean() < 0.04 and all(0.1 < value < 0.95 for value in page.cards)
-    assert_allclose(page.cards[1:3], [recall_score(y, called), recall_score(1 - y, ~called)], atol=0.05)
+    assert_allclose(page.cards[1:3], [recall_score(y, called), recall_score(1 - y, ~called)], atol=0.01)
     assert "the share of cases among the training subjects" in page.text and "Aimed at specificity 0.9" in page.text
     curve = page.table("decision-curve")
     assert_allclose(curve["treat_all"], y.mean() - (1 - y.mean()) * curve["threshold"] / (1 - curve["threshold"]))
