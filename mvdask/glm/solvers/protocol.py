@@ -39,6 +39,7 @@ class PathRange:
     roughness: float  # doubt about a spline through those, as a share of its distance from straight lines
     lookahead: float = 1.0  # the ratio of lambdas that is best asked for in one call
     table_tolerance: float = LOOSE  # that is enough for the settings of a table that are not near its best
+    table_stride: int = 0  # a longer stride that will do for those
 
     @staticmethod
     def of_ridge(objective: Objective, trace: float, frobenius: float, n_features: int) -> "PathRange":

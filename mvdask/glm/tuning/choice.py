@@ -1,10 +1,8 @@
 """Each model's best setting, from a finished walk. Ties go to the sparser model: the larger mixing value and lambda."""
 
-import functools
 from typing import NamedTuple
 
 import numpy as np
-from scipy.interpolate import make_interp_spline
 
 from mvdask.glm.solvers.protocol import TIGHT
 from mvdask.glm.tuning.walk import Walk
@@ -73,8 +71,7 @@ def _rivals(walk: Walk, known: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     Both results have shape (columns down to the last of those stops, curves).
     """
     stops = walk.stops[: len(known)]
-    logs = walk.grid.logs[: stops[-1] + 1]
-    cubic, straight = _interpolators(tuple((logs[0] - logs).round(12).tolist()), tuple(stops.tolist()))
+    cubic, straight = walk.grid.interpolators(len(stops))
     tie = TIE * walk.solver.objective.unit
     # On a log scale, so that one exploding stop cannot make the spline ring.
     splines = np.exp(cubic @ np.log(np.maximum(known, tie)))
@@ -84,15 +81,6 @@ def _rivals(walk: Walk, known: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     is_suspect[splines.argsort(axis=0, kind="stable")[:MAX_RIVALS], curves] = True
     is_suspect[stops[first_best(known, tie)], curves] = True
     return splines, is_suspect & (splines - doubt <= (splines + doubt).min(axis=0) + tie)
-
-
-@functools.lru_cache(maxsize=128)
-def _interpolators(depths: tuple[float, ...], stops: tuple[int, ...]) -> tuple[np.ndarray, np.ndarray]:
-    """Matrices, (columns, stops), that draw a spline and straight lines. Default grids all share a few of them."""
-    knots = np.take(depths, stops)
-    identity = np.eye(len(stops))
-    cubic = make_interp_spline(knots, identity, min(3, len(stops) - 1))(depths)
-    return cubic, make_interp_spline(knots, identity, min(1, len(stops) - 1))(depths)
 
 
 def _settle(walk: Walk, trials: list[tuple[int, int, int]], choices: Choices) -> None:

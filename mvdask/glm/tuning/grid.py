@@ -1,10 +1,11 @@
 """The settings that a search chooses from, and the stops at which it solves on its way down."""
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import cast
 
 import numpy as np
+from scipy.interpolate import make_interp_spline
 
 from mvdask.glm.penalty import Penalty, PenaltyGrid
 from mvdask.glm.solvers.protocol import PathPoint, PathRange, SelectingSolver, Solver
@@ -44,15 +45,24 @@ class Grid:
         """The first row's log lambdas, in decades."""
         return np.log10(self.lambdas[0])
 
+    @cached_property
     def stops(self) -> np.ndarray:
         """The columns to solve on the way down: the first, the last, and enough between to be a stride apart."""
         stride = self.path_range.stride if self.is_smooth else 0
+        if self.is_smooth and self.is_tabulated:
+            stride = max(stride, self.path_range.table_stride)
         steps = (-self.logs * STEPS_PER_DECADE).tolist()
         stops = [0]
         for column in range(1, len(steps)):
             if column == len(steps) - 1 or steps[column + 1] - steps[stops[-1]] > stride + 1e-6:
                 stops.append(column)
         return np.array(stops)
+
+    def interpolators(self, n_stops: int) -> tuple[np.ndarray, np.ndarray]:
+        """Matrices of shape (columns so far, stops), that draw a spline and straight lines through the first stops."""
+        stops = self.stops[:n_stops]
+        logs = self.logs[: stops[-1] + 1]
+        return _interpolators(tuple((logs[0] - logs).round(12).tolist()), tuple(stops.tolist()))
 
     def point(self, fits: np.ndarray, row: int, column: int) -> PathPoint:
         return PathPoint(fits, float(self.l1_ratios[row]), float(self.lambdas[row, column]))
@@ -62,3 +72,12 @@ def _default_lambdas(path_range: PathRange) -> np.ndarray:
     """Powers of 10 ** (1 / 25), from a multiple of the stride, so that similar views stop at the same lambdas."""
     top = path_range.stride * int(np.ceil(np.log10(path_range.top) * STEPS_PER_DECADE / path_range.stride))
     return 10.0 ** ((top - np.arange(DECADES * STEPS_PER_DECADE + 1)) / STEPS_PER_DECADE)
+
+
+@lru_cache(maxsize=128)
+def _interpolators(depths: tuple[float, ...], stops: tuple[int, ...]) -> tuple[np.ndarray, np.ndarray]:
+    """Default grids all share a few of these."""
+    knots = np.take(depths, stops)
+    identity = np.eye(len(stops))
+    cubic = make_interp_spline(knots, identity, min(3, len(stops) - 1))(depths)
+    return cubic, make_interp_spline(knots, identity, min(1, len(stops) - 1))(depths)

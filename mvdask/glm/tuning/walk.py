@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 import numpy as np
+from scipy.ndimage import maximum_filter1d
 
 from mvdask.errors import ConvergenceError
 from mvdask.glm.folds import HELD_OUT
@@ -14,6 +15,8 @@ LEAST_GAIN = 1e-4  # in mean loss, over a decade
 ROUGH = 1e-4  # the tolerance for a stop that only has to show that it is no better
 CLEAR_RISE = 0.03  # as a share of the lowest loss
 NEAR_BEST = 1.001  # a ratio of scores, beyond the error of a rough table
+MOST_BEND = 1e-3  # as a share of the score, between a spline and a straight line
+BEND_COLUMNS = 5
 FITS_AT_ONCE = 110  # enough that a product is not bound by reading the features
 
 
@@ -42,7 +45,7 @@ class Walk:
         self.fits = folds.tuning_fits[folds.model[folds.tuning_fits] < n_models]
         self.sizes = solver.objective.n_held_out[self.fits]
         self.serves = folds.model[self.fits] == np.arange(n_models)[:, None]  # (models, fits)
-        self.stops = grid.stops()
+        self.stops = grid.stops
         self.curves = np.empty((0, len(grid.l1_ratios), n_models))
         self.ends = np.full(self.curves.shape[1:], len(self.stops))
         self.scores: dict[int, np.ndarray] = {}
@@ -64,8 +67,10 @@ class Walk:
                 return
             for stop, solutions in zip(stops, solved):
                 self._record(stop, solutions)
-        if self.grid.is_tabulated:
+        if self.grid.is_tabulated and self.grid.path_range.table_tolerance <= LOOSE:
             self._fill_in()
+        elif self.grid.is_tabulated:
+            self._interpolate()
             self._sharpen()
 
     @property
@@ -118,14 +123,32 @@ class Walk:
                 for solution in solutions:
                     self.solver.release(solution)
 
+    def _interpolate(self) -> None:
+        """Read a rough table's other columns off splines, and solve only the settings where its curves bend."""
+        columns = np.setdiff1d(np.arange(self.grid.lambdas.shape[1]), self.stops)
+        if not len(columns):
+            return
+        known = np.array([self.scores[stop] for stop in self.stops.tolist()])
+        cubic, straight = self.grid.interpolators(len(self.stops))
+        scores = np.tensordot(cubic, known, 1)
+        means = self.pooled(scores, self.serves, self.sizes)[..., 0]
+        lines = self.pooled(np.tensordot(straight, known, 1), self.serves, self.sizes)[..., 0]
+        self.scores |= zip(columns.tolist(), scores[columns])
+        # A spline can meet the straight line by chance, so the bends on either side count too.
+        bends = maximum_filter1d(np.abs(means - lines), BEND_COLUMNS, axis=0)
+        is_doubtful = ~(bends <= MOST_BEND * means) | (len(self.stops) < 4)
+        is_doubtful[self.stops] = False
+        self._solve_again(np.argwhere(is_doubtful.T), self.grid.path_range.table_tolerance)
+
     def _sharpen(self) -> None:
         """Solve again, more closely, the settings of a rough table that might be its best."""
-        if self.grid.path_range.table_tolerance <= LOOSE:
-            return
         means = self.mean_scores(model=0)
-        settings = np.argwhere(means <= NEAR_BEST * means.min()).tolist()
-        points = [self.grid.point(self.fits, row, column) for row, column in settings]
-        for (row, column), solution in zip(settings, self.solver.solve(points, LOOSE)):
+        self._solve_again(np.argwhere(means <= NEAR_BEST * means.min()), LOOSE)
+
+    def _solve_again(self, settings: np.ndarray, tolerance: float) -> None:
+        """Replace the scores of these settings, each a row and a column of the grid."""
+        points = [self.grid.point(self.fits, row, column) for row, column in settings.tolist()]
+        for (row, column), solution in zip(settings.tolist(), self.solver.solve(points, tolerance)):
             self.scores[column][row] = self._scores_of(solution)
             self.solver.release(solution)
 

@@ -19,6 +19,8 @@ LOOKAHEAD = 4  # lambdas within this ratio share their passes over the view
 # The held-out rows' errors average out, so this keeps a mean deviance within about 1 part in 1,000 at any size.
 TABLE_TOLERANCE_PER_ROW = 3e-7
 ROUGHEST_TABLE = 1e-3
+TABLE_STRIDE = 2
+LEAST_SMOOTH_ROWS = 400  # with fewer, each feature that enters puts a kink in the held-out loss
 
 
 def wide_solver(view: WideView, objective: Objective, shrinkage: Shrinkage) -> "WorkingSetSolver":
@@ -43,7 +45,8 @@ class WorkingSetSolver:
         if l1_ratio:
             path_range = PathRange.of_lasso(self.objective, self.entry_lambdas().max() / l1_ratio, 1, LOOKAHEAD)
             tolerance = min(TABLE_TOLERANCE_PER_ROW * self.objective.n_rows, ROUGHEST_TABLE)
-            return replace(path_range, table_tolerance=tolerance)
+            stride = TABLE_STRIDE if self.objective.n_rows >= LEAST_SMOOTH_ROWS else 0
+            return replace(path_range, table_tolerance=tolerance, table_stride=stride)
         inverses = inverse_weights(self._penalised.weights(0, np.arange(self._view.n_features)))
         trace = self.objective.n_rows * float(self._view.variances @ inverses)
         # The trace stands in for the Frobenius norm, which it bounds.
