@@ -31,6 +31,7 @@ FALL = "#3783bb"
 FONT_SIZE = 9
 WIDE = 8.4  # inches
 SQUARE = (4.1, 4.0)
+LETTERS_PER_INCH = 11
 FEW_ROWS = 12
 MOST_ROWS = 48
 REPORT_DPI = 200
@@ -91,7 +92,7 @@ def panel(ax: Axes, bounds: tuple[float, float, float, float], projection: str |
 
 def finish(ax: Axes, numbers: pd.DataFrame, xlabel: str = "", ylabel: str = "") -> Axes:
     """Label the axes, and keep the numbers behind them."""
-    ax.set_xlabel(literal(xlabel), size=FONT_SIZE + 1)
+    ax.set_xlabel(literal(xlabel, int(LETTERS_PER_INCH * figure_of(ax).get_figwidth())), size=FONT_SIZE + 1)
     ax.set_ylabel(literal(ylabel), size=FONT_SIZE + 1)
     _numbers[ax] = numbers
     return ax
@@ -118,12 +119,15 @@ def numbers_of(ax: Axes) -> pd.DataFrame:
     return _numbers[ax]
 
 
+def short(name: object, limit: int) -> str:
+    """A user's text as one line of at most `limit` letters."""
+    text = "".join(letter if letter.isprintable() else " " for letter in str(name))
+    return text if len(text) <= limit else f"{text[: limit // 3]}…{text[limit // 3 + 1 - limit :]}"
+
+
 def literal(name: object, limit: int = 44) -> str:
     """A user's text as one short line that Matplotlib does not read as mathematics."""
-    text = "".join(letter if letter.isprintable() else " " for letter in str(name))
-    if len(text) > limit:
-        text = f"{text[: limit // 3]}…{text[limit // 3 + 1 - limit :]}"
-    return text.replace("$", r"\$")
+    return short(name, limit).replace("$", r"\$")
 
 
 def branch_colours(views: Iterable[str]) -> dict[str, str]:
@@ -149,6 +153,7 @@ def draw_diagonal(ax: Axes, low: float, high: float) -> None:
     margin = 0.02 * (high - low) or 1
     ax.plot([low, high], [low, high], color=GREY, linewidth=0.8, linestyle="--", zorder=1)
     ax.set(xlim=(low - margin, high + margin), ylim=(low - margin, high + margin), aspect="equal")
+    ax.locator_params(nbins=6)
 
 
 def start_rows(

@@ -6,6 +6,7 @@ from mvdask.evaluation.intervals import Interval
 from mvdask.evaluation.metrics import title_of
 from mvdask.evaluation.wording import interval, number
 from mvdask.report.blocks import Card
+from mvdask.report.scales import time_name
 
 SPECIFICITY = 0.9
 _HEADLINE = {
@@ -33,12 +34,12 @@ def _card(title: str, score: Interval, note: str = "", sign: str = "") -> Card:
 
 
 def _metric_card(result: Evaluation, metric: str) -> Card:
-    title = title_of(metric).removesuffix(" at the horizon")
+    title = "Harrell's C" if metric == "fold_c" else title_of(metric).removesuffix(" at the horizon")
     note = ""
     if result.threshold and metric != result.scorer.primary:
         note = f"at a risk above {result.threshold.value:.2g}"
     if result.kind == "survival" and metric != result.scorer.primary:
-        note = f"at time {result.horizon:g}"
+        note = f"at {time_name(result)}"
     return _card(title, result.estimate(metric=metric).interval(), note)
 
 

@@ -87,7 +87,11 @@ def characteristics(result: Evaluation) -> Table:
 
 def recalibration(result: Evaluation) -> Table:
     table = result.tables["recalibration"]
+    if result.kind == "binary":  # The other class is the reference.
+        table = table.iloc[[result.scorer.positive]]
     text = table.map(number).rename(columns=str.capitalize).rename_axis("")
+    if result.labels:
+        text = text.rename(index=lambda label: class_name(result, label))
     caption = (
         "Learnt on all of this cohort, for use on later subjects. The scores above come from recalibrations that did "
         "not see the subjects whom they were scored on."

@@ -156,7 +156,9 @@ def draw_ranked(features: FeatureMap, ax: Axes | None = None, count: int = RANKE
     largest = features.values.abs().nlargest(count)
     shown = features.table.loc[largest.index[largest > 0] if largest.any() else largest.index]
     values = shown[features.column].fillna(0)
-    names = [str(name).replace("--", " – ") for name in shown.index]
+    names = list(shown.index)
+    if features.edges:  # Each region is shortened by itself, so that the two stay apart.
+        names = [f"{canvas.short(row.first, 20)} – {canvas.short(row.second, 20)}" for row in shown.itertuples()]
     ax = canvas.start_rows(ax, names, _stability_notes(shown), len(features.table), row_height=0.2)
     rows = np.arange(len(shown))
     opacity = np.where(shown["z"].abs() < LEAST_Z, 0.3, 1) if features.has_z else 1

@@ -50,7 +50,7 @@ def _choices(result: Evaluation) -> list[_Choice]:
     candidates = []
     for label in classes_of(result) or [None]:
         table = result.importance(label)
-        drawable = linear_views(result, label)
+        drawable = [view for view in linear_views(result, label) if table.at[view, "features"] > 1]
         views = [view for view in leading_views(result, table) if view in drawable]
         candidates += [(rank, view, label, table.get("p", {}).get(view, np.nan)) for rank, view in enumerate(views)]
     candidates.sort(key=lambda candidate: candidate[0])
@@ -60,7 +60,7 @@ def _choices(result: Evaluation) -> list[_Choice]:
 def _pictures(result: Evaluation, features: FeatureMap, number: int, warning: str) -> list[Picture]:
     label = features.label
     title = features.view if label is None else f"{features.view}: {class_name(result, label)} against the rest"
-    meaning = _meaning(result, features)
+    meaning = _meaning(result, features, defines=number == 1)
     pictures = []
     if features.layout != "ranked":
         caption = f"{meaning} {_threshold(features)} {_background(features)}{warning}"
@@ -75,13 +75,11 @@ def _pictures(result: Evaluation, features: FeatureMap, number: int, warning: st
     return pictures
 
 
-def _meaning(result: Evaluation, features: FeatureMap) -> str:
+def _meaning(result: Evaluation, features: FeatureMap, defines: bool) -> str:
     direction = higher_means(result, features.label)
     if features.column == "pattern":
-        return (
-            "A pattern is a feature's covariance with the final model's linear predictor for the view. "
-            f"Red: higher values go with {direction}."
-        )
+        pattern = "A pattern is a feature's covariance with the final model's linear predictor for the view. "
+        return f"{pattern if defines else ''}Red: higher values go with {direction}."
     return (
         f"The final model's weights, {feature_unit(result.model.standardize)}. Red: higher values count towards "
         f"{direction}. Weights also cancel noise, so they do not say where the signal is."
@@ -90,7 +88,7 @@ def _meaning(result: Evaluation, features: FeatureMap) -> str:
 
 def _threshold(features: FeatureMap) -> str:
     if features.layout == "matrix":
-        return "Every connection is drawn."
+        return "Every connection is drawn, and of many regions only some are named."
     steady = f", less those whose jackknife z is under {LEAST_Z}" if features.has_z else ""
     return (
         f"Drawn: the largest {features.n_largest:,} of {len(features.table):,}{steady}. "

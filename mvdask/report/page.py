@@ -70,7 +70,7 @@ def write_report(result: Evaluation | Scan, path: str | os.PathLike[str], *, ove
 
 def _contents(result: Evaluation) -> Contents:
     return Contents(
-        title=f"{'Validating a model of' if result.is_validation else 'Predicting'} {result.record['outcome']}",
+        title=_title(result),
         version=result.record["versions"]["mvdask"],
         cards=cards(result),
         findings=findings(result),
@@ -79,6 +79,11 @@ def _contents(result: Evaluation) -> Contents:
         methods=methods(result),
         settings=tables.settings(result),
     )
+
+
+def _title(result: Evaluation) -> str:
+    outcome = f"{'the time to ' if result.kind == 'survival' else ''}{result.record['outcome']}"
+    return f"Validating a model of {outcome}" if result.is_validation else f"Predicting {outcome}"
 
 
 def _write(blocks: list[Picture | Table], folder: str) -> None:

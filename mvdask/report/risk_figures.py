@@ -10,7 +10,7 @@ from mvdask.evaluation import Evaluation, disclosure
 from mvdask.evaluation.findings import COVARIATES
 from mvdask.report import binning, canvas
 from mvdask.report.canvas import BLUE, GREY, INK, PALETTE
-from mvdask.report.scales import class_name
+from mvdask.report.scales import class_name, time_name
 from mvdask.report.score_figures import class_colours
 
 ZOOM_BELOW = 0.6  # Risks that all lie under this get axes of their own size.
@@ -56,7 +56,7 @@ def plot_calibration(result: Evaluation, ax: Axes | None = None, *, time: float 
     highest = ends.max(axis=None)
     canvas.draw_diagonal(ax, 0, 1.05 * highest if highest < ZOOM_BELOW else 1)
     if result.kind == "survival":
-        by = f"risk by {result.horizon if time is None else time:g}"
+        by = f"risk by {time_name(result, time)}"
         return canvas.finish(ax, numbers, f"Predicted {by}", f"Observed {by}")
     keys = [canvas.literal(class_name(result, label), 18) for label in names]
     canvas.legend(ax, dict(zip(keys, colours.values())), "upper left")
@@ -118,7 +118,7 @@ def plot_decision_curve(result: Evaluation, ax: Axes | None = None, *, time: flo
     highest = table[["high", "treat_all"]].max(axis=None)
     if highest > 0:
         ax.set_ylim(-0.2 * highest, 1.05 * highest)
-    ax.set_xlim(0, table.index[-1])
+    ax.set_xlim(0, (known if len(known) else table).index[-1])
     canvas.line_legend(ax)
-    by = f" by {result.horizon if time is None else time:g}" if result.kind == "survival" else ""
+    by = f" by {time_name(result, time)}" if result.kind == "survival" else ""
     return canvas.finish(ax, table, f"Risk{by} above which a subject is treated", "Net benefit")

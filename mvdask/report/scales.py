@@ -30,7 +30,7 @@ def higher_means(result: Evaluation, label: Hashable = None) -> str:
     """What a higher prediction stands for."""
     outcome = result.record["outcome"]
     if result.kind == "survival":
-        return f"earlier {outcome}"
+        return f"a shorter time to {outcome}"
     if not result.labels:
         return f"higher {outcome}"
     return class_name(result, result.labels[result.scorer.positive] if label is None else label)
@@ -52,6 +52,12 @@ def time_label(result: Evaluation) -> str:
         return "Years since baseline"
     name = result.record["outcome_names"][0]
     return f"Time since entry ({name})" if name != "time" else "Time since entry"
+
+
+def time_name(result: Evaluation, time: float | None = None) -> str:
+    """Such as "10 years". Default: the horizon."""
+    value = result.horizon if time is None else time
+    return f"{value:g} year{'' if value == 1 else 's'}" if result.record.get("follow_up") else f"time {value:g}"
 
 
 def mrm_unit(result: Evaluation) -> str:

@@ -97,7 +97,8 @@ def plot_confusion(result: Evaluation, model: str = MODEL, ax: Axes | None = Non
     canvas.draw_cells(ax, shares, text.to_numpy())
     names = [canvas.literal(label, 16) for label in table.index]
     places = np.arange(len(table))
-    ax.set_xticks(places, names, rotation=90 if sum(map(len, names)) > 24 else 0)
+    slanted = {"rotation": 35, "ha": "right", "rotation_mode": "anchor"} if sum(map(len, names)) > 24 else {}
+    ax.set_xticks(places, names, **slanted)
     ax.set_yticks(places, names)
     return canvas.finish(ax, table, "Predicted", "True")
 

@@ -49,18 +49,18 @@ def _of_classes(result: Evaluation) -> Iterator[Block]:
     if result.kind == "multiclass":
         caption = "Subjects by their most probable class."
         if len(result.predictions) > 1:
-            caption += " Counts are means over the repeats."
+            caption += " Each count is the mean over the repeats."
         if disclosure.is_small(result.confusion()).any():
-            caption += f" They are rounded to the nearest {SMALLEST_SHOWN}, to hide the small ones."
+            caption += f" Counts are rounded to the nearest {SMALLEST_SHOWN}, to hide the small ones."
         yield draw("confusion-matrix", "Confusion matrix", caption, score_figures.plot_confusion, result)
         yield tables.classes(result, [MODEL], "classes", "Each class against the rest")
 
 
 def _of_survival(result: Evaluation) -> Iterator[Block]:
     caption = (
-        "Groups of equal size, by the risk that was predicted for each subject when unseen, with 95% bands. So that no "
-        f"subject's own time shows, the estimates are at round times with no 1 to {SMALLEST_SHOWN - 1} events between "
-        "them, joined by straight lines, and groups with so few events are merged."
+        "Thirds of the subjects, by the risk that was predicted for each when unseen, with 95% bands. A third with "
+        "1 to 4 events is merged with its neighbour. So that no subject's own time shows, the estimates are at round "
+        "times with no 1 to 4 events between them, and straight lines join them."
     )
     curves = draw("kaplan-meier", "Kaplan-Meier curves", caption, survival_figures.plot_kaplan_meier, result)
     if len(curves.numbers):
@@ -71,6 +71,8 @@ def _of_survival(result: Evaluation) -> Iterator[Block]:
     caption = "The mean squared error of the risk by then. It grows with the share who have had the event."
     yield draw("time-brier", "Brier score over time", caption, over_time, result, "time_brier")
     yield from _calibration(result)
+    caption = "The observed risk over the mean predicted one. Below the dashed line, too many events are predicted."
+    yield draw("time-calibration", "Calibration over time", caption, over_time, result, "observed_to_expected")
 
 
 def _of_numbers(result: Evaluation) -> Iterator[Block]:
@@ -106,7 +108,7 @@ def subgroups(result: Evaluation) -> Iterator[Block]:
             continue
         counts = tables.breakdown(result, table, f"subgroup-counts-{number}")
         if list(table.index) == [disclosure.MERGED]:
-            yield counts
+            yield Fold(f"{counts.title}: its levels are too small to show", [counts], opens_in_print=False)
             continue
         title = f"{title_of(result.scorer.primary)} by {variable}"
         caption = "Within each level, with 95% intervals. The dashed line is the score on everyone."

@@ -37,6 +37,8 @@ def sections(result: Evaluation) -> list[Section]:
         "subjects": ("Subjects", score_sections.subjects),
     }
     built = [Section(name, title, list(blocks(result))) for name, (title, blocks) in parts.items()]
+    if result.is_validation:  # It asks how well the model holds up, and learns nothing new of the views.
+        built.sort(key=lambda section: section.name in ("views", "cascade", "maps"))
     return [section for section in built if section.blocks]
 
 
@@ -76,7 +78,7 @@ def _mrm(result: Evaluation) -> Blocks:
         return
     by_class = (
         f"How far a class's probability against the rest {meaning}: the median over the outer fits. A star marks "
-        "signal for that class, adjusted for all views and classes."
+        "a view that carries signal for that class, used or not, adjusted for all views and classes."
     )
     yield draw("mrm-classes", f"{title} of each class", by_class, view_figures.plot_class_mrm, result)
     pictures = [draw("mrm", f"{title}, as the mean over classes", caption, view_figures.plot_mrm, result)]

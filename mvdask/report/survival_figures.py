@@ -49,7 +49,7 @@ def plot_kaplan_meier(result: Evaluation, ax: Axes | None = None, *, groups: int
     >>> report.plot_kaplan_meier(result, groups=2)
     """
     table = result.kaplan_meier(groups)
-    curves = {name: table.loc[name] for name in table.index.unique("group")}
+    curves = {name: _without_tail(table.loc[name]) for name in table.index.unique("group")}
     ax = canvas.start(ax, (canvas.WIDE, 3.6 + 0.2 * len(curves)))
     colours = {name: _GROUP_COLOURS.get(name, PALETTE[place % len(PALETTE)]) for place, name in enumerate(curves)}
     for name, curve in curves.items():
@@ -62,6 +62,11 @@ def plot_kaplan_meier(result: Evaluation, ax: Axes | None = None, *, groups: int
         canvas.line_legend(ax)
         _write_at_risk(ax, curves, colours)
     return canvas.finish(ax, table, time_label(result), "Share without the event")
+
+
+def _without_tail(curve: pd.DataFrame) -> pd.DataFrame:
+    """A curve ends at its first time with under five at risk, since the rest would describe only them."""
+    return curve.head(1 + (curve["at_risk"] >= SMALLEST_SHOWN).sum())
 
 
 def _group_name(name: str) -> str:

@@ -9,7 +9,7 @@ from mvdask.evaluation.comparisons import MODEL
 from mvdask.evaluation.metrics import title_of
 from mvdask.evaluation.wording import interval, number, readable
 from mvdask.report.blocks import Table
-from mvdask.report.scales import class_name
+from mvdask.report.scales import class_name, time_name
 from mvdask.report.score_figures import main_comparisons
 from mvdask.report.tree_table import cell
 
@@ -41,7 +41,7 @@ def _about_metrics(result: Evaluation) -> Iterator[str]:
     if result.kind == "binary":
         yield f"{result.threshold} A calibrated model has slope 1 and intercept 0."
     if result.kind == "survival":
-        yield f"C is Harrell's. The horizon, for Uno's C and observed / expected too, is {result.horizon:g}."
+        yield f"C is Harrell's. The horizon, for Uno's C and observed / expected too, is {time_name(result)}."
     if result.weights is not None:
         yield "All are weighted."
 
