@@ -10,6 +10,7 @@ from sklearn.base import clone
 
 import mvdask
 from mvdask import CaMCCoClassifier, ElasticNetClassifier, InputError, StaPLRClassifier
+from mvdask.cohort.views import Reader
 from mvdask.models.analysis import OuterFold
 from mvdask.models.class_checks import missing_codes
 from mvdask.models.cross_fitting import Extras, cross_fit
@@ -81,6 +82,18 @@ def test_an_ablation_gives_what_a_fit_without_the_view_gives():
     [lacking] = cross_fit(model, model.read_analysis(others, Y), [fold]).results
     assert_allclose(whole.without["a"], lacking.predictions, atol=1e-3)
     assert {found.shape for found in [*whole.comparisons.values(), *whole.leading]} == {(30, 3)}
+
+
+def test_one_read_of_a_view_predicts_all_classes(monkeypatch):
+    model = StaPLRClassifier(cv=3, meta=mvdask.Penalty()).fit(VIEWS, Y)
+    reads = []
+    read = Reader.read
+    monkeypatch.setattr(Reader, "read", lambda *args: reads.append(args[0].path) or read(*args))
+    model.for_class("x").predict(VIEWS)
+    for_one = reads.copy()
+    reads.clear()
+    model.predict(VIEWS)
+    assert reads == for_one
 
 
 def test_recalibration_finds_the_slopes_and_intercepts_that_made_the_classes():

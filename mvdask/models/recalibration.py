@@ -29,6 +29,10 @@ class Recalibration:
         count = log_odds.shape[1]
         shares = np.ones(len(log_odds)) if weights is None else weights
         shares = shares / shares.sum()
+        # As in Platt's scaling, the labels are softened, here as if one subject's were drawn at random. Otherwise
+        # classes that the training subjects happen to part perfectly would be predicted with certainty.
+        doubt = shares[shares > 0].min()
+        members = (1 - doubt) * members + doubt * (shares @ members)
         centre = shares @ log_odds
         centred = log_odds - centre
 

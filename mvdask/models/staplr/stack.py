@@ -159,8 +159,8 @@ def usual_range(outputs: np.ndarray, weights: np.ndarray | None = None) -> tuple
     if len(seen) < 3:
         return np.nan, np.nan
     order = seen[np.argsort(outputs[seen])]
-    # These are the ranks among rows that are repeated by their weights, with at least one for each subject.
-    rows = np.cumsum(counts[order] / min(1, counts[order].min()))
+    # These are the ranks among rows that are repeated by their weights, with one row for the lightest subject.
+    rows = np.cumsum(counts[order] / counts[order].min())
     ranks = [np.ceil(TAIL * (rows[-1] - 1)), np.floor((1 - TAIL) * (rows[-1] - 1))]
     low, high = outputs[order[np.searchsorted(rows, ranks, side="right").clip(1, len(seen) - 2)]]
     return float(low), float(high)
