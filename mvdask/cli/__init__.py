@@ -21,8 +21,10 @@ COMMANDS = {
     "fit": "fit a model to a cohort",
     "evaluate": "measure a model by repeated nested cross-validation",
     "scan": "evaluate many outcomes on one cohort",
+    "validate": "measure a saved model on another cohort",
     "predict": "apply a saved model to a cohort, or to new people's files",
-    "report": "write the HTML report of an evaluation or a scan",
+    "explain": "show each view's share of a person's prediction",
+    "report": "write the HTML report of an evaluation, a validation or a scan",
 }
 
 

@@ -4,14 +4,18 @@ import argparse
 import contextlib
 import uuid
 from collections.abc import Iterator
+from typing import Any
 
 import xarray as xr
 
 import mvdask
-from mvdask.errors import InputError
+from mvdask.cli import subjects
+from mvdask.errors import InputError, StoreError
 from mvdask.models.base import CohortEstimator
 from mvdask.runtime import files
 from mvdask.runtime.cluster import on_worker
+from mvdask.runtime.headers import read_header
+from mvdask.runtime.records import DamageError
 
 _FILE_OPTIONS = ("subjects", "folder", "without")
 
@@ -20,12 +24,22 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", help="a saved model, or the run folder of `mvdask fit` or `mvdask evaluate`")
     parser.add_argument("cohort", help="a cohort store, or a study file that says where the people's files are")
     parser.add_argument("--trust", nargs="+", metavar="CLASS", help="classes of a custom learner")
+    subjects.add_where(parser)
     group = parser.add_argument_group("new people's files, read by the study file that made the cohort")
     group.add_argument("--subjects", metavar="TABLE", help="their subject table, in place of the study's")
     group.add_argument(
         "--folder", help="holds their tables and images, laid out as the study's are; masks and atlases stay"
     )
     group.add_argument("--without", nargs="+", metavar="PATH", help="views or branches that none of them has")
+
+
+def evaluation_record(args: argparse.Namespace) -> dict[str, Any]:
+    """The record of the evaluation that the model belongs to. It is empty if the folder holds only a model."""
+    url = f"{files.locate(args.model)}/evaluation.json"
+    try:
+        return read_header(url, "evaluation", record=dict)["record"] if files.exists(url) else {}
+    except DamageError as error:
+        raise StoreError(f"The evaluation in {args.model} is damaged ({error}). Restore it, or run it again.") from None
 
 
 @contextlib.contextmanager

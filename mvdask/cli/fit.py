@@ -4,6 +4,7 @@ import argparse
 
 import pandas as pd
 
+import mvdask
 from mvdask.cli import modelling, run_folder, where
 from mvdask.cli.notices import flag_subjects
 from mvdask.cohort.tables import write_table
@@ -19,12 +20,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    with where.connected(args), run_folder.opened(args) as folder:
+    with where.connected(args):
         call = modelling.prepare(args)
-        with prepared(call.model.read_analysis(call.cohort, call.outcome, **call.options)) as analysis:
-            model = call.model.fit_analysis(analysis)
-            record = provenance(model, analysis) | model.inputs_
-        folder.publish(lambda out: _write_results(model, out), record)
+        with run_folder.opened(args) as folder:
+            with prepared(call.model.read_analysis(call.cohort, call.outcome.y, **call.options)) as analysis:
+                model = call.model.fit_analysis(analysis)
+                record = provenance(model, analysis) | model.inputs_
+            folder.publish(lambda out: _write_results(model, out), record)
     print(f"{model.describe()}\n\nThe model is in {folder.url}/model")
     failed = _failed_scans(model).index.unique()
     flag_subjects(failed, "with a view that was treated as absent", f"{folder.url}/failed_scans.csv")
@@ -42,5 +44,6 @@ def _write_results(model: CohortEstimator, out: str) -> None:
         write_table(_failed_scans(model), f"{out}/failed_scans.csv")
     if hasattr(model, "cv_predictions_"):
         write_table(model.cv_predictions_, f"{out}/cv_predictions.csv")
+    mvdask.write_features(model, f"{out}/features")
     if hasattr(model, "write_coefficients"):
         model.write_coefficients(f"{out}/coefficients")

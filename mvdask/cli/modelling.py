@@ -9,7 +9,8 @@ import pandas as pd
 import xarray as xr
 
 import mvdask
-from mvdask.cli import subjects
+from mvdask.cli import outcomes, subjects
+from mvdask.cli.outcomes import Outcome
 from mvdask.cli.values import read_value
 from mvdask.errors import InputError, some
 from mvdask.models import CLASSIFIERS
@@ -21,17 +22,17 @@ PUBLISHED: dict[str, dict[str, object]] = {
     "elastic-net": {"standardize": True},
     "camcco": {"standardize": True, "selection": "ranked", "routing": "hard"},
 }
+# The estimators for the families other than binomial, by --model.
+_REGRESSORS = {"staplr": "StaPLRRegressor", "elastic-net": "ElasticNetRegressor"}
+_SURVIVAL_MODELS = {"staplr": "StaPLRSurvival", "elastic-net": "ElasticNetSurvival"}
 # The options that set one parameter each.
 _PARAMETER_OF = {"views": "views", "inner_folds": "cv", "standardize": "standardize", "stack_on": "stack_on"}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     """The options of a command that has one outcome."""
-    outcome = parser.add_argument_group("outcome")
-    outcome.add_argument("--outcome", required=True, metavar="NAME", help="the subject variable to predict")
-    outcome.add_argument("--positive", metavar="LABEL", help="the case class; needed for two classes given as text")
-    outcome.add_argument("--classes", nargs="+", metavar="LABEL", help="keep only the subjects of these classes")
-    outcome.add_argument("--drop-missing", action="store_true", help="leave out the subjects who have no outcome")
+    group = outcomes.add_arguments(parser, required=True)
+    group.add_argument("--positive", metavar="LABEL", help="the case class; needed for two classes given as text")
     add_all_but_outcome(parser)
 
 
@@ -47,6 +48,17 @@ def _add_data_arguments(parser: argparse.ArgumentParser) -> None:
     data.add_argument("--views", nargs="+", metavar="PATH", help="the views or branches to use (default: all)")
     data.add_argument("--covariates", nargs="+", metavar="NAME", help="variables that enter the model unpenalised")
     data.add_argument("--confounds", nargs="+", metavar="NAME", help="variables to regress out of the features")
+    add_sampling_arguments(data)
+
+
+def add_sampling_arguments(data: argparse._ActionsContainer) -> None:
+    """The options that say how the subjects were sampled."""
+    data.add_argument(
+        "--sample-weight",
+        "--weights",
+        metavar="NAME",
+        help="a variable that says how many people each subject stands for",
+    )
     groups = data.add_mutually_exclusive_group()
     groups.add_argument(
         "--groups", metavar="NAME", help="a variable, such as family, that no split parts (default: the cohort's own)"
@@ -58,9 +70,13 @@ def _add_data_arguments(parser: argparse.ArgumentParser) -> None:
 
 def _add_model_arguments(parser: argparse.ArgumentParser) -> None:
     model = parser.add_argument_group("model")
-    model.add_argument("--model", choices=CLASSIFIERS, default="staplr", help="default: staplr")
+    model.add_argument("--model", choices=CLASSIFIERS, default="staplr", help="the method (default: staplr)")
     model.add_argument("--as-published", action="store_const", const=True, help="the paper's exact method")
-    model.add_argument("--family", choices=["binomial", "gaussian", "poisson"], default="binomial", help="for StaPLR")
+    model.add_argument(
+        "--family",
+        choices=["binomial", "gaussian", "poisson", "cox"],
+        help="for classes, numbers, counts or times (default: cox if the outcome has a time, else binomial)",
+    )
     model.add_argument(
         "--base", metavar="LEARNER", help="each view's learner in StaPLR: flexible, or such as 'Penalty(l1_ratio=1)'"
     )
@@ -71,7 +87,7 @@ def _add_model_arguments(parser: argparse.ArgumentParser) -> None:
         action=argparse.BooleanOptionalAction,
         help="scale by mean and SD, or not at all (default: scale robustly)",
     )
-    model.add_argument("--seed", type=int, default=0, help="for the folds (default: 0)")
+    model.add_argument("--seed", type=int, default=0, help="the random seed for the folds (default: 0)")
     model.add_argument(
         "--set",
         nargs="+",
@@ -87,41 +103,64 @@ class Adjustments(TypedDict):
     groups: str | Literal[False] | None
     covariates: list[str] | None
     confounds: list[str] | None
+    sample_weight: str | None
 
 
 @dataclass(frozen=True)
 class FitArguments:
     model: CohortEstimator
     cohort: xr.DataTree
-    outcome: str
+    outcome: Outcome
     options: Adjustments
 
 
 def prepare(args: argparse.Namespace) -> FitArguments:
-    """Open the cohort, keep the subjects asked for, and build the model. Call it once connected."""
-    cohort = subjects.open_subjects(args.cohort, args)
+    """Open the cohort, keep the subjects asked for, and build the model. Call it once connected.
+
+    It settles `args.family`, so that a run folder knows the same run whether or not the family was spelt out.
+    """
+    cohort = subjects.open_declared(args.cohort, args)
+    outcome = outcomes.named(args)
+    args.family = args.family or ("cox" if args.time or outcome.is_derived(cohort) else "binomial")
+    if args.family == "cox" and not (args.time or outcome.is_derived(cohort)):
+        raise InputError("--family cox needs --time, the variable with the time to the event or to censoring.")
+    cohort = chosen_subjects(cohort, args)
     model = build_model(args, _positive(args, subjects.variable(cohort, args.outcome).dropna()))
-    return FitArguments(model, cohort, args.outcome, adjustments(args))
+    return FitArguments(model, cohort, outcome, adjustments(args))
+
+
+def chosen_subjects(cohort: xr.DataTree, args: argparse.Namespace) -> xr.DataTree:
+    outcome = outcomes.named(args)
+    return subjects.select(cohort, outcome.criteria(cohort, args) | subjects.meeting(cohort, args.where), outcome.name)
 
 
 def adjustments(args: argparse.Namespace) -> Adjustments:
-    return Adjustments(groups=args.groups, covariates=args.covariates, confounds=args.confounds)
+    return Adjustments(
+        groups=args.groups, covariates=args.covariates, confounds=args.confounds, sample_weight=args.sample_weight
+    )
 
 
 def build_model(args: argparse.Namespace, positive: Label | None = None) -> CohortEstimator:
-    if args.family == "binomial":
-        model = getattr(mvdask, CLASSIFIERS[args.model])(pos_label=positive, random_state=args.seed)
-    elif args.model == "staplr":
-        model = mvdask.StaPLRRegressor(family=args.family, random_state=args.seed)
+    family = args.family or ("cox" if args.time else "binomial")
+    if args.time and family != "cox":
+        raise InputError(f"--time makes a survival model, which --family {family} is not. Leave one out.")
+    if family == "binomial":
+        model = getattr(mvdask, CLASSIFIERS[args.model])(pos_label=positive)
+    elif args.model == "camcco":
+        what = "the time to an event" if family == "cox" else f"--family {family}"
+        raise InputError(f"CaMCCo predicts only classes. For {what}, use --model staplr or --model elastic-net.")
+    elif family == "cox":
+        model = getattr(mvdask, _SURVIVAL_MODELS[args.model])()
     else:
-        raise InputError(f"--family {args.family} goes only with --model staplr.")
-    return model.set_params(**_parameters(args, model))
+        model = getattr(mvdask, _REGRESSORS[args.model])(family=family)
+    return model.set_params(**{"random_state": args.seed, **_parameters(args, model)})
 
 
 def _positive(args: argparse.Namespace, outcome: pd.Series) -> Label | None:
     if args.family != "binomial":
         if args.positive is not None:
-            raise InputError(f"--family {args.family} goes only with --model staplr, and without --positive.")
+            how = "Code the event as 1, and censoring as 0" if args.family == "cox" else "Leave it out"
+            raise InputError(f"--positive names a class, and --family {args.family} has none. {how}.")
         return None
     classes = sorted(outcome.unique())
     if args.positive is None and len(classes) == 2 and isinstance(classes[0], str):

@@ -1,4 +1,4 @@
-"""The folder that `fit`, `evaluate` and `scan` write to, and resume from.
+"""The folder that a command writes its results to, and resumes from.
 
 A run leaves a claim there while it works, and `run.json` once its results are whole. Each request has a claim of its
 own name, and looks for others only after writing it. So of two different runs at least one sees the other, on any
@@ -28,21 +28,28 @@ TIE_SECONDS = 1  # for which one of two runs that start together waits for the o
 
 Request = dict[str, Any]  # the options that say what a command computes
 _INCIDENTAL = {"run", "out", "overwrite", "checkpoint", "no_checkpoint"}
-_INCIDENTAL |= {"scheduler", "workers", "memory", "progress", "part"}
+_INCIDENTAL |= {"scheduler", "workers", "memory", "progress", "part", "trust"}
+_PATHS = {"cohort", "test", "subjects", "folder"}
+_TAKE_A_SAVED_MODEL = ("validate", "explain")  # For the others, "model" is a method's name.
 # What each command always writes. A user's file of such a name is noticed before the work, and any other after it.
 _MODEL = ["model/model.npz", "model/model.json"]
 _TABLES = ["metrics.csv", "comparison.csv", "importance.csv", "predictions.csv"]
 _RESULTS = {
     "fit": [*_MODEL, "summary.csv"],
     "evaluate": [*_MODEL, "evaluation.npz", "evaluation.json", *_TABLES],
+    "validate": [*_MODEL, "evaluation.npz", "evaluation.json", *_TABLES],
+    "explain": ["explanations.csv"],
     "scan": ["scan.json", "scan.csv", "views.csv"],
 }
 
 
-def add_arguments(parser: argparse.ArgumentParser) -> None:
+def add_arguments(parser: argparse.ArgumentParser, resumes: bool = True) -> None:
     group = parser.add_argument_group("output")
     group.add_argument("--out", required=True, metavar="FOLDER", help="the run folder: a path or a URL")
     group.add_argument("--overwrite", action="store_true", help="replace a different run's results, or edited ones")
+    if not resumes:
+        parser.set_defaults(no_checkpoint=True)
+        return
     group.add_argument("--checkpoint", metavar="FOLDER", help="seen by every worker (default: OUT/checkpoints)")
     group.add_argument("--no-checkpoint", action="store_true", help="keep nothing to resume from")
 
@@ -131,8 +138,7 @@ class RunFolder:
             changed = next(key for key in {**self._request, **other} if other.get(key) != self._request.get(key))
             run = "a run" if name == FINISHED else "a run, still going or stopped midway,"
             raise StoreError(
-                f"{self.url} holds {run} with another {changed.replace('_', '-')}. "
-                "Choose a new --out, or add --overwrite."
+                f"{self.url} holds {run} with another {changed.replace('_', '-')}. Choose a new --out, or add --overwrite."
             )
 
     def _claims(self) -> list[str]:
@@ -179,9 +185,10 @@ class RunFolder:
         return self._from_here(header["request"] | defaults)
 
     def _from_here(self, options: Request) -> Request:
-        """The options that are set, with local stores named from the run folder: the same from any directory."""
+        """The options that are set, with local paths named from the run folder: the same from any directory."""
         request = {name: value for name, value in options.items() if value is not None}
-        for name in request.keys() & {"cohort", "test"}:
+        paths = _PATHS | ({"model"} if request.get("command") in _TAKE_A_SAVED_MODEL else set())
+        for name in request.keys() & paths:
             store = files.locate(request[name])
             with contextlib.suppress(ValueError):  # on Windows, no path leads to another drive
                 store = os.path.relpath(store, self.url) if files.is_local(store + self.url) else store

@@ -8,15 +8,16 @@ import xarray as xr
 from sklearn.base import clone, is_classifier
 
 import mvdask
-from mvdask.cli import evaluate, modelling, run_folder, subjects, where
+from mvdask.cli import evaluate, modelling, outcomes, results, run_folder, subjects, where
 from mvdask.cli.values import read_value
 from mvdask.cohort.inputs import from_cohort
 from mvdask.cohort.tables import write_table
 from mvdask.errors import InputError, counted, some
-from mvdask.evaluation.scan_outcomes import Outcome, OutcomeChoice
+from mvdask.evaluation.scan_outcomes import Outcome, OutcomeChoice, Time
 from mvdask.evaluation.scan_result import Scan
 from mvdask.evaluation.scan_saving import outcome_folders
 from mvdask.models.base import CohortEstimator, Label
+from mvdask.models.names import is_control
 
 MOST_REASONS = 10
 
@@ -46,18 +47,21 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="NAME=ESTIMATOR",
         help="for an outcome or a pattern, in place of the model: 'visits=StaPLRRegressor(family=poisson)'",
     )
+    outcomes.add_time_arguments(group, "; {} stands for each outcome's name, as in '{}_years'")
     modelling.add_all_but_outcome(parser)
     evaluate.add_evaluation_arguments(parser, one_outcome=False)
 
 
 def run(args: argparse.Namespace) -> int:
     with where.connected(args), run_folder.opened(args) as folder:
-        cohort = subjects.open_subjects(args.cohort, args)
+        cohort = _chosen(args.cohort, args)
+        test = None if args.test is None else _chosen(args.test, args)
         model = modelling.build_model(args)
-        options = evaluate.evaluation_options(args, model)
-        scan = mvdask.scan(
-            _estimators(args, model, cohort), cohort, part=args.part, **modelling.adjustments(args), **options
-        )
+        time = outcomes.time_names(args) or None
+        estimators = _estimators(args, model, cohort, time)
+        options = {**modelling.adjustments(args), **evaluate.evaluation_options(args, model)}
+        with evaluate.shared_grams(args, model, cohort):
+            scan = mvdask.scan(estimators, cohort, time=time, test=test, part=args.part, **options)
         if scan is None:
             print(evaluate.PART_DONE.format(*args.part))
             return 0
@@ -67,13 +71,20 @@ def run(args: argparse.Namespace) -> int:
     return 0 if scan else 1
 
 
-def _estimators(args: argparse.Namespace, model: CohortEstimator, cohort: xr.DataTree) -> dict[str, CohortEstimator]:
+def _chosen(path: str, args: argparse.Namespace) -> xr.DataTree:
+    cohort = subjects.open_declared(path, args)
+    return subjects.select(cohort, subjects.meeting(cohort, args.where))
+
+
+def _estimators(
+    args: argparse.Namespace, model: CohortEstimator, cohort: xr.DataTree, time: Time
+) -> dict[str, CohortEstimator]:
     """Each outcome's estimator, with its positive class."""
     asked = dict.fromkeys(args.outcomes) | dict(map(_own_estimator, args.estimator or []))
-    outcomes = OutcomeChoice.of(model, asked).on(from_cohort(cohort))
-    estimators = {outcome.name: clone(outcome.model) for outcome in outcomes}
+    chosen = OutcomeChoice.of(model, asked, time).on(from_cohort(cohort))
+    estimators = {outcome.name: clone(outcome.model) for outcome in chosen}
     for text in args.positive or []:
-        labels = _labels_called(text, outcomes)
+        labels = _labels_called(text, chosen)
         if not labels:
             raise InputError(f"--positive names {text!r}, which is not a class of any outcome. Check its spelling.")
         for name, label in labels.items():
@@ -94,10 +105,10 @@ def _own_estimator(text: str) -> tuple[str, CohortEstimator]:
     )
 
 
-def _labels_called(text: str, outcomes: list[Outcome]) -> dict[str, Label]:
+def _labels_called(text: str, chosen: list[Outcome]) -> dict[str, Label]:
     """The class that a word names, for each outcome that has it."""
     labels = {}
-    for outcome in outcomes:
+    for outcome in chosen:
         if is_classifier(outcome.model):
             with contextlib.suppress(InputError):
                 labels[outcome.name] = subjects.label_named(outcome.values, text)
@@ -110,7 +121,7 @@ def _write_results(scan: Scan, out: str) -> None:
     write_table(scan.importance(), f"{out}/views.csv")
     folders = outcome_folders(list(scan.table().index))
     for name, result in scan.items():
-        evaluate.write_tables(result, f"{out}/{folders[name]}")
+        results.write_tables(result, f"{out}/{folders[name]}")
 
 
 def _warn(scan: Scan, url: str) -> None:
@@ -123,6 +134,7 @@ def _warn(scan: Scan, url: str) -> None:
         if result.kind == "binary"
         and isinstance(result.labels[0], str)
         and not result.record["parameters"]["pos_label"]
+        and sum(map(is_control, result.labels)) != 1
     ]
     if guessed:
         warnings.append(f"The class that sorts last is the case class of {some(guessed)}. Choose it with --positive.")

@@ -3,56 +3,77 @@
 import argparse
 import operator
 import re
+from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
 import mvdask
+from mvdask.cohort.history import SELECTION, History
 from mvdask.cohort.variables import CATEGORICAL, CODING, NUMERIC
 from mvdask.errors import InputError, some
 from mvdask.models.base import Label
 
+Criteria = dict[str, pd.Series]  # Who may stay, by the reason for which the others may not.
 _CONDITION = re.compile(r"\s*(.+?)\s*(==|!=|<=|>=|=|<|>)\s*(.+?)\s*")
 _ORDERINGS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("subjects and their variables")
-    group.add_argument(
+    add_where(group)
+    group.add_argument("--categorical", nargs="+", metavar="NAME", help="variables whose numbers are codes for levels")
+    group.add_argument("--numeric", nargs="+", metavar="NAME", help="variables whose numbers are quantities")
+
+
+def add_where(parser: argparse._ActionsContainer) -> None:
+    parser.add_argument(
         "--where",
         nargs="+",
         action="extend",
         metavar="CONDITION",
         help="keep only the subjects who meet each, such as 'age>=60', 'sex=F' or 'site!=a,b'",
     )
-    group.add_argument("--categorical", nargs="+", metavar="NAME", help="variables whose numbers are codes for levels")
-    group.add_argument("--numeric", nargs="+", metavar="NAME", help="variables whose numbers are quantities")
 
 
-def open_subjects(path: str, args: argparse.Namespace) -> xr.DataTree:
-    """Open a cohort, and keep the subjects that the options ask for."""
+def open_declared(path: str, args: argparse.Namespace) -> xr.DataTree:
+    """Open a cohort, with its variables read as the options say."""
     cohort = mvdask.open_cohort(path)
     _declare_codings(cohort, args)
-    kept = _by_outcome(cohort, args)
-    for condition in args.where or []:
-        kept &= _meets(cohort, condition)
-    if not kept.any():
-        raise InputError(f"No subject of {path} is left. Check --where, --classes and --drop-missing.")
+    return cohort
+
+
+def meeting(cohort: xr.DataTree, conditions: Sequence[str] | None) -> Criteria:
+    return {f"not meeting {condition}": _meets(cohort, condition) for condition in conditions or []}
+
+
+def select(cohort: xr.DataTree, criteria: Criteria, event: str | None = None) -> xr.DataTree:
+    """Keep the subjects who meet all criteria, and count the others for the report's flow chart.
+
+    If the cohort derived `event` from dates, those who were never at risk go first. The cohort has their counts.
+    """
+    follow_up = History.of(cohort.attrs).follow_up
+    kept = np.ones(cohort.sizes["subject"], bool)
+    uncounted = {}
+    if event in follow_up:
+        kept = variable(cohort, event).notna().to_numpy()
+        uncounted = follow_up[event].left_out
+    counts = {}
+    for reason, meets in criteria.items():
+        counts[reason] = int((kept & ~meets).sum())
+        kept = kept & meets.to_numpy()
     if kept.all():
         return cohort
-    print(f"Leaving out {(~kept).sum():,} of {len(kept):,} subjects.")
-    return cohort.isel(subject=np.flatnonzero(kept))
-
-
-def _by_outcome(cohort: xr.DataTree, args: argparse.Namespace) -> pd.Series:
-    """Whether each subject's outcome lets them stay. A scan has many outcomes, each with subjects of its own."""
-    if "outcome" not in args:
-        return pd.Series(True, cohort.indexes["subject"])
-    outcome = variable(cohort, args.outcome)
-    if args.classes:
-        return outcome.isin([label_named(outcome, text) for text in args.classes])
-    return outcome.notna() | (not args.drop_missing)
+    reasons = "; ".join(f"{count:,} {reason}" for reason, count in (uncounted | counts).items() if count)
+    if not kept.any():
+        raise InputError(f"No subject is left: {reasons}. Check --where, and the outcome.")
+    print(f"Leaving out {(~kept).sum():,} of {len(kept):,} subjects. Why: {reasons}.")
+    selected = cohort.isel(subject=np.flatnonzero(kept))
+    # Each of a scan's events has other subjects at risk, so no one count would fit them all.
+    if event is not None or not follow_up:
+        selected.attrs = {**cohort.attrs, SELECTION: counts}
+    return selected
 
 
 def variable(cohort: xr.DataTree, name: str) -> pd.Series:

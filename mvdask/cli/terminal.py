@@ -27,6 +27,8 @@ _PHRASES = {
     "as `groups`": "with --groups",
     " or write_cohort": "",
     "`save` or ": "",
+    "pass trained_on=False": "add --other-people",
+    "Pass it as entry=": "Name a variable with --entry",
 }
 
 

@@ -1,15 +1,26 @@
 """A parameter's value as it is typed on the command line: Python's own spelling, read without running any of it."""
 
+import argparse
 import ast
 import inspect
 from collections.abc import Callable, Mapping
 
 import mvdask
 from mvdask.errors import InputError
-from mvdask.models import CLASSIFIERS
 
-_OWN_CLASSES = {"Penalty", "StaPLRRegressor", *CLASSIFIERS.values()}
+_OWN_CLASSES = {name for name in dir(mvdask) if name.endswith(("Penalty", "Classifier", "Regressor", "Survival"))}
 _WORDS = {"true": True, "false": False, "none": None}
+
+
+def share(text: str) -> float:
+    """A number between 0 and 1, which may be typed as a percentage."""
+    try:
+        value = float(text.removesuffix("%")) / (100 if text.endswith("%") else 1)
+    except ValueError:
+        value = 0
+    if not 0 < value < 1:
+        raise argparse.ArgumentTypeError(f"give a number between 0 and 1, such as 0.9; not {text!r}")
+    return value
 
 
 def read_value(text: str) -> object:

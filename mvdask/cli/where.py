@@ -16,7 +16,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     group.add_argument("--scheduler", metavar="ADDRESS", help="a Dask scheduler (or DASK_SCHEDULER_ADDRESS)")
     group.add_argument("--workers", type=int, metavar="N", help="start a local cluster of N workers")
     group.add_argument("--memory", metavar="SIZE", help="memory for each worker, such as 4GB; at least 700MB")
-    group.add_argument("--progress", action=argparse.BooleanOptionalAction, help="default: on a terminal")
+    group.add_argument(
+        "--progress", action=argparse.BooleanOptionalAction, help="show progress bars (default: on a terminal)"
+    )
 
 
 @contextlib.contextmanager
