@@ -1,6 +1,6 @@
 """Where in a view the signal lies: each feature's weight and pattern, and how steady those are over the outer fits."""
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import pandas as pd
@@ -10,13 +10,13 @@ from mvdask.engine.feature_tally import FeatureTally
 from mvdask.errors import InputError, some
 from mvdask.evaluation.gathering import of_class
 from mvdask.evaluation.performance import Performance
-from mvdask.models.base import CohortEstimator
+from mvdask.models.base import CohortEstimator, Label
 from mvdask.models.linear import LinearFit, LinearViewsEstimator
 
 LARGEST_Z = 20.0
 
 
-def of_model(model: CohortEstimator, view: str, label: Hashable = None) -> pd.DataFrame:
+def of_model(model: CohortEstimator, view: str, label: Label | None = None) -> pd.DataFrame:
     """A view's standardised `weight` and its `pattern`, by feature.
 
     A view with several learners has no weight, and a model of release 0.1.0 has no pattern.
@@ -32,7 +32,7 @@ def of_model(model: CohortEstimator, view: str, label: Hashable = None) -> pd.Da
     return pd.DataFrame(columns, model.features_[view].labels, dtype=float)
 
 
-def views_of(model: CohortEstimator, label: Hashable = None) -> list[str]:
+def views_of(model: CohortEstimator, label: Label | None = None) -> list[str]:
     """The views that `of_model` can describe, whether or not they are selected."""
     fit = _fit_of(model, model.classes_[0] if label is None and _has_many_classes(model) else label)
     return [] if fit is None else [view for view in model.features_ if _columns(fit, view)]
@@ -47,7 +47,7 @@ def _has_many_classes(model: CohortEstimator) -> bool:
     return len(getattr(model, "classes_", ())) > 2
 
 
-def _fit_of(model: CohortEstimator, label: Hashable) -> LinearFit | None:
+def _fit_of(model: CohortEstimator, label: Label | None) -> LinearFit | None:
     """The part of a model that has one weight for each feature."""
     if not isinstance(model, LinearViewsEstimator):
         return None
@@ -82,16 +82,15 @@ def _stability(tally: FeatureTally, pattern: np.ndarray, test_to_train: float) -
     error = tally.pattern_sd * np.sqrt((1 - 1 / tally.fits) / test_to_train)
     mean = tally.mean_pattern
     columns = {"stability": tally.agreement(pattern), "t": mean / np.maximum(error, 1e-6)}
-    selected = tally.selected
     # A ridge gives every feature a weight in every fit, unless the feature is constant and so has no pattern either.
-    if ((selected < 1) & (tally.n_positive + tally.n_negative == tally.fits)).any() or not selected.any():
-        columns["selected"] = selected
+    if (tally.n_selected < tally.n_positive + tally.n_negative).any() or tally.n_selected.max() < tally.fits:
+        columns["selected"] = tally.selected
     return pd.DataFrame(np.array(list(columns.values()), np.float32).T, columns=list(columns))
 
 
 def features(result: Performance, model: CohortEstimator, view: str, place: int | None) -> pd.DataFrame:
     """See `Evaluation.features`. `place` is that of a class."""
-    table = of_model(model, view, None if place is None else result.labels[place])
+    table = of_model(model, view, None if place is None else model.classes_.tolist()[place])
     stability = result.tables.get(_table_name(view, place))
     if stability is None:
         return table

@@ -117,9 +117,8 @@ def with_predictions(
         predictions=(("repeat", "subject", "label"), predictions),
         comparisons=(("model", "repeat", "subject", "label"), comparisons),
         model=np.array(list(others), object),
-        **by_fit(lessons),
     )
-    return whole.assign_attrs(metric=scorer.primary)
+    return whole.assign(by_fit(lessons)).assign_attrs(metric=scorer.primary)
 
 
 Lessons = dict[str, np.ndarray]

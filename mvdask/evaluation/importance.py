@@ -1,7 +1,6 @@
 """What each view and branch is worth, from an evaluation's outer fits, ablations and tests."""
 
 from collections import Counter
-from collections.abc import Hashable
 
 import numpy as np
 import pandas as pd
@@ -12,7 +11,7 @@ from mvdask.evaluation.comparisons import MODEL
 from mvdask.evaluation.gathering import of_class
 from mvdask.evaluation.intervals import Estimate, jackknife
 from mvdask.evaluation.performance import Performance, table_of
-from mvdask.models.base import CohortEstimator
+from mvdask.models.base import CohortEstimator, Label
 from mvdask.models.linear import LinearViewsEstimator
 
 
@@ -51,7 +50,7 @@ def importance(result: Performance, place: int | None = None) -> pd.DataFrame:
     return table.join(losses(result, place)) if is_ablated(result) else table
 
 
-def of_model(model: CohortEstimator, label: Hashable) -> pd.DataFrame:
+def of_model(model: CohortEstimator, label: Label | None) -> pd.DataFrame:
     """The columns of `importance` that one fit can give."""
     if not isinstance(model, LinearViewsEstimator):
         return pd.DataFrame()

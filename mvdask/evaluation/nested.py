@@ -172,7 +172,7 @@ def evaluate(  # type: ignore[misc]  # The second overload leaves out the argume
         left_out = left_out_variable(analysis, leave_out)
         # A site that is left out is new to every fit, so a model of it alone could say nothing.
         learnable = variables.drop(columns=list(left_out), errors="ignore")
-        sites = {} if test is not None else ignored_sites(analysis, left_out, not is_stratified(model))
+        sites = {} if test is not None else ignored_sites(analysis, folds, left_out, not is_stratified(model))
         job = _Job(
             model=model,
             analysis=analysis,

@@ -1,7 +1,7 @@
 """What `evaluate` returns."""
 
 import os
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from html import escape
 from typing import Any
 
@@ -20,7 +20,7 @@ from mvdask.evaluation.saving import SavedEvaluation, read_evaluation, save_eval
 from mvdask.evaluation.subject_tables import SubjectTables
 from mvdask.evaluation.survival_tables import SurvivalTables
 from mvdask.evaluation.wording import readable
-from mvdask.models.base import CohortEstimator
+from mvdask.models.base import CohortEstimator, Label
 
 
 class Evaluation(ClinicalTables, GapTables, SurvivalTables, SubjectTables):
@@ -78,7 +78,7 @@ class Evaluation(ClinicalTables, GapTables, SurvivalTables, SubjectTables):
         super().__init__(dataset, details, tables, record)
         self.model = model
 
-    def importance(self, label: Hashable = None) -> pd.DataFrame:
+    def importance(self, label: Label | None = None) -> pd.DataFrame:
         """What each view and branch is worth. Columns that were not computed are left out.
 
         Parameters
@@ -112,7 +112,7 @@ class Evaluation(ClinicalTables, GapTables, SurvivalTables, SubjectTables):
         """The views that `features` can describe."""
         return features.views_of(self.model)
 
-    def features(self, view: str, label: Hashable = None) -> pd.DataFrame:
+    def features(self, view: str, label: Label | None = None) -> pd.DataFrame:
         """Where in a view the signal lies, and how sure that is.
 
         Parameters

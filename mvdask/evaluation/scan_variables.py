@@ -61,8 +61,11 @@ class TestCohort:
             raise InputError(
                 "With test=, a scan needs subject ids in both cohorts. Pass stores, or indexed DataFrames."
             )
-        outcomes = {outcome.name: outcome for outcome in choice.on(test.data)}
-        return TestCohort(test, outcomes, Variables.of(test.data, tables, vectors))
+        try:
+            outcomes = {outcome.name: outcome for outcome in choice.on(test.data)}
+            return TestCohort(test, outcomes, Variables.of(test.data, tables, vectors))
+        except InputError as error:
+            raise InputError(f"In the test cohort: {error}") from None
 
     def obstacle(self, outcome: Outcome) -> str | None:
         if outcome.name not in self.outcomes or len(self.outcomes[outcome.name].rows) < SMALLEST_SHOWN:

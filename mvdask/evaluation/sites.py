@@ -5,22 +5,29 @@ import pandas as pd
 from scipy.special import chdtrc
 
 from mvdask.evaluation.intervals import ALPHA
+from mvdask.evaluation.outer_folds import OuterFolds
 from mvdask.evaluation.subgroups import as_levels
 from mvdask.models import names
 from mvdask.models.analysis import Analysis
 
 
-def ignored_sites(analysis: Analysis, left_out: dict[str, np.ndarray], is_number: bool) -> dict[str, np.ndarray]:
+def ignored_sites(
+    analysis: Analysis, folds: OuterFolds, left_out: dict[str, np.ndarray], is_number: bool
+) -> dict[str, np.ndarray]:
     """The variables that are named like a site or a batch, are not adjusted for, and go with the outcome; as text."""
     handled = {
         *analysis.outcome_names,
         *left_out,
         *(name for table in analysis.adjusted_for.values() for name in table),
     }
+    most_levels = min(len(fold.train) for fold in folds.splits) // 4
     found = {}
     for name in analysis.data.variables:
         levels = as_levels(analysis.data.variables[name]) if name not in handled and names.is_place(name) else None
-        if levels is not None and _association_p(pd.factorize(levels)[0], analysis.strata, is_number) < ALPHA:
+        if levels is None:
+            continue
+        site, known = pd.factorize(levels)
+        if len(known) <= most_levels and _association_p(site, analysis.strata, is_number) < ALPHA:
             found[str(name)] = levels
     return found
 

@@ -40,7 +40,7 @@ def described_variables(analysis: Analysis, by: PerSubject | None) -> pd.DataFra
             if pd.api.types.is_any_real_numeric_dtype(column):
                 columns[str(name)] = column.to_numpy(float, na_value=np.nan)
             elif column.nunique() <= _limit(len(column)):
-                columns[str(name)] = np.where(column.isna(), None, _labels(column))
+                columns[str(name)] = _labels(column, missing=None)
     return pd.DataFrame(columns, pd.RangeIndex(len(analysis.y)))
 
 
@@ -73,6 +73,6 @@ def _quartiles(column: pd.Series) -> pd.Series:
     return quartile.map({place: f"Q{place + 1}: {span}" for place, span in enumerate(spans)})
 
 
-def _labels(column: pd.Series) -> np.ndarray:
+def _labels(column: pd.Series, missing: str | None = MISSING) -> np.ndarray:
     codes, values = pd.factorize(column)
-    return np.array([*map(label, values), MISSING], object)[codes]
+    return np.array([*map(label, values), missing], object)[codes]

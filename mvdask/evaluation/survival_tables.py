@@ -44,7 +44,8 @@ class SurvivalTables(Performance):
         rows = {}
         for time in self.times:
             scorer, predictions = self._at(time, model)
-            rows |= {(time, name): each.row() for name, each in scorer.score(predictions, TIME_METRICS).items()}
+            for metric, estimate in scorer.score(predictions, TIME_METRICS).items():
+                rows[time, metric] = estimate.row()
         return table_of(rows, ["time", "metric"])
 
     def calibration(self, time: float | None = None, bins: int = 10) -> pd.DataFrame:
@@ -72,9 +73,8 @@ class SurvivalTables(Performance):
         self._check_survival()
         scorer, predictions = self._at(time, MODEL)
         subjects = _Subjects(self, predictions[..., -1])
-        bin_of = subjects.quantile_groups(bins, "bins", scorer.horizon)
         rows = []
-        for members in (bin_of == number for number in np.unique(bin_of[bin_of >= 0])):
+        for members in subjects.quantile_groups(bins, "bins", scorer.horizon).values():
             predicted = np.average(subjects.risk[members], weights=subjects.weight[members])
             rows.append([members.sum(), predicted, *subjects.among(members).risk_by(scorer.horizon)])
         return pd.DataFrame(rows, columns=["subjects", "predicted", "observed", "low", "high"]).rename_axis("bin")
@@ -83,7 +83,7 @@ class SurvivalTables(Performance):
         """Kaplan-Meier curves of equal groups of subjects, by the risk that was predicted for them when unseen.
 
         The curves are given at round times, and steps are merged until none holds one to four events, so they show no
-        subject's own time. Groups with so few events are merged too.
+        subject's own time. Groups with so few events are merged too, as in "low to middle".
 
         Parameters
         ----------
@@ -104,13 +104,12 @@ class SurvivalTables(Performance):
         self._check_survival()
         # Without delayed entry the log hazard ranks alike, and does not move with each fit's baseline.
         subjects = _Subjects(self, self.predictions_of()[..., -1 if "entry" in self.dataset else 0])
-        group_of = subjects.quantile_groups(groups, "groups", np.inf)
-        numbers = np.unique(group_of[group_of >= 0])
-        names = GROUP_NAMES.get(len(numbers), ["all"] if len(numbers) == 1 else map(str, numbers + 1))
+        shown = subjects.quantile_groups(groups, "groups", np.inf)
         grid = _round_times(subjects.sets.time.max())
         rows = []
-        for name, number in zip(names, numbers):
-            group = subjects.among(group_of == number)
+        for places, members in shown.items():
+            name = _group_name(places, groups) if len(shown) > 1 else "all"
+            group = subjects.among(members)
             times = group.shown_times(grid)
             for time, at_risk in zip(times, group.shown_at_risk(times)):
                 risk = group.risk_by(time)
@@ -144,9 +143,16 @@ class _Group:
         return wilson(risk.value, ndtri(1 - ALPHA / 2) ** 2 / trials) if trials else Interval(np.nan, np.nan, np.nan)
 
     def shown_times(self, grid: np.ndarray) -> np.ndarray:
-        """Zero, and those times of the grid that part no one to four events from the others."""
+        """Zero, and those times of the grid that part no one to four events from the others.
+
+        They end once all the events are shown and fewer than five are at risk.
+        """
         sets = self.sets
-        return np.r_[0, grid[_parts_no_few(grid, sets.time[sets.event]) & (grid <= sets.time.max())]]
+        events = sets.time[sets.event]
+        times = np.r_[0, grid[_parts_no_few(grid, events) & (grid <= sets.time.max())]]
+        n_passed = np.searchsorted(np.sort(events), times, side="right")
+        is_thin = times >= np.sort(sets.time)[-disclosure.SMALLEST_SHOWN :][0]
+        return times[~is_thin | (np.diff(n_passed, prepend=-1) > 0)]
 
     def shown_at_risk(self, times: np.ndarray) -> np.ndarray:
         """The numbers at risk at `shown_times`."""
@@ -176,16 +182,23 @@ class _Subjects:
         sets = self.sets
         return _Group(RiskSets(sets.time[members], sets.event[members], sets.weight[members]), self.units[members])
 
-    def quantile_groups(self, count: int, role: str, time: float) -> np.ndarray:
-        """Each subject's group by risk, of those that may be shown with their events by `time`; -1 if none may."""
+    def quantile_groups(self, count: int, role: str, time: float) -> dict[tuple[int, int], np.ndarray]:
+        """Masks of groups by risk that may be shown with their events by `time`, by their first and last quantile."""
         if not isinstance(count, Integral) or count < 1:
             raise InputError(f"{role} must be a whole number, at least 1; not {count!r}.")
         cuts = np.quantile(self.risk, np.arange(1, count) / count, weights=self.weight, method="inverted_cdf")
-        group = np.unique(np.searchsorted(cuts, self.risk), return_inverse=True)[1]
+        quantiles, group = np.unique(np.searchsorted(cuts, self.risk), return_inverse=True)
         counts = pd.crosstab(group, self.sets.event & (self.sets.time <= time)).to_numpy()
         if disclosure.is_small(counts.sum(axis=0)).any():
-            return np.full(len(group), -1)
-        return disclosure.merged_bins(counts)[group]
+            return {}
+        merged = disclosure.merged_bins(counts)
+        return {(own.min(), own.max()): merged[group] == key for key, own in pd.Series(quantiles).groupby(merged)}
+
+
+def _group_name(places: tuple[int, int], count: int) -> str:
+    """Such as "high", "low to middle", or of more than three groups "4"."""
+    names = [GROUP_NAMES[count][place] if count in GROUP_NAMES else str(place + 1) for place in places]
+    return " to ".join(dict.fromkeys(names))
 
 
 def _round_times(longest: float) -> np.ndarray:

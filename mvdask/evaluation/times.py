@@ -29,7 +29,7 @@ def read_times(times: ArrayLike | None, y: np.ndarray, known_until: float = np.i
     followed = follow_up(y)
     longest = min(followed.max(), known_until)
     if times is None:
-        quartiles = np.quantile(followed[y["event"]], [0.25, 0.5, 0.75]) if y["event"].any() else []
+        quartiles = np.quantile(followed[y["event"]], [0.25, 0.5, 0.75]) if y["event"].any() else np.zeros(0)
         usable = {time for time in map(_rounded, quartiles) if 0 < time < longest}
         return tuple(sorted(usable)) or (_rounded(longest / 2),)
     given = np.unique(as_numbers(times))

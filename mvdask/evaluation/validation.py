@@ -25,7 +25,7 @@ from mvdask.evaluation.recalibration import Recalibration
 from mvdask.evaluation.result import Evaluation
 from mvdask.evaluation.scoring import Scorer
 from mvdask.evaluation.subgroups import breakdown_variables, described_variables
-from mvdask.evaluation.thresholds import ThresholdChoice, rule_for
+from mvdask.evaluation.thresholds import ThresholdChoice, check_threshold, rule_for
 from mvdask.evaluation.times import follow_up, read_times, with_risks
 from mvdask.models.analysis import Analysis, FoldResult, Groups, PerSubject
 from mvdask.models.base import CohortEstimator
@@ -60,7 +60,8 @@ def validate(
     ----------
     model
         A fitted or loaded estimator, or an `Evaluation` for its final model. An evaluation also brings what its
-        subjects taught: thresholds, the bias that `gaps` removes, its `times`, and who they were.
+        subjects taught: thresholds, the bias that `gaps` removes, and who they were. Its `threshold` and `times`
+        are the defaults here.
     X, covariates, confounds
         As for `model.predict`.
     y
@@ -91,13 +92,19 @@ def validate(
     if recalibrate not in (True, False, "intercept"):
         raise InputError(f"recalibrate must be True, False or 'intercept'; not {recalibrate!r}.")
     check_count("random_state", random_state, 0)
+    check_threshold(threshold)
     new = fitted.read_new(X, y, groups, sample_weight, covariates, confounds)
     # The model has decided how its variables are read, so `prepared` is not asked whether they are codes.
     with prepared(replace(new, covariates=None, confounds=None)) as ready:
         analysis = replace(ready, covariates=new.covariates, confounds=new.confounds)
         if trained_on is not False:
             _refuse_training_subjects(fitted, analysis, [_subjects_of(earlier), trained_on])
-        target = _target(fitted, analysis, threshold, _default_times(earlier, analysis) if times is None else times)
+        times = _default_times(earlier, analysis) if times is None else times
+        if recalibrate:
+            _check_enough(fitted, analysis)
+            target = Target.of(fitted, analysis, analysis.y, threshold, times)
+        else:
+            target = _target(fitted, analysis, _default_threshold(earlier) if threshold == "auto" else threshold, times)
         variables = breakdown_variables(analysis, by)
         found = fitted.prediction(ReadViews(analysis.data, None), analysis.covariates, analysis.confounds)
         everyone = np.arange(len(analysis.y))
@@ -107,7 +114,8 @@ def validate(
     found.flags.warn()
     given = FoldResult(found.values, baseline=fitted.baseline_ if isinstance(fitted, CohortSurvival) else None)
     if recalibrate:
-        folds = _recalibration_folds(fitted, analysis, target, random_state)
+        folds = outer_folds.cross_validation(analysis, FOLDS, 1, random_state, is_stratified(fitted))
+        folds = replace(folds, description=f"a separate cohort, with a recalibration in {folds.description}")
         dataset, recalibration = _recalibrated(analysis, folds, target, given, fits_slope=recalibrate != "intercept")
         tables |= recalibration.tables(target.labels)
     else:
@@ -153,6 +161,10 @@ def _refuse_training_subjects(model: CohortEstimator, analysis: Analysis, known:
             "This is the cohort that the model was trained on, so its scores would be far too good. "
             "Give new subjects, or measure the model on these with evaluate."
         )
+
+
+def _default_threshold(earlier: Evaluation | None) -> ThresholdChoice:
+    return "auto" if earlier is None else earlier.dataset.attrs.get("threshold", "auto")
 
 
 def _default_times(earlier: Evaluation | None, analysis: Analysis) -> list[float] | None:
@@ -207,15 +219,20 @@ def _lessons(earlier: Evaluation | None) -> list[Lessons]:
     return [gathering.learn_from(scorer, subject, earlier.predictions_of()[repeat, subject])]
 
 
-def _recalibration_folds(model: CohortEstimator, analysis: Analysis, target: Target, seed: int) -> OuterFolds:
-    if is_stratified(model):
-        counts = pd.Series(analysis.strata).value_counts()
-        needed = [True] if target.times else target.labels
-        if counts.reindex(needed, fill_value=0).min() < SMALLEST_SHOWN:
-            what = "events" if target.times else "subjects of each class"
-            raise InputError(f"Recalibration needs at least {SMALLEST_SHOWN} {what}. Leave it out, or add subjects.")
-    folds = outer_folds.cross_validation(analysis, FOLDS, 1, seed, is_stratified(model))
-    return replace(folds, description=f"a separate cohort, with a recalibration in {folds.description}")
+def _check_enough(model: CohortEstimator, analysis: Analysis) -> None:
+    """Refuse a recalibration that a fold would have too few subjects for."""
+    counts = pd.Series(analysis.strata[analysis.counts]).value_counts()
+    if isinstance(model, CohortClassifier):
+        what = "subjects of each class"
+        least = counts.reindex(model.classes_, fill_value=0).min()
+    elif isinstance(model, CohortSurvival):
+        what = "events"
+        least = counts.get(True, 0)
+    else:
+        what = "subjects"
+        least = counts.sum()
+    if least < SMALLEST_SHOWN:
+        raise InputError(f"Recalibration needs at least {SMALLEST_SHOWN} {what}. Leave it out, or add subjects.")
 
 
 def _recalibrated(
