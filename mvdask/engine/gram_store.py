@@ -106,7 +106,8 @@ def fits_in_a_task(work: Workload, resources: Resources) -> bool:
 
 def _shows_the_same(a: Reader, b: Reader) -> bool:
     """Whether two readers differ only in their subjects."""
-    same_matrix = a.matrix is b.matrix or (isinstance(a.matrix, StoredMatrix) and a.matrix == b.matrix)
+    are_stored = isinstance(a.matrix, StoredMatrix) and isinstance(b.matrix, StoredMatrix)
+    same_matrix = a.matrix is b.matrix or (are_stored and a.matrix == b.matrix)
     if a.columns is None or b.columns is None:
         return same_matrix and a.columns is b.columns
     return same_matrix and np.array_equal(a.columns, b.columns)

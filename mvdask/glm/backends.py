@@ -28,8 +28,11 @@ LARGEST_EIGENPROBLEM = 600  # above this, a sketch of the Gram preconditions for
 
 def fit_features(features: np.ndarray, objective: Objective, penalty: Penalty) -> GlmFit:
     """Fit float64 features of shape (rows, features), which are centred on their weighted means."""
-    backend = FeatureAxes(features) if penalty.is_plain_ridge else Features(features)
-    return fit_glm(backend, objective, penalty)
+    backend = FeatureAxes if penalty.is_plain_ridge else Features
+    if objective.target.time is None:
+        return fit_glm(backend(features), objective, penalty)
+    order = objective.target.by_time(len(features))
+    return fit_glm(backend(features[order]), objective.take(order), penalty).unsorted(order)
 
 
 def fit_gram(gram: np.ndarray, n_features: int, objective: Objective, penalty: Penalty, precise: bool) -> GlmFit:

@@ -47,6 +47,11 @@ class GlmFit:
     pattern_duals: np.ndarray = field(default_factory=lambda: np.zeros(0))  # X' times these is cov(X, X @ coef)
     spread: float = 0.0  # the standard deviation of X @ coef; both are without the confounds
 
+    def unsorted(self, order: np.ndarray) -> "GlmFit":
+        """Of a fit with primal coefficients, whose rows were taken in this order: the same on the original rows."""
+        places = np.argsort(order)
+        return replace(self, out_of_fold=self.out_of_fold[places], pattern_duals=self.pattern_duals[places])
+
 
 @dataclass(frozen=True)
 class Models:

@@ -97,6 +97,11 @@ class Objective:
         usable[:n_models] &= np.bincount(self.folds.model[n_models:], usable[n_models:], n_models) > 0
         return usable
 
+    def take(self, rows: np.ndarray) -> "Objective":
+        """The same fits on these rows, in this order."""
+        tables = (None if table is None else table[rows] for table in (self.confounds, self.covariates))
+        return Objective(self.loss, self.target.take(rows), self.folds.restrict(rows), *tables)
+
     def select(self, fits: np.ndarray) -> "Objective":
         """Only these fits, as a mask."""
         return self if fits.all() else replace(self, folds=self.folds.select(fits))

@@ -22,6 +22,11 @@ class Target:
         optional = (self.weight, self.offset, self.time, self.entry)
         return Target(self.y[rows], *(None if vector is None else vector[rows] for vector in optional))
 
+    def by_time(self, run: int) -> np.ndarray:
+        """An order that sorts each run of so many rows by time. Sums over risk sets then go through memory in order."""
+        assert self.time is not None
+        return np.lexsort([self.time, np.arange(len(self.time)) // run])
+
     @property
     def weight_or_ones(self) -> np.ndarray:
         return np.ones(len(self.y)) if self.weight is None else self.weight

@@ -47,6 +47,14 @@ def _from_bits(context, bits):  # type: ignore[no-untyped-def]
     return types.float64(types.int64), emit
 
 
+@intrinsic
+def _to_bits(context, number):  # type: ignore[no-untyped-def]
+    def emit(context, builder, signature, args):  # type: ignore[no-untyped-def]
+        return builder.bitcast(args[0], context.get_value_type(types.int64))
+
+    return types.int64(types.float64), emit
+
+
 @kernel
 def exp(x: float) -> float:
     """exp(x) to 1e-14 for |x| < 700, as 2**k times a series. Unlike the C library's, it vectorises."""
@@ -65,6 +73,14 @@ def log1p(x: float) -> float:
     far = 1 / 17 + q * (1 / 19 + q * (1 / 21 + q * (1 / 23 + q * (1 / 25 + q / 27))))
     near = 1 / 7 + q * (1 / 9 + q * (1 / 11 + q * (1 / 13 + q * (1 / 15 + q * far))))
     return 2 * s * (1 + q * (1 / 3 + q * (1 / 5 + q * near)))
+
+
+@kernel
+def log(x: float) -> float:
+    """log(x) from the exponent and the fraction of a positive number. It vectorises, and is finite at 0."""
+    bits = _to_bits(x)  # type: ignore[call-arg]
+    fraction = _from_bits((bits & (2**52 - 1)) | (1023 << 52))  # type: ignore[call-arg]
+    return ((bits >> 52) - 1023) * 0.6931471805599453 + log1p(fraction - 1)
 
 
 def read_only(array: np.ndarray) -> np.ndarray:

@@ -20,6 +20,7 @@ from mvdask.engine.plan import (
     Workload,
 )
 from mvdask.engine.results import ViewFit, glm_result, naming
+from mvdask.engine.scaled_view import BLOCK_CELLS
 from mvdask.engine.spans import capacity
 from mvdask.engine.training import TrainingSet
 from mvdask.engine.workspace import Request, Workspace
@@ -133,14 +134,23 @@ def fit_tall(
     source, held_scaling = graph.persist([source, learnt])
     [scaling] = graph.compute([held_scaling])
 
-    def matmul(coef: np.ndarray, subjects: np.ndarray = rows.train) -> np.ndarray:
+    objective = rows.objective(folds)
+    train = rows.train
+    # Rows move only within half a block, so that a read needs hardly more chunks.
+    order = None if training.time is None else objective.target.by_time(1 + BLOCK_CELLS // (2 * reader.n_features))
+    if order is not None:
+        objective = objective.take(order)
+        train = train[order]
+
+    def matmul(coef: np.ndarray, subjects: np.ndarray = train) -> np.ndarray:
         return graph.compute([add_matmul(graph, source, subjects, scaling, coef)])[0]
 
     def rmatmul(duals: np.ndarray) -> np.ndarray:
         product = add_rmatmul(graph, source, rows.train, reader.n_features, held_scaling, graph.share(duals))
         return graph.compute([product])[0][1]
 
-    bands = partial(BandedRows, new_graph, source, held_scaling, rows.train, plan)
+    bands = partial(BandedRows, new_graph, source, held_scaling, train, plan)
     with naming(reader.path):
-        fit = fit_glm(RowPasses(bands, scaling.factor != 0, matmul), rows.objective(folds), penalty)
+        fit = fit_glm(RowPasses(bands, scaling.factor != 0, matmul), objective, penalty)
+    fit = fit if order is None else fit.unsorted(order)
     return glm_result(reader, rows, scaling, fit, matmul(fit.coef, rows.test), rmatmul)

@@ -12,7 +12,7 @@ from mvdask.glm.losses.base import Loss
 from mvdask.glm.losses.risk_sets import RiskSets, event_totals, sums_at_risk, sums_over_follow_up, unpacked
 from mvdask.glm.losses.risk_tree import find_peaks, tree_sums_at_risk, tree_sums_over_follow_up
 from mvdask.glm.target import Target
-from mvdask.linalg.kernels import dot, exp, kernel, total
+from mvdask.linalg.kernels import dot, exp, kernel, log, total
 
 ETA_RANGE = 300.0  # within which risks, and their ratios, are float64 numbers
 MOST_CANCELLATION = 1e7  # a running sum over the difference that is taken from it
@@ -34,8 +34,7 @@ class Cox(Loss):
         breslow = _breslow(sets, eta, weights, np.empty(len(eta)), np.empty(len(eta)))
         loss = 0.0
         for k in range(len(breslow.events)):
-            if breslow.events[k] > 0:
-                loss -= breslow.events[k] * np.log(breslow.hazards[k])
+            loss -= breslow.events[k] * log(breslow.hazards[k])
         if len(breslow.peaks):
             loss += dot(breslow.events, breslow.peaks[len(breslow.events) :])
         for i in sets.events:
