@@ -10,12 +10,15 @@ from test_solvers import fit
 
 from mvdask import Penalty
 from mvdask.engine.training import TrainingSet
-from mvdask.glm.backends import Features
+from mvdask.glm.backends import Features, WorkingSets
 from mvdask.glm.fitting import fit_glm
 from mvdask.glm.folds import Splitter, plan_folds
 from mvdask.glm.losses import COX
 from mvdask.glm.objective import Objective
+from mvdask.glm.shrinkage import Shrinkage
+from mvdask.glm.solvers.working_set.wide_view import InMemory
 from mvdask.glm.target import Target
+from mvdask.glm.tuning import tune
 
 N, P = 90, 8
 RNG = np.random.default_rng(0)
@@ -106,3 +109,11 @@ def test_hard_cases_match_exact_newton_steps(name, form):
     penalty = Penalty(lambdas=[0.003])
     expected = fit_glm(Features(values), objective, penalty).out_of_fold
     assert_allclose(fit(form, values, objective, penalty).out_of_fold, expected, atol=3e-3, rtol=1e-3)
+
+
+@pytest.mark.parametrize("backend", [Features, lambda values: WorkingSets(InMemory(values))], ids=["Newton", "sets"])
+def test_the_idle_intercept_does_not_drift_along_a_path(backend):
+    """It once grew until every risk was out of range, which made each step thirty times slower."""
+    values, objective = hard_case("strong")
+    solver = backend(values).solvers(objective)(Shrinkage(is_ridge=False))
+    assert np.abs(solver.coefficients(tune(solver, Penalty(1)).solutions)[:, 0]).max() < 1

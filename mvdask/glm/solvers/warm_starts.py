@@ -52,6 +52,8 @@ class WarmStartedSolver(ABC):
         states = starts[0] if len(starts) == 1 else np.vstack(starts)
         del starts
         losses = self.minimise(Settings.of(points), states, tolerance)
+        if not self.objective.loss.has_intercept:
+            self._drop_intercepts(states)
         solutions = self._keep(points, states, losses)
         self._starts |= {solution: frozenset(solution.point.fits.tolist()) for solution in solutions}
         return solutions
@@ -62,6 +64,10 @@ class WarmStartedSolver(ABC):
 
     def states_of(self, solutions: Sequence[Solution]) -> np.ndarray:
         return np.vstack([self._states[solution] for solution in solutions])
+
+    def _drop_intercepts(self, states: np.ndarray) -> None:
+        """Steps move an intercept that the loss cannot see, and extrapolating those moves would run away."""
+        states[:, 0] = 0
 
     def _keep(self, points: Sequence[PathPoint], states: np.ndarray, losses: np.ndarray) -> list[Solution]:
         """Hand out a handle to each point's rows."""
@@ -127,6 +133,10 @@ class RidgePathSolver(WarmStartedSolver):
 
     def linear(self, solutions: Sequence[Solution]) -> np.ndarray:
         return self.states_of(solutions)[:, self._eta]
+
+    def _drop_intercepts(self, states: np.ndarray) -> None:
+        states[:, self._eta] -= states[:, :1]
+        super()._drop_intercepts(states)
 
 
 def _can_extrapolate(logs: list[float]) -> bool:

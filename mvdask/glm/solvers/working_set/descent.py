@@ -201,6 +201,10 @@ def _solve_row(problem: _Problem, path: Path, row: int, may_enter: bool) -> floa
             b[a] += t * step[a]
         for i in range(len(eta)):
             eta[i] += t * eta_step[i]
+        if not objective.has_intercept:  # the step needed one, but extrapolating it would run away
+            for i in range(len(objective.y)):
+                eta[i] -= b[0]
+            b[0] = 0.0
         derivatives(objective, eta, weights, slope, curvature)
         # Where the model's slopes are out by e, a further step could gain at most sum(e**2 / curvature).
         model_error = 0.0
