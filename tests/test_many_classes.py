@@ -7,6 +7,8 @@ from cohorts import make_classes, rows_of
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.special import logit, softmax
 from sklearn.base import clone
+from sklearn.metrics import log_loss
+from sklearn.neighbors import KNeighborsClassifier
 
 import mvdask
 from mvdask import CaMCCoClassifier, ElasticNetClassifier, InputError, StaPLRClassifier
@@ -102,6 +104,12 @@ def test_recalibration_finds_the_slopes_and_intercepts_that_made_the_classes():
     truth = softmax([0, 1, -1] + log_odds * [0.5, 1, 1.3], axis=1)
     found = Recalibration.learn(log_odds, rng.multinomial(1, truth), None)
     assert np.abs(found.probabilities(log_odds) - truth).mean() < 0.01
+
+
+def test_a_root_that_gives_exactly_zero_or_one_is_recalibrated_like_any_other():
+    model = StaPLRClassifier(cv=3, meta=KNeighborsClassifier(9)).fit({"a": VIEWS["a"], "b": VIEWS["branch/b"]}, Y)
+    views, y = make_classes(1000, seed=1)
+    assert log_loss(y, model.predict_proba({"a": views["a"], "b": views["branch/b"]})) < 0.7
 
 
 def test_without_signal_every_subject_gets_the_class_shares():

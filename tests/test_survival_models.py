@@ -11,6 +11,7 @@ from sklearn.model_selection import cross_val_score
 
 import mvdask
 from mvdask import ElasticNetSurvival, InputError, Penalty, StaPLRSurvival
+from mvdask.cohort.history import FOLLOW_UP
 from mvdask.models.analysis import OuterFold
 from mvdask.models.baseline import Baseline
 from mvdask.models.cross_fitting import Extras, cross_fit
@@ -74,7 +75,13 @@ def test_the_baseline_pools_events_and_holds_no_one_subjects_time(step):
     baseline = Baseline.learn(survival_outcome(time, np.ones(100)), np.zeros(100))
     assert all(np.count_nonzero(time == knot) not in range(1, 5) for knot in baseline.times)
     counts = np.bincount(np.searchsorted(baseline.times, time))
-    assert counts[counts > 0].min() >= 5
+    assert counts[counts > 0][:-1].min() >= 5
+
+
+def test_the_baseline_is_flat_before_the_first_event_and_exact_at_visits():
+    time = np.repeat([5.0, 6, 7, 8], [20, 20, 2, 58])
+    baseline = Baseline.learn(survival_outcome(time, time < 8), np.zeros(100))
+    assert_allclose(baseline.cumulative([4.5, 5, 6, 9]), np.cumsum([0, 20 / 100, 20 / 80, 2 / 60]))
 
 
 def test_a_saved_model_gives_the_same_and_holds_nothing_of_a_subject(model, tmp_path):
@@ -102,6 +109,19 @@ def test_every_way_to_give_the_outcome_is_the_same(tmp_path):
     for y in ways:
         assert_array_equal(StaPLRSurvival().read_analysis(cohort, y).y, survival_outcome(Y.time, Y.event))
     assert StaPLRSurvival(cv=3).fit(cohort, ways[0]).outcome_names_ == ways[0]
+
+
+def test_a_derived_event_brings_its_time_and_entry_and_leaves_out_those_never_at_risk(tmp_path):
+    ids = pd.Index([f"s{i}" for i in range(120)])
+    subjects = pd.DataFrame({"ill": Y.event * 1.0, "exit": Y.time + 50, "age": 50.0, "ipw": 2.0}).set_axis(ids)
+    subjects.iloc[:10] = np.nan
+    cohort = mvdask.write_cohort(tmp_path / "cohort", {"blood": pd.DataFrame(VIEWS["blood"], ids)}, subjects)
+    cohort.attrs[FOLLOW_UP] = {"ill": {"time": "exit", "entry": "age"}}
+    for y in "ill", ("exit", "ill"):
+        model = StaPLRSurvival(cv=3).fit(cohort, y, covariates=np.arange(120.0) % 7, sample_weight="ipw")
+        assert (model.outcome_names_, model.n_subjects_) == (("exit", "ill", "age"), 110)
+    with pytest.warns(UserWarning, match="takes everyone who was censored for free of it"):
+        mvdask.StaPLRClassifier().read_analysis(cohort.sel(subject=ids[10:]), "ill")
 
 
 def test_with_age_as_the_time_scale_times_count_from_each_subjects_entry():

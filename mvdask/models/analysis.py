@@ -181,8 +181,9 @@ def _plain_outcome(data: Data, y: PerSubject) -> pd.DataFrame:
 def _survival_table(data: Data, y: PerSubject) -> pd.DataFrame:
     """The time, the event and any entry, in that order and under their own names."""
     if isinstance(y, np.ndarray) and is_survival(y):
-        event, *times = y.dtype.names or ()
-        return in_role_order(_by_position(data, pd.DataFrame(y)[[*times[:1], event, *times[1:]]], "y"))
+        fields = pd.DataFrame(y)
+        event, *times = fields.columns
+        return in_role_order(_by_position(data, fields[[*times[:1], event, *times[1:]]], "y"))
     if isinstance(y, tuple) and len(y) in (2, 3) and all(np.ndim(part) == 1 for part in y):
         return pd.DataFrame({role: vector(data, part, role).array for role, part in zip(ROLES, y)})
     table = subject_table(data, _with_follow_up(data, y), "y")

@@ -58,26 +58,25 @@ class Baseline:
 
 
 def _knots(y: np.ndarray) -> np.ndarray:
-    """The start, round times with enough events between them and after them, the last event's round time, the end."""
+    """The start, the last round time before any event, round times with enough events between them, and the end."""
     entry = entry_of(y)
-    grid = _round_times(0 if entry is None else entry.min(), y["time"].max())
+    grid = round_times(0 if entry is None else entry.min(), y["time"].max())
     events = np.sort(y["time"][y["event"]])
     passed = np.searchsorted(events, grid, side="right")
     tied = passed - np.searchsorted(events, grid)
     is_free = (tied == 0) | (tied >= FEWEST_EVENTS)
-    knots = [grid[0]]
+    knots = [grid[0], *grid[is_free & (passed == 0)][-1:]]
     counted = 0
     for time, count in zip(grid[1:][is_free[1:]], passed[1:][is_free[1:]]):
-        is_last = count == len(events) > counted
-        if is_last or min(count - counted, len(events) - count) >= FEWEST_EVENTS:
+        if count - counted >= FEWEST_EVENTS:
             knots.append(time)
             counted = count
     return np.unique([*knots, grid[-1]])
 
 
-def _round_times(first: float, last: float) -> np.ndarray:
+def round_times(first: float, last: float, most_steps: int = MOST_STEPS) -> np.ndarray:
     """Even steps of 1, 2 or 5 times a power of ten, from `first` or before it to beyond `last`."""
-    least = ((last - first) or 1.0) / MOST_STEPS
+    least = ((last - first) or 1.0) / most_steps
     power = int(np.floor(np.log10(least)))
     step = next(digit * 10.0**power for digit in (1, 2, 5, 10) if digit * 10.0**power >= least)
     grid = np.round(step * np.arange(np.floor(first / step), np.floor(last / step) + 3), -power)

@@ -1,6 +1,5 @@
 """What all classifiers share: their classes, and predictions as probabilities or labels."""
 
-
 import numpy as np
 import pandas as pd
 from sklearn.base import ClassifierMixin

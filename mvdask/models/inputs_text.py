@@ -40,8 +40,11 @@ def groups_record(analysis: Analysis) -> GroupsRecord | None:
     )
 
 
-def about_inputs(record: Mapping[str, Any]) -> list[str]:
-    """Whole sentences on an `InputsRecord`, or on an evaluation's record. Keys that it lacks are passed over."""
+def about_inputs(record: Mapping[str, Any], fewest_shown: int = 1) -> list[str]:
+    """Whole sentences on an `InputsRecord`, or on an evaluation's record. Keys that it lacks are passed over.
+
+    A count of subjects below `fewest_shown` is not given away.
+    """
     coding = record.get("coding", {})
     sentences = []
     for role in ("covariates", "confounds"):
@@ -51,28 +54,34 @@ def about_inputs(record: Mapping[str, Any]) -> list[str]:
     if record.get("sample_weight"):
         sentences.append(f"Subjects are weighted by {record['sample_weight']}.")
     if record.get("groups"):
-        sentences.append(_about_groups(record["groups"]))
+        sentences.append(_about_groups(record["groups"], fewest_shown))
     failed = record.get("failed_scans", {})
     if failed:
-        sentences.append(f"Treated as absent, being grossly off on most features: {_by_view(failed)}.")
+        sentences.append(f"Treated as absent, being grossly off on most features: {_by_view(failed, fewest_shown)}.")
     kept = {view: count - failed.get(view, 0) for view, count in record.get("out_of_range", {}).items()}
     if any(kept.values()):
-        sentences.append(f"Far outside the training range, but used: {_by_view(kept)}.")
+        sentences.append(f"Far outside the training range, but used: {_by_view(kept, fewest_shown)}.")
     return sentences
 
 
-def _about_groups(groups: GroupsRecord) -> str:
+def _about_groups(groups: GroupsRecord, fewest_shown: int) -> str:
     ties = []
     if groups["variables"]:
         origin = {"cohort": ", the cohort's default", "found": ", found to repeat like a person's id"}
         ties.append(f"by {' and '.join(groups['variables'])}{origin.get(groups['source'], '')}")
     if groups["duplicates"]:
-        ties.append(f"joining {counted(groups['duplicates'], 'subject')} with near-identical rows")
-    return f"No split parts any of {counted(groups['count'], 'group')} ({'; '.join(ties)})."
+        ties.append(f"joining {_subjects(groups['duplicates'], fewest_shown)} with near-identical rows")
+    # The number of groups would show how few the duplicates are.
+    which = "a group" if 0 < groups["duplicates"] < fewest_shown else f"any of {counted(groups['count'], 'group')}"
+    return f"No split parts {which} ({'; '.join(ties)})."
 
 
-def _by_view(counts: dict[str, int]) -> str:
-    parts = [f"{counted(count, 'subject')} in {view}" for view, count in counts.items() if count]
+def _subjects(count: int, fewest_shown: int) -> str:
+    return counted(count, "subject") if count >= fewest_shown else f"fewer than {fewest_shown} subjects"
+
+
+def _by_view(counts: dict[str, int], fewest_shown: int) -> str:
+    parts = [f"{_subjects(count, fewest_shown)} in {view}" for view, count in counts.items() if count]
     if len(parts) > MOST_NAMED:
         parts[MOST_NAMED - 1 :] = [f"some in {len(parts) - MOST_NAMED + 1} more views"]
     return ", ".join(parts)

@@ -73,7 +73,8 @@ class LinearViewsEstimator(CohortEstimator, Generic[Fit]):
     """An estimator whose views have coefficients for each response. A subclass writes the first two methods."""
 
     fits_: list[Fit]  # For each response: one, or one for each of three or more classes.
-    classes_: np.ndarray  # Only a classifier has them.
+    classes_: np.ndarray  # Only a classifier has these two.
+    pos_label_: Label
     _is_stacked: ClassVar[bool]
 
     def _outputs(self, data: Data, covariates: np.ndarray | None, confounds: np.ndarray | None) -> list[np.ndarray]:
@@ -206,8 +207,10 @@ class LinearViewsEstimator(CohortEstimator, Generic[Fit]):
             raise InputError(f"There is no class {label!r}. The classes are {self.classes_.tolist()}.")
         names = sorted([str(label), f"not {label}"])
         model = copy.copy(self)
-        vars(model).pop("training_predictions_", None)
-        vars(model).update(pos_label=str(label), pos_label_=str(label), classes_=np.array(names, object))
+        model.__dict__.pop("training_predictions_", None)
+        model.set_params(pos_label=str(label))
+        model.pos_label_ = str(label)
+        model.classes_ = np.array(names, object)
         model.fits_ = [self.fits_[self.classes_.tolist().index(label)]]
         model.readout_ = Readout("binary", names.index(str(label)))
         return model

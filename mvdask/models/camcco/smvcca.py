@@ -101,7 +101,7 @@ class SMVCCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, FusionEstimator)
         self.standardize = standardize
         self.random_state = random_state
 
-    def fit(
+    def fit(  # type: ignore[override]  # As in the base, it does not name `sample_weight`.
         self,
         X: CohortLike,
         y: PerSubject | None = None,

@@ -20,7 +20,7 @@ from mvdask.runtime.schemas import Fields, saved
 @saved("FittedNet", "net l1_ratios base_rate widths nodes")
 @dataclass(frozen=True)
 class FittedNet:
-    """A net, with the views that its features belong to. It holds nothing of any one subject."""
+    """A net, with the views that its features belong to."""
 
     net: NetFit
     l1_ratios: np.ndarray  # Of the rows of the net's grid.

@@ -94,7 +94,7 @@ class _Walk:
         if shares.any():
             terms += shares / shares.sum(axis=1, keepdims=True) * (total - terms.sum(axis=1))[:, None]
         unassigned = total - terms[:, reached].sum(axis=1)
-        for place in np.flatnonzero(reached & (own.weights != 0)):
+        for place in np.flatnonzero(reached & (own.weights != 0)).tolist():
             child = children[place]
             below = self.stack.branches.get(child)
             if below is None or below.weights is None or not below.weights.any():

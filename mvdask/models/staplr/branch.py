@@ -11,8 +11,8 @@ from mvdask.glm.losses import FAMILIES, POISSON
 from mvdask.glm.objective import Objective
 from mvdask.glm.penalty import Penalty
 from mvdask.models.encoded_fold import base_rate
+from mvdask.models.limits import link_limits
 from mvdask.models.staplr.confound_effect import ConfoundEffect, learn_confound_effect
-from mvdask.models.staplr.limits import link_limits
 from mvdask.runtime.schemas import Fields, saved
 
 

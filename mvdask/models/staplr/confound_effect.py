@@ -14,7 +14,7 @@ from mvdask.glm.losses import FAMILIES, GAUSSIAN
 from mvdask.glm.objective import Objective
 from mvdask.glm.penalty import Penalty
 from mvdask.glm.target import Target
-from mvdask.models.staplr.limits import link_limits
+from mvdask.models.limits import link_limits
 from mvdask.runtime.schemas import saved
 
 SMOOTHER = Forest(seed=0, n_trees=100, least_leaf=5)

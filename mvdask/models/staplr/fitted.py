@@ -23,7 +23,7 @@ RangeEnd: TypeAlias = float | Literal["min", "max"] | None
 @saved("FittedStack", "stack view_models nodes")
 @dataclass(frozen=True)
 class FittedStack:
-    """The views' models, and the branches above them. It holds nothing of any one subject."""
+    """The views' models, and the branches above them."""
 
     stack: Stack
     view_models: dict[str, ViewModel | None]

@@ -87,7 +87,7 @@ def predict_outputs(
 ) -> list[dict[str, np.ndarray]]:
     """For each response's models: each view's predicted means, NaN for subjects without it."""
     members = [{path: _members(model) for path, model in own.items()} for own in models]
-    by_view = defaultdict(list)
+    by_view: dict[str, list[LinearView | EstimatorView]] = defaultdict(list)
     for own in members:
         for path, listed in own.items():
             by_view[path] += [member.model for member in listed if member.model is not None]
