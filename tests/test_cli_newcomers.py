@@ -15,7 +15,7 @@ from mvdask.cli import main
 N = 60
 STUDY = """
 [subjects]
-table = "people.csv"
+table = ["people.csv", "diagnoses.csv"]
 columns = ["dx", "age", "family"]
 where = { dx = ["AD", "CN"] }
 replace = { dx = { Dementia = "AD" } }
@@ -49,7 +49,8 @@ def study(tmp_path_factory):
     ids = pd.Index([f"s{i}" for i in range(N)], name="id")
     ill = np.arange(N) % 2
     people = pd.DataFrame({"dx": np.where(ill, "AD", "CN"), "age": rng.normal(70, 5, N), "family": ids}, ids)
-    people.to_csv(home / "people.csv")
+    people.drop(columns="dx").to_csv(home / "people.csv")
+    people["dx"].to_csv(home / "diagnoses.csv")
     blood = {"tau": rng.normal(1.5 * ill), "apoe": np.where(rng.random(N) < 0.2 + 0.6 * ill, "e4", "e3")}
     pd.DataFrame(blood, ids).to_csv(home / "blood.csv")
     (home / "gut").mkdir()
@@ -93,10 +94,23 @@ def test_a_new_person_gets_the_prediction_of_their_twin(study, home, tmp_path, c
 
 
 def test_a_subject_table_alone_picks_people_from_the_studys_files(study, home):
-    pd.read_csv(home / "people.csv").drop(columns="dx").tail(3).to_csv("some.csv", index=False)
+    pd.read_csv(home / "people.csv").tail(3).to_csv("some.csv", index=False)
     assert run(f"predict {home}/model {home}/study.toml --subjects some.csv --out p.csv") == 0
     found = pd.read_csv("p.csv", index_col=0)
     assert found["prediction"].to_dict() == study[1]["prediction"].tail(2).to_dict()  # The last one withdrew.
+
+
+def test_a_view_in_the_subject_table_follows_it(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    table = pd.DataFrame({"dx": np.arange(N) % 2, "x": np.arange(N) % 2 + np.cos(np.arange(N))}).rename_axis("id")
+    table.to_csv("all.csv")
+    table[["x"]].head(1).rename({0: "new"}).to_csv("new.csv")
+    (tmp_path / "study.toml").write_text('[subjects]\ntable = "all.csv"\n[views.v]\ntable = "all.csv"\ncolumns = "x"')
+    cohort = mvdask.ingest("study.toml", "c.zarr")
+    model = mvdask.StaPLRClassifier(cv=3).fit(cohort, "dx")
+    model.save("model")
+    assert run("predict model study.toml --subjects new.csv --out p.csv") == 0
+    assert pd.read_csv("p.csv")["p_1"].item() == pytest.approx(model.predict_proba(cohort)[0, 1])
 
 
 def test_a_lacking_view_must_be_declared(home, tmp_path, capsys):

@@ -69,7 +69,6 @@ def at_site(cohort, site):
     ],
 )
 def test_fit_and_predict_give_what_python_gives(store, cohort, options, model, y, weights):
-    assert run(f"plan {store} {options}") == 0
     assert run(f"fit {store} {options} {QUICK}") == 0
     times = {"times": [2, 4]} if isinstance(y, tuple) else {}
     assert run(f"predict run {store} --out p.csv {'--times 2 4' if times else ''}") == 0
@@ -88,6 +87,11 @@ def test_a_survival_evaluation_and_scan_have_the_times_asked_for(store, cohort):
     assert mvdask.load_evaluation("run").score() == pytest.approx(expected.score())
     scanned = mvdask.load_scan("run2")["died"]
     assert scanned.times == [2, 4] and scanned.model.outcome_names_ == y
+
+
+def test_a_survival_job_is_planned(store, capsys):
+    assert run(f"plan {store} {SURVIVAL} --entry entry --folds 3") == 0
+    assert "blood" in capsys.readouterr().out
 
 
 def test_thresholds_and_specificity(store, capsys):
@@ -129,6 +133,12 @@ def test_validation_scores_a_saved_model_and_refuses_its_own_subjects(store, coh
     assert "another recalibrate" in capsys.readouterr().err
     assert run(f"predict other {store} --out p.csv") == 0
     assert_allclose(table("p.csv")[["p_0", "p_1"]], expected.recalibrated(expected.model.predict_proba(cohort)))
+
+
+def test_the_run_folder_of_a_fit_knows_its_subjects(store, capsys):
+    assert run(f"fit {store} --outcome old --where site=a {QUICK}") == 0
+    assert run(f"validate run {store} --out other") == 1
+    assert f"trained on {N // 2} subjects of this cohort" in capsys.readouterr().err
 
 
 def test_a_recalibrated_survival_model_predicts_its_new_risks(store, cohort):
@@ -180,6 +190,8 @@ def test_explanations_add_up_and_are_drawn(store, cohort, tmp_path, outcome):
         (f"{SURVIVAL} --specificity 0.9", "--specificity needs an outcome of two classes"),
         ("--outcome exit --time died", "The event flag 'exit' must be"),
         ("--outcome died --time years", "no subject variable 'years'"),
+        ("--outcome died --time 5", "write --times 5"),
+        ("--outcome old --times 5", "--times goes with a survival model"),
         ("--outcome old --apply-to", "--apply-to needs --where"),
         ("--outcome old --where site=a --apply-to site=a", "No subject is left"),
     ],

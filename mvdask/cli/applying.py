@@ -10,6 +10,8 @@ import xarray as xr
 
 import mvdask
 from mvdask.cli import subjects
+from mvdask.cli.run_folder import TRAINED_ON
+from mvdask.cohort.store import root_attrs
 from mvdask.errors import InputError, StoreError
 from mvdask.models.base import CohortEstimator
 from mvdask.runtime import files
@@ -35,11 +37,20 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def evaluation_record(args: argparse.Namespace) -> dict[str, Any]:
     """The record of the evaluation that the model belongs to. It is empty if the folder holds only a model."""
-    url = f"{files.locate(args.model)}/evaluation.json"
+    return _header(args, "evaluation.json", "evaluation", record=dict).get("record", {})
+
+
+def training_ids(args: argparse.Namespace) -> list[str] | None:
+    """Who the model was trained on, if it lies in the run folder of `fit`."""
+    return _header(args, TRAINED_ON, "run", subjects=list).get("subjects")
+
+
+def _header(args: argparse.Namespace, name: str, kind: str, **expected: type) -> dict[str, Any]:
+    url = f"{files.locate(args.model)}/{name}"
     try:
-        return read_header(url, "evaluation", record=dict)["record"] if files.exists(url) else {}
+        return read_header(url, kind, **expected) if files.exists(url) else {}
     except DamageError as error:
-        raise StoreError(f"The evaluation in {args.model} is damaged ({error}). Restore it, or run it again.") from None
+        raise StoreError(f"The {kind} in {args.model} is damaged ({error}). Restore it, or run it again.") from None
 
 
 @contextlib.contextmanager
@@ -49,6 +60,12 @@ def people(args: argparse.Namespace, model: CohortEstimator, with_outcome: bool 
         for option in _FILE_OPTIONS:
             if getattr(args, option):
                 raise InputError(f"--{option} goes with a study file. Give the study.toml in place of {args.cohort}.")
+        url = files.locate(args.cohort)
+        if files.exists(url) and on_worker(root_attrs, url) is None:
+            raise InputError(
+                f"{args.cohort} is neither a cohort store nor a study file. Give the study.toml that made the "
+                "cohort, with --folder for new people's files or --subjects for their table."
+            )
         yield mvdask.open_cohort(args.cohort)
         return
     from mvdask.study.build import ingest_newcomers

@@ -2,6 +2,7 @@
 
 import argparse
 import contextlib
+import io
 import re
 from typing import Any
 
@@ -144,7 +145,8 @@ def _others(args: argparse.Namespace) -> xr.DataTree:
     is_trained_on = pd.DataFrame(subjects.meeting(cohort, args.where)).all(axis=1)
     outcome = outcomes.named(args)
     criteria = outcome.criteria(cohort, args) | {"used for training": ~is_trained_on}
-    return subjects.select(cohort, criteria | subjects.meeting(cohort, args.apply_to), outcome.name)
+    with contextlib.redirect_stdout(io.StringIO()):  # Its result says how many they are.
+        return subjects.select(cohort, criteria | subjects.meeting(cohort, args.apply_to), outcome.name)
 
 
 def _write_results(result: Evaluation, applied: Evaluation | None, out: str, args: argparse.Namespace) -> None:

@@ -11,6 +11,7 @@ from mvdask.cohort.tables import write_table
 from mvdask.models.base import CohortEstimator
 from mvdask.models.preparation import prepared
 from mvdask.models.provenance import provenance
+from mvdask.runtime.headers import write_header
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -26,7 +27,8 @@ def run(args: argparse.Namespace) -> None:
             with prepared(call.model.read_analysis(call.cohort, call.outcome.y, **call.options)) as analysis:
                 model = call.model.fit_analysis(analysis)
                 record = provenance(model, analysis) | model.inputs_
-            folder.publish(lambda out: _write_results(model, out), record)
+                ids = analysis.data.subjects.tolist()
+            folder.publish(lambda out: _write_results(model, ids, out), record)
     print(f"{model.describe()}\n\nThe model is in {folder.url}/model")
     failed = _failed_scans(model).index.unique()
     flag_subjects(failed, "with a view that was treated as absent", f"{folder.url}/failed_scans.csv")
@@ -37,8 +39,9 @@ def _failed_scans(model: CohortEstimator) -> pd.DataFrame:
     return pd.DataFrame(rows, columns=["subject", "view"]).set_index("subject")
 
 
-def _write_results(model: CohortEstimator, out: str) -> None:
+def _write_results(model: CohortEstimator, ids: list[str], out: str) -> None:
     model.save(f"{out}/model")
+    write_header(f"{out}/{run_folder.TRAINED_ON}", "run", {"subjects": ids})
     write_table(model.summary(), f"{out}/summary.csv")
     if model.failed_scans_:
         write_table(_failed_scans(model), f"{out}/failed_scans.csv")

@@ -57,6 +57,11 @@ class Outcome:
     def criteria(self, cohort: xr.DataTree, args: argparse.Namespace) -> Criteria:
         """Whom --classes and --drop-missing keep."""
         values = variable(cohort, self.name)
+        for name in self.times:
+            if name not in cohort.data_vars and name.replace(".", "", 1).isdecimal():
+                raise InputError(
+                    f"--time and --entry name variables. For the risk within {name}, write --times {name}."
+                )
         is_complete = pd.concat([values, *(variable(cohort, name) for name in self.times)], axis=1).notna().all(axis=1)
         criteria = {"without the outcome": is_complete} if args.drop_missing or args.classes else {}
         if args.classes:

@@ -3,6 +3,8 @@
 import argparse
 from typing import TypedDict
 
+import numpy as np
+
 import mvdask
 from mvdask.cli import outcomes
 from mvdask.cli.notices import flag_subjects
@@ -86,9 +88,20 @@ def tell(result: Evaluation, url: str, typed: str, args: argparse.Namespace) -> 
     print(result.describe())
     if args.specificity:
         _tell_sensitivities(result, args.specificity)
+    if result.kind == "gaussian" and result.is_validation:
+        _tell_gap(result)
     print(f"\nThe results are in {url}. For the figures, run: mvdask report {typed}")
     flagged = result.tables["out_of_range"]["subject"].unique()
     flag_subjects(flagged, "far outside the training range", f"{url}/out_of_range.csv")
+
+
+def _tell_gap(result: Evaluation) -> None:
+    gap = result.gap_summary().loc["corrected_gap"]
+    if np.isfinite(gap["mean"]):
+        print(
+            f"Predicted less true, without the training subjects' bias: {gap['mean']:+.3g} on average "
+            f"({gap['low']:+.3g} to {gap['high']:+.3g}). Each subject's gap is in gaps.csv."
+        )
 
 
 def _tell_sensitivities(result: Evaluation, specificities: list[float]) -> None:

@@ -24,6 +24,7 @@ from mvdask.runtime.settings import settings
 FINISHED = "run.json"
 CLAIM = "run.unfinished"  # how every claim's name begins
 MANIFEST = ".mvdask-files.json"
+TRAINED_ON = "subjects.json"  # the ids that `fit` trained on, which the model itself does not hold
 TIE_SECONDS = 1  # for which one of two runs that start together waits for the other to withdraw
 
 Request = dict[str, Any]  # the options that say what a command computes
@@ -138,7 +139,8 @@ class RunFolder:
             changed = next(key for key in {**self._request, **other} if other.get(key) != self._request.get(key))
             run = "a run" if name == FINISHED else "a run, still going or stopped midway,"
             raise StoreError(
-                f"{self.url} holds {run} with another {changed.replace('_', '-')}. Choose a new --out, or add --overwrite."
+                f"{self.url} holds {run} with another {changed.replace('_', '-')}. "
+                "Choose a new --out, or add --overwrite."
             )
 
     def _claims(self) -> list[str]:

@@ -27,6 +27,7 @@ _PHRASES = {
     "as `groups`": "with --groups",
     " or write_cohort": "",
     "`save` or ": "",
+    "or use StaPLRSurvival": "or name the time to the event with --time",
     "pass trained_on=False": "add --other-people",
     "Pass it as entry=": "Name a variable with --entry",
 }
@@ -54,6 +55,8 @@ def with_flags(message: str, flags: Collection[str]) -> str:
     phrases = _PHRASES | ({"say absent = true": "name it in --without"} if "--without" in flags else {})
     for python, command in phrases.items():
         message = message.replace(python, command)
+    if "--times" in flags:
+        message = re.sub(r"^times ", "--times ", message)
     return _KEYWORD.sub(reworded, message)
 
 

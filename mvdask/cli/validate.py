@@ -51,7 +51,7 @@ def run(args: argparse.Namespace) -> None:
             groups=args.groups,
             sample_weight=args.sample_weight,
             recalibrate=True if args.recalibrate == "slope" else args.recalibrate or False,
-            trained_on=False if args.other_people else None,
+            trained_on=False if args.other_people else applying.training_ids(args),
             **results.scoring(args),
         )
         folder.publish(lambda out: results.write_results(result, out, args), result.record)

@@ -7,6 +7,8 @@ import pandas as pd
 
 from mvdask.cohort.hierarchy import is_within
 from mvdask.errors import InputError, some
+from mvdask.runtime.cluster import on_worker
+from mvdask.study import sources
 from mvdask.study.spec.records import Cell, ImageSpec, Study, SubjectSpec, TableSpec
 
 
@@ -43,13 +45,20 @@ class Newcomers:
                 raise InputError(f"it has no view or branch {node!r} to go without. It has {some(own.views, 20)}.")
         wanted = [path for path in own.views if any(is_within(view, path) for view in self.features)]
         views = {
-            path: self._view(path, own.views[path], moved.views[path])
+            path: self._view(path, own.views[path], self._with_table(moved.views[path], moved.subjects))
             for path in wanted
             if not any(is_within(path, node) for node in self.without)
         }
         if not views:
             raise InputError(f"it leaves none of the model's views, which are {some(self.features, 20)}.")
         return Study(self._subjects(own.subjects, moved.subjects), views, [*own.absent, *self.without])
+
+    def _with_table(self, view: TableSpec | ImageSpec, subjects: SubjectSpec) -> TableSpec | ImageSpec:
+        """A view that draws on the subject table follows it to the new one."""
+        if self.table is None or not isinstance(view, TableSpec):
+            return view
+        urls = (self.table if url in subjects.table.urls else url for url in view.urls)
+        return replace(view, urls=list(dict.fromkeys(urls)))
 
     def _subjects(self, own: SubjectSpec, moved: SubjectSpec) -> SubjectSpec:
         table = replace(moved.table, urls=[self.table]) if self.table else moved.table
@@ -62,7 +71,9 @@ class Newcomers:
         # Of the follow-up, a prediction needs only the age at baseline.
         has_entry = own.follow_up is not None and bool(own.follow_up.birth or own.follow_up.age)
         follow_up = replace(own.follow_up, outcomes={}, death=[]) if own.follow_up and has_entry else None
-        table = replace(table, where=where)
+        # A further table may hold only outcomes, and so not exist for them.
+        first, *further = table.urls
+        table = replace(table, where=where, urls=[first, *(url for url in further if on_worker(sources.exists, url))])
         return replace(own, table=table, outcome=None, kinship=None, groups=None, follow_up=follow_up, are_new=True)
 
     def _view(self, path: str, own: TableSpec | ImageSpec, moved: TableSpec | ImageSpec) -> TableSpec | ImageSpec:
