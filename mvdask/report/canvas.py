@@ -12,6 +12,7 @@ import matplotlib
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
+from matplotlib.collections import QuadMesh
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
@@ -30,6 +31,8 @@ RISE = "#c43c3c"
 FALL = "#3783bb"
 FONT_SIZE = 9
 WIDE = 8.4  # inches
+NARROW = 4.6
+NARROWEST_PLOT = 2.0
 SQUARE = (4.1, 4.0)
 LETTERS_PER_INCH = 11
 FEW_ROWS = 12
@@ -213,6 +216,23 @@ def to_svg(ax: Axes) -> bytes:
     with _without_glyph_warnings():
         _fix_layout(figure_of(ax))
     return _to_bytes(ax, "svg", REPORT_DPI)
+
+
+def to_narrow_svg(ax: Axes) -> bytes | None:
+    """A wide chart laid out again for a phone, after `to_svg`. Maps and diagrams have no such form."""
+    figure = figure_of(ax)
+    is_map = bool(ax.images) or any(isinstance(each, QuadMesh) for each in ax.collections)
+    if is_map or not ax.axison or figure.get_figwidth() != WIDE:
+        return None
+    key = ax.get_legend()
+    with _without_glyph_warnings():
+        plot = max(NARROWEST_PLOT, key.get_window_extent().width / figure.dpi if key else 0)
+    if key and ax.get_title("left"):  # They no longer fit side by side.
+        ax.set_title(ax.get_title("left"), loc="left", ha="right", size=FONT_SIZE, color=MUTED)
+    labels = WIDE * (1 - ax.get_position().width)
+    figure.set_figwidth(max(NARROW, labels + plot))
+    figure.set_layout_engine("constrained")
+    return to_svg(ax)
 
 
 def save_figure(ax: Axes, path: str | os.PathLike[str]) -> str:

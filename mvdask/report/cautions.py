@@ -64,7 +64,7 @@ def _standing(result: Evaluation) -> list[str]:
     if result.is_validation:
         found.append("The views' weights and patterns describe the model's training subjects, not this cohort.")
     else:
-        found.append("A view that is not selected may still be informative, with others saying the same. See its p.")
+        found.append("A view that is not selected may still be informative, with others saying the same. See its test.")
     return [
         *found,
         "Whatever was done to the features beforehand, such as harmonising or group ICA, may have seen the test "

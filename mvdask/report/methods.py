@@ -9,7 +9,7 @@ from mvdask.evaluation.findings import population
 from mvdask.evaluation.metrics import title_of
 from mvdask.evaluation.wording import listed
 from mvdask.models.inputs_text import about_inputs
-from mvdask.report.scales import child_output, mrm_range, stacks_on_link
+from mvdask.report.scales import child_output, mrm_range, stacks_on_link, target_name
 
 _FUSIONS = {
     "smvcca": "Gaussian naive Bayes on modalities fused by supervised multiview canonical correlation analysis",
@@ -36,7 +36,7 @@ def _data(result: Evaluation) -> list[str]:
     tops = result.hierarchy.cut(1)
     grouping = f", grouped under {listed(tops)}" if len(tops) < len(views) else ""
     return [
-        f"We predicted {result.record['outcome']} in {population(result)} from {counted(len(views), 'view')} with "
+        f"We predicted {target_name(result)} in {population(result)} from {counted(len(views), 'view')} with "
         f"{counted(views['features'].sum(), 'feature')} in all{grouping}."
     ]
 
@@ -121,9 +121,8 @@ def _preparation(result: Evaluation) -> list[str]:
     if record["covariates"]:
         sentences.append("Covariates entered the model unpenalised.")
     if result.weights is not None:
-        named = f" ({record['sample_weight']})" if record.get("sample_weight") else ""
         used = "every metric" if result.is_validation else "fitting, tuning, stacking and every metric"
-        sentences.append(f"Sample weights{named} were used in {used}.")
+        sentences.append(f"Sample weights were used in {used}.")
     incomplete = (result.tables["views"]["subjects"] < record["subjects"]).sum()
     if incomplete:
         sentences.append(f"Some subjects lacked {counted(incomplete, 'view')}, and were kept.")

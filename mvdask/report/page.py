@@ -18,6 +18,7 @@ from mvdask.report.cautions import cautions
 from mvdask.report.contents import Contents
 from mvdask.report.folder import save_report
 from mvdask.report.methods import methods
+from mvdask.report.scales import target_name
 from mvdask.report.scan_page import scan_contents
 from mvdask.report.sections import sections
 from mvdask.runtime import files, written
@@ -63,14 +64,14 @@ def write_report(result: Evaluation | Scan, path: str | os.PathLike[str], *, ove
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    page = environment.get_template("page.html").render(**vars(contents), downloads=downloads)
+    page = environment.get_template("page.html").render(**vars(contents), downloads=downloads, data_url=_data_url)
     save_report(url, page.encode(), figures, overwrite)
     return url
 
 
 def _contents(result: Evaluation) -> Contents:
     return Contents(
-        title=_title(result),
+        title=f"{'Validating a model of' if result.is_validation else 'Predicting'} {target_name(result)}",
         version=result.record["versions"]["mvdask"],
         cards=cards(result),
         findings=findings(result),
@@ -79,11 +80,6 @@ def _contents(result: Evaluation) -> Contents:
         methods=methods(result),
         settings=tables.settings(result),
     )
-
-
-def _title(result: Evaluation) -> str:
-    outcome = f"{'the time to ' if result.kind == 'survival' else ''}{result.record['outcome']}"
-    return f"Validating a model of {outcome}" if result.is_validation else f"Predicting {outcome}"
 
 
 def _write(blocks: list[Picture | Table], folder: str) -> None:

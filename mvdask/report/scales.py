@@ -36,6 +36,10 @@ def higher_means(result: Evaluation, label: Hashable = None) -> str:
     return class_name(result, result.labels[result.scorer.positive] if label is None else label)
 
 
+def target_name(result: Evaluation) -> str:
+    return f"{'the time to ' if result.kind == 'survival' else ''}{result.record['outcome']}"
+
+
 def class_name(result: Evaluation, label: Hashable) -> str:
     """A class such as 1 or True says nothing without its outcome's name."""
     is_code = not isinstance(label, str) or label.isdigit()

@@ -15,7 +15,7 @@ from mvdask.report.canvas import BLUE, FONT_SIZE, GREY, INK, PALETTE
 from mvdask.report.scales import time_label
 
 ROW_POINTS = 13  # Between the rows of numbers at risk.
-MOST_AT_RISK = 11  # In a row.
+MOST_AT_RISK = 9  # In a row.
 _GROUP_COLOURS = {"low": BLUE, "middle": PALETTE[4], "high": PALETTE[0]}
 _TITLES = {
     "time_auc": "AUC",

@@ -101,7 +101,7 @@ def test_a_number_gets_its_gap_and_its_bias_by_site(tmp_path):
     lowest = page.table("predictions").iloc[0]
     members = table[table["weight"] > 0].nsmallest(int(lowest["subjects"]), "age").index
     assert_allclose(lowest["mean"] - lowest["outcome"], repeated.loc[members, "gap"].mean())
-    assert "Sample weights (weight) were used" in page.text
+    assert "Sample weights were used in fitting" in page.text
 
 
 def test_survival(tmp_path):
