@@ -15,17 +15,17 @@ release = mvdask.__version__
 extensions = [
     "command_line",
     "myst_nb",
-    "numpydoc",
     "sphinx.ext.autodoc",
     "sphinx.ext.autosummary",
+    "sphinx.ext.napoleon",
     "sphinx_copybutton",
 ]
 exclude_patterns = ["_build", "_templates"]
 templates_path = ["_templates"]
 
 myst_heading_anchors = 3
-# Sphinx would turn the two hyphens of an option into a dash.
-smartquotes = False
+# Quotes stay straight, since the docstrings put Python values in them.
+smartquotes_action = "D"
 
 nb_custom_formats = {".md": "pages.read"}
 nb_execution_in_temp = True
@@ -38,7 +38,12 @@ default_role = "code"
 autosummary_ignore_module_all = False
 autosummary_imported_members = True
 autodoc_typehints = "none"
-numpydoc_show_class_members = False
+toc_object_entries_show_parents = "hide"
+napoleon_attr_annotations = False
+napoleon_google_docstring = False
+napoleon_use_param = False
+napoleon_use_rtype = False
+napoleon_custom_sections = [("Attributes", "params_style")]
 
 html_theme = "furo"
 html_title = f"mvdask {release}"
