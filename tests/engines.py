@@ -14,9 +14,9 @@ def requests_on(values, learner, trainings):
     return space, [Request.of(space, data.views["v"].reader, learner, training) for training in trainings]
 
 
-def fit_in(form, values, learner, trainings):
+def fit_in(form, values, learner, trainings, workers=1):
     """Each training set's `ViewFit`."""
-    with mvdask.settings(form=form, workers=1):
+    with mvdask.settings(form=form, workers=workers):
         space, requests = requests_on(values, learner, trainings)
         with keeping_grams(space.data):
             fits = fit_views(space, requests)

@@ -2,7 +2,7 @@ import numpy as np
 from numpy.testing import assert_allclose
 from sklearn.metrics import roc_auc_score
 
-from mvdask.linalg.auc import auc, placements
+from mvdask.linalg.auc import auc
 
 CASE = np.arange(40) % 3 == 0
 SCORES = np.random.default_rng(0).normal(size=(2, 3, 40)).round(1)
@@ -16,8 +16,3 @@ def test_rounding_noise_is_a_tie_and_one_class_has_no_auc():
     assert auc(1 + 1e-12 * CASE, CASE) == 1
     assert auc(1 + 1e-12 * CASE, CASE, tie=1e-9) == 0.5
     assert np.isnan(auc(SCORES, np.ones(40, bool))).all()
-
-
-def test_placements_count_the_pairs():
-    cases, controls = SCORES[0, 0, CASE], SCORES[0, 0, ~CASE]
-    assert_allclose(placements(cases, controls), (np.sign(cases[:, None] - controls) / 2 + 0.5).mean(axis=1))

@@ -16,7 +16,7 @@ from mvdask.glm.solvers.row_sums import BandObjective
 from mvdask.linalg.scaling import Scaling
 from mvdask.runtime.graph import Ref
 
-COUPLED_CELLS = 2**23  # fits times rows, whose slopes one task finds where the loss is no sum over rows
+LEAST_COUPLED_CELLS = 2**20  # fits times rows, whose slopes one task finds where the loss is no sum over rows
 
 
 @dataclass(frozen=True)
@@ -68,7 +68,6 @@ class BandedRows:
         self._is_separable = objective.loss.separable
         whole = None if self._is_separable else BandObjective.of(objective, slice(None))
         self._whole, *self._bands = graph.persist([graph.share(whole), *bands])
-        self._fits_per_task = max(1, COUPLED_CELLS // len(train))
         self._is_in_one_task = plan.in_memory and not plan.is_spread
 
     def moments(self) -> np.ndarray:
@@ -81,20 +80,26 @@ class BandedRows:
         if self._is_separable:
             return self._total(band_loss_sums, fits, states)
         # Workers share the fits' slopes between them, but one task must not hold them all.
-        runs = feature_blocks(0, len(fits), self._fits_per_task if self._is_in_one_task else len(fits))
-        return np.vstack([self._coupled_sums(fits[run], states[run]) for run in runs])
+        per_task = self._fits_per_task(states)
+        runs = feature_blocks(0, len(fits), per_task if self._is_in_one_task else len(fits))
+        return np.vstack([self._coupled_sums(fits[run], states[run], per_task) for run in runs])
 
     def linear(self, states: np.ndarray) -> np.ndarray:
         graph = self._new_graph()
         return np.hstack(graph.compute([graph.add(band_linear, band, *self._view, states) for band in self._bands]))
 
-    def _coupled_sums(self, fits: np.ndarray, states: np.ndarray) -> np.ndarray:
+    def _fits_per_task(self, states: np.ndarray) -> int:
+        """How many fits' slopes on all rows take the room that is planned for a band."""
+        cells = max(self._runs[0].stop * max(states.shape), LEAST_COUPLED_CELLS)
+        return max(1, cells // self._runs[-1].stop)
+
+    def _coupled_sums(self, fits: np.ndarray, states: np.ndarray, per_task: int) -> np.ndarray:
         """The linear predictors go from tasks by band to tasks by fit, and their slopes come back."""
         graph = self._new_graph()
         shared = graph.share(states)
         effects = [graph.add(band_effects, band, *self._view, shared) for band in self._bands]
         found = []
-        for run in feature_blocks(0, len(fits), self._fits_per_task):
+        for run in feature_blocks(0, len(fits), per_task):
             own = [graph.add(getitem, part, run) for part in effects]
             found.append(graph.add(row_sums.coupled_slopes, self._whole, fits[run], states[run], own))
         total = None

@@ -45,14 +45,6 @@ def add_gram_products(
     return [graph.add(getitem, parts[0], number) for number in range(len(sets))]
 
 
-def add_feature_products(
-    graph: Graph, reader: AnyReader, standardize: Standardize, sets: list[SetRows], duals: list[Ref]
-) -> list[Ref]:
-    """For each span of the features, a ref to every set's Z[train]' duals, side by side as (features, all columns)."""
-    inputs = (standardize, graph.share(sets), duals)
-    return [graph.add(feature_product_span, graph.share(reader), span, *inputs) for span in _spans(reader, sets)]
-
-
 def _spans(reader: AnyReader, sets: list[SetRows]) -> list[slice]:
     return pass_spans(max(len(rows.train) for rows in sets), reader.n_features)
 
@@ -87,6 +79,7 @@ def gram_product_span(
 def feature_product_span(
     reader: AnyReader, span: slice, standardize: Standardize, sets: list[SetRows], duals: list[np.ndarray]
 ) -> np.ndarray:
+    """Every set's Z[train]' duals, side by side as (the span's features, all columns)."""
     reader = narrowed(reader, span)
     stack = _Stack.of(sets, duals)
     ordinary = []

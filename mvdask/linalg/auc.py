@@ -32,14 +32,6 @@ def _weighted_auc(scores: np.ndarray, case: np.ndarray, tie: float, weight: np.n
     return float(weight[case] @ (beaten + not_above) / 2 / pairs) if pairs else np.nan
 
 
-def placements(scores: np.ndarray, others: np.ndarray) -> np.ndarray:
-    """DeLong's placement values: for each of `scores`, (m,), the share of `others`, (n,), that lies below it."""
-    order = np.argsort(scores)
-    wins = np.empty(len(scores))
-    wins[order] = _wins(scores[order].astype(float)[None], np.sort(others).astype(float)[None], 0.0)[0]
-    return wins / len(others)
-
-
 @kernel
 def _wins(scores: np.ndarray, others: np.ndarray, tie: float) -> np.ndarray:
     """(rows, m): how many of its row's `others`, (rows, n), each of `scores`, (rows, m), beats. Rows are sorted."""

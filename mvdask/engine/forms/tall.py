@@ -60,11 +60,12 @@ class Tall(Form):
     def plans(self, work: Workload, resources: Resources) -> list[ViewPlan]:
         kept = work.n * (4 * work.p + work.fits + 8)
         solver = 10 * work.fits * work.n + 32 * work.p**2
+        slopes = 0 if work.separable else 9 * work.columns * work.n  # on their way between bands and fits
         plans = []
         rows = max(256, min(BAND_CELLS // work.p, work.n // 8, 2**16))
         while rows >= 64:
             task = rows * (work.p * (2 * work.itemsize + 8) + 16 * work.columns) + 32 * work.p**2
-            in_memory = task * resources.threads + kept <= 0.7 * resources.total_bytes
+            in_memory = task * resources.threads + kept + slopes <= 0.7 * resources.total_bytes
             plans.append(ViewPlan(work, self.name, task, solver, rows, kept, in_memory, is_spread=True))
             rows //= 2
         return plans
