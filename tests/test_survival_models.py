@@ -120,6 +120,12 @@ def test_a_derived_event_brings_its_time_and_entry_and_leaves_out_those_never_at
     for y in "ill", ("exit", "ill"):
         model = StaPLRSurvival(cv=3).fit(cohort, y, covariates=np.arange(120.0) % 7, sample_weight="ipw")
         assert (model.outcome_names_, model.n_subjects_) == (("exit", "ill", "age"), 110)
+    assert len(model.read_new(cohort, covariates=np.zeros(120)).covariates) == 110
+    with pytest.raises(InputError, match=r"Give y as \(time, event, entry\)"):
+        model.read_new(cohort, Y.set_axis(ids), covariates=np.zeros(120))
+    in_years = StaPLRSurvival(cv=3).fit(cohort, Y.set_axis(ids))
+    with pytest.raises(InputError, match="from baseline, but for 'ill' this cohort has age as its time scale"):
+        in_years.read_new(cohort, "ill")
     with pytest.warns(UserWarning, match="takes everyone who was censored for free of it"):
         mvdask.StaPLRClassifier().read_analysis(cohort.sel(subject=ids[10:]), "ill")
 

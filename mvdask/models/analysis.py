@@ -1,28 +1,23 @@
-"""Match the outcome, groups, covariates and confounds to the subjects, and check them before any heavy work."""
+"""The checked inputs of a fit or an evaluation, an outer fold of them, and what that fold gives."""
 
-from collections import Counter
-from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from numbers import Integral
 from typing import Literal, TypeAlias
 
 import numpy as np
 import pandas as pd
-import xarray as xr
-from numpy.typing import ArrayLike
 
-from mvdask.cohort.inputs import as_text, check_ids
 from mvdask.cohort.views import Data
 from mvdask.engine.feature_tally import FeatureTally
-from mvdask.errors import InputError, counted, some
+from mvdask.errors import InputError, some
 from mvdask.models.baseline import Baseline
-from mvdask.models.survival import ROLES, checked_outcome, in_role_order, is_survival
+from mvdask.models.matching import PerSubject, subject_table, vector
+from mvdask.models.outcomes import check_complete, checked_weights, plain_outcome, plain_values, survival_table
+from mvdask.models.survival import checked_outcome, is_survival
 from mvdask.runtime.schemas import checkpointed
 
 SMALLEST_CLASS = 3
 
-# Names of subject variables, values labelled by subject id, or values in the subjects' order.
-PerSubject: TypeAlias = str | Sequence[str] | pd.Series | pd.DataFrame | xr.DataArray | ArrayLike
 Groups: TypeAlias = PerSubject | Literal[False] | None
 
 
@@ -148,95 +143,28 @@ def make_analysis(
     """
     if y is None:
         raise InputError("This model requires y to be passed, but the target y is None. Name or give the outcome.")
-    table = _survival_table(data, y) if survival else _plain_outcome(data, y)
+    table = survival_table(data, y) if survival else plain_outcome(data, y)
     names = [str(name) for name in table]
     outcome = names.pop(1 if survival else 0)
     is_derived = survival and outcome in data.history.follow_up
     rows = np.flatnonzero(table.iloc[:, 1].notna()) if is_derived else slice(None)
     subjects = data.subjects[rows]
     table = table.iloc[rows]
-    _check_complete(table, subjects)
+    check_complete(table, subjects)
     codes, grouping = _groups(data, groups, rows)
     weights = None if sample_weight is None else vector(data, sample_weight, "sample_weight").iloc[rows]
     return Analysis(
         data=data if isinstance(rows, slice) else data.take(rows),
-        y=checked_outcome(table, subjects) if survival else _values(table.iloc[:, 0]),
+        y=checked_outcome(table, subjects) if survival else plain_values(table.iloc[:, 0]),
         outcome=outcome,
         groups=codes,
         covariates=_adjustment(data, covariates, "covariates", rows),
         confounds=_adjustment(data, confounds, "confounds", rows),
         grouping=grouping,
-        weights=None if weights is None else _checked_weights(weights, subjects),
+        weights=None if weights is None else checked_weights(weights, subjects),
         weights_name=None if weights is None else str(weights.name),
         time_names=tuple(names),
     )
-
-
-def _plain_outcome(data: Data, y: PerSubject) -> pd.DataFrame:
-    if isinstance(y, np.ndarray) and is_survival(y) or isinstance(y, tuple) and len(y) > 1 and _are_names(data, y):
-        raise InputError("y has several variables, as a time and an event do. Give one, or use StaPLRSurvival.")
-    return vector(data, y, "y").to_frame()
-
-
-def _survival_table(data: Data, y: PerSubject) -> pd.DataFrame:
-    """The time, the event and any entry, in that order and under their own names."""
-    if isinstance(y, np.ndarray) and is_survival(y):
-        fields = pd.DataFrame(y)
-        event, *times = fields.columns
-        return in_role_order(_by_position(data, fields[[*times[:1], event, *times[1:]]], "y"))
-    if isinstance(y, tuple) and len(y) in (2, 3) and all(np.ndim(part) == 1 for part in y):
-        return pd.DataFrame({role: vector(data, part, role).array for role, part in zip(ROLES, y)})
-    table = subject_table(data, _with_follow_up(data, y), "y")
-    return in_role_order(pd.DataFrame() if table is None else table)
-
-
-def _with_follow_up(data: Data, y: PerSubject) -> PerSubject:
-    """An event that the cohort derived from dates brings its time. Ages without their entry would bias the model."""
-    given = [y] if isinstance(y, str) else y
-    if isinstance(given, list | tuple) and all(isinstance(name, str) for name in given):
-        for event, known in data.history.follow_up.items():
-            if list(given) in ([event], [known.time, event]):
-                return [known.time, event] if known.entry is None else [known.time, event, known.entry]
-    return y
-
-
-def _check_complete(outcome: pd.DataFrame, subjects: pd.Index) -> None:
-    for name, column in outcome.items():
-        lacking = subjects[column.isna().to_numpy()]
-        if len(lacking):
-            raise InputError(
-                f"The outcome {str(name)!r} is missing (NaN) for {len(lacking)} of {len(subjects)} subjects: "
-                f"{some(lacking)}. "
-                "Leave them out first, with cohort.sel(subject=...) or on the command line with --drop-missing."
-            )
-
-
-def _values(column: pd.Series) -> np.ndarray:
-    plain = column.astype(column.cat.categories.dtype) if column.dtype == "category" else column
-    return plain.infer_objects().to_numpy()
-
-
-def _checked_weights(column: pd.Series, subjects: pd.Index) -> np.ndarray:
-    owner = "sample_weight" if column.name == "sample_weight" else f"The sample weight {str(column.name)!r}"
-    lacking = subjects[column.isna().to_numpy()]
-    if len(lacking):
-        raise InputError(
-            f"{owner} is missing for {counted(len(lacking), 'subject')}: {some(lacking)}. "
-            "Give them a weight, or leave them out."
-        )
-    weights = pd.to_numeric(column, errors="coerce").to_numpy(float, na_value=np.nan)
-    if column.dtype.kind in "mM" or not np.isfinite(weights).all():
-        bad = column if column.dtype.kind in "mM" else column[~np.isfinite(weights)]
-        raise InputError(f"{owner} must be finite numbers, not {some(bad, 3)}. Correct or leave out those.")
-    negative = subjects[weights < 0]
-    if len(negative):
-        raise InputError(
-            f"{owner} is negative for {counted(len(negative), 'subject')}: {some(negative)}. A weight says how many "
-            "people a subject stands for. Correct them, or if this is a code for a missing weight, leave them out."
-        )
-    if not weights.any():
-        raise InputError(f"{owner} is zero for every subject. Give at least some a weight above zero.")
-    return weights
 
 
 def _groups(data: Data, groups: Groups, rows: slice | np.ndarray) -> tuple[np.ndarray | None, Grouping]:
@@ -272,83 +200,6 @@ def _adjustment(data: Data, value: PerSubject | None, role: str, rows: slice | n
     if len(empty):
         raise InputError(f"{some(empty)} in {role} is missing for every subject. Fill it in, or leave it out.")
     return table
-
-
-def vector(data: Data, value: PerSubject, role: str) -> pd.Series:
-    """One value for each subject, in their order."""
-    if isinstance(value, list | tuple):
-        value = pd.array(value).to_numpy()
-    table = subject_table(data, value, role)
-    if table is None or table.shape[1] != 1:
-        raise InputError(f"{role} should be a 1d array, with one value for each subject.")
-    return table.iloc[:, 0]
-
-
-def subject_table(data: Data, value: PerSubject | None, role: str) -> pd.DataFrame | None:
-    """A row of values for each subject, in their order."""
-    if value is None or isinstance(value, list | tuple) and not value:
-        return None
-    if isinstance(value, str):
-        return _by_name(data, [value], role)
-    if isinstance(value, list | tuple) and _are_names(data, value):
-        return _by_name(data, list(dict.fromkeys(value)), role)
-    if isinstance(value, xr.DataArray):
-        value = value.to_pandas() if value.dims[0] in value.indexes else value.to_numpy()
-    if isinstance(value, pd.Series):
-        value = value.to_frame(role if value.name is None else value.name)
-    if not isinstance(value, pd.DataFrame):
-        return _by_position(data, _unnamed(value, role), role)
-    twice = [name for name, count in Counter(map(str, value.columns)).items() if count > 1]
-    if twice:
-        raise InputError(f"{role} has several columns called {some(twice)}. Rename or drop them.")
-    return _by_id(data, value, role) if data.labelled else _by_position(data, value, role)
-
-
-def _are_names(data: Data, items: Sequence[object]) -> bool:
-    """A list of text is names, unless it has a value for each subject."""
-    if not all(isinstance(item, str) for item in items):
-        return False
-    return len(items) != len(data.subjects) or all(item in data.variables for item in items)
-
-
-def _by_name(data: Data, names: list[str], role: str) -> pd.DataFrame:
-    unknown = [name for name in names if name not in data.variables]
-    if unknown:
-        known = f"The cohort has {some(data.variables, 30)}." if data.variables.size else "Pass its values."
-        raise InputError(f"{role} names {some(unknown)}, but there is no such subject variable. {known}")
-    return data.variables[names]
-
-
-def _unnamed(values: PerSubject, role: str) -> pd.DataFrame:
-    table = pd.DataFrame(values if isinstance(values, pd.Categorical) else np.asarray(values))
-    names = [role] if table.shape[1] == 1 else [f"{role}{i}" for i in range(table.shape[1])]
-    return table.set_axis(names, axis=1)
-
-
-def _by_position(data: Data, table: pd.DataFrame, role: str) -> pd.DataFrame:
-    if not data.one_order:
-        raise InputError(
-            f"The views list different subjects, so {role} cannot be matched by position. "
-            "Pass a pandas Series or DataFrame indexed by subject id."
-        )
-    if len(table) != len(data.subjects):
-        raise InputError(
-            f"Found inconsistent numbers of samples: {role} has {len(table)} rows, X has {len(data.subjects)}."
-        )
-    return table
-
-
-def _by_id(data: Data, table: pd.DataFrame, role: str) -> pd.DataFrame:
-    if table.index.equals(data.subjects):
-        return table
-    rows = check_ids(table.index, role).get_indexer(as_text(data.subjects))
-    lacking = data.subjects[rows < 0]
-    if len(lacking):
-        raise InputError(
-            f"{role} is missing for {len(lacking)} of the {len(rows)} subjects: {some(lacking)}. Its index holds "
-            f"{some(table.index, 2)}. Index it by the same ids as X, or leave those subjects out."
-        )
-    return table.iloc[rows]
 
 
 def check_class_sizes(y: np.ndarray, outcome: str) -> None:

@@ -25,18 +25,12 @@ from mvdask.glm.folds import Splitter
 from mvdask.linalg.learn_scaling import as_standardize
 from mvdask.linalg.scaling import Standardize
 from mvdask.models import reading
-from mvdask.models.analysis import (
-    Analysis,
-    Groups,
-    PerSubject,
-    check_cv,
-    make_analysis,
-    subject_table,
-)
+from mvdask.models.analysis import Analysis, Groups, check_cv, make_analysis
 from mvdask.models.cross_fitting import CrossFit, Extras
 from mvdask.models.encoding import Encoding
 from mvdask.models.flags import Flags
 from mvdask.models.inputs_text import InputsRecord, groups_record
+from mvdask.models.matching import PerSubject, subject_table
 from mvdask.models.preparation import prepared
 from mvdask.models.reading import CohortLike, Features, ReadViews, ViewChoice
 from mvdask.models.saving import save_model
@@ -254,9 +248,7 @@ class CohortEstimator(BaseEstimator):
         """
         data = self._prediction_data(X)
         tables = self._variables(data, covariates, confounds)
-        if y is None:
-            y = self.outcome_names_ if self._takes_survival else self.outcome_
-        analysis = self._read(data, y, groups, sample_weight=sample_weight)
+        analysis = self._read(data, self._own_outcome(data) if y is None else y, groups, sample_weight=sample_weight)
         self._check_new(analysis)
         rows = data.subjects.isin(analysis.data.subjects)
         kept = {role: None if table is None else table[rows] for role, table in tables.items()}
@@ -340,6 +332,10 @@ class CohortEstimator(BaseEstimator):
 
     def _check(self, analysis: Analysis) -> None:
         """Refuse what this model cannot fit. It is also called on the training rows of each outer fold."""
+
+    def _own_outcome(self, data: Data) -> PerSubject:
+        """The fitted model's outcome, as variables of new subjects."""
+        return self.outcome_
 
     def _check_new(self, analysis: Analysis) -> None:
         """Refuse an outcome that the fitted model's predictions cannot be compared with."""

@@ -6,9 +6,10 @@ from sklearn.base import ClassifierMixin
 
 from mvdask.errors import InputError, some
 from mvdask.models import names
-from mvdask.models.analysis import Analysis, PerSubject
+from mvdask.models.analysis import Analysis
 from mvdask.models.base import FITTED, CohortEstimator, Label, OutcomeKind
 from mvdask.models.class_checks import checked_classes
+from mvdask.models.matching import PerSubject
 from mvdask.models.reading import CohortLike
 
 FITTED_CLASSIFIER = f"{FITTED} classes_ pos_label_"

@@ -14,12 +14,12 @@ from mvdask.cohort.maps import to_image, write_map
 from mvdask.cohort.views import Data
 from mvdask.errors import InputError, counted, some
 from mvdask.linalg.learn_scaling import as_standardize
-from mvdask.models.analysis import PerSubject
 from mvdask.models.base import CohortEstimator, Label
 from mvdask.models.encoded_fold import FoldFit, Method, Outputs
 from mvdask.models.encoding import Encoding, with_ones
 from mvdask.models.explanation import SCALES, Terms, recalibrated
 from mvdask.models.inputs_text import about_inputs
+from mvdask.models.matching import PerSubject
 from mvdask.models.reading import CohortLike
 from mvdask.models.readout import Readout
 from mvdask.runtime import files

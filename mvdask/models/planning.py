@@ -15,8 +15,8 @@ from mvdask.engine.planner import measure_machine
 from mvdask.engine.scaled_view import BLOCK_CELLS
 from mvdask.engine.staging import check_scratch
 from mvdask.errors import InputError
-from mvdask.models.analysis import PerSubject
 from mvdask.models.base import CohortEstimator
+from mvdask.models.matching import PerSubject
 from mvdask.models.reading import CohortLike
 from mvdask.models.staplr.model import StaPLRModel
 from mvdask.runtime.allocator import LARGEST_REUSED_BYTES

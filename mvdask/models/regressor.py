@@ -8,8 +8,9 @@ from sklearn.base import RegressorMixin
 from sklearn.utils import Tags
 
 from mvdask.errors import InputError, some
-from mvdask.models.analysis import SMALLEST_CLASS, Analysis, PerSubject
+from mvdask.models.analysis import SMALLEST_CLASS, Analysis
 from mvdask.models.base import CohortEstimator, OutcomeKind
+from mvdask.models.matching import PerSubject
 from mvdask.models.reading import CohortLike
 
 Family: TypeAlias = Literal["gaussian", "poisson"]

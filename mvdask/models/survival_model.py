@@ -14,9 +14,10 @@ from mvdask.cohort.views import Data
 from mvdask.errors import InputError, counted, some
 from mvdask.glm.penalty import as_numbers
 from mvdask.linalg.concordance import concordance
-from mvdask.models.analysis import SMALLEST_CLASS, Analysis, PerSubject, vector
+from mvdask.models.analysis import SMALLEST_CLASS, Analysis
 from mvdask.models.base import FITTED, CohortEstimator, OutcomeKind, Prediction
 from mvdask.models.baseline import Baseline
+from mvdask.models.matching import PerSubject, vector
 from mvdask.models.reading import CohortLike
 from mvdask.models.survival import checked_times, entry_of
 
@@ -172,6 +173,26 @@ class CohortSurvival(CohortEstimator):
             raise InputError(
                 f"Too few events for the folds: {name!r} has {y['event'].sum()} among the training {who}, and nested "
                 f"folds need at least {SMALLEST_CLASS}. Add subjects, or follow them for longer."
+            )
+
+    def _own_outcome(self, data: Data) -> PerSubject:
+        return self.outcome_ if self.outcome_ in data.history.follow_up else self.outcome_names_
+
+    def _check_new(self, analysis: Analysis) -> None:
+        """The baseline hazard holds only on the model's own time scale."""
+        had_entry = len(self._time_names) > 1
+        has_entry = entry_of(analysis.y) is not None
+        if analysis.outcome in analysis.data.history.follow_up and has_entry != had_entry:
+            scales = {False: "counts the time from baseline", True: "has age as its time scale"}
+            raise InputError(
+                f"The model {scales[had_entry]}, but for {analysis.outcome!r} this cohort {scales[has_entry]}. Ingest "
+                f"it {'with' if had_entry else 'without'} `birth` or `age` in its follow-up, or fit the model again "
+                "on the cohort's scale."
+            )
+        if not has_entry and self.baseline_.start > 0:
+            raise InputError(
+                f"The model was fitted with the entry {self._time_names[1]!r}, and knows no hazard before "
+                f"{self.baseline_.start:g}. Give y as (time, event, entry), on that scale."
             )
 
     def _note_inputs(self, analysis: Analysis) -> None:

@@ -19,12 +19,13 @@ from mvdask.errors import InputError, some
 from mvdask.glm.folds import Splitter
 from mvdask.linalg.learn_scaling import as_standardize
 from mvdask.linalg.scaling import Scaling
-from mvdask.models.analysis import Analysis, Groups, OuterFold, PerSubject
+from mvdask.models.analysis import Analysis, Groups, OuterFold
 from mvdask.models.base import CohortEstimator
 from mvdask.models.camcco.components import Source, add_blocks, add_feature_weights, blocks_bytes, plan_modalities
 from mvdask.models.camcco.decisions import Decision
 from mvdask.models.camcco.search import SHRINKAGES, Search, Training
 from mvdask.models.encoding import Encoding, adjustments, with_ones
+from mvdask.models.matching import PerSubject
 from mvdask.models.reading import CohortLike
 from mvdask.runtime.graph import Graph
 from mvdask.runtime.schemas import Fields

@@ -12,7 +12,7 @@ from mvdask.cohort.views import Data
 from mvdask.engine.workspace import Workspace
 from mvdask.errors import InputError, some
 from mvdask.linalg.scaling import Standardize
-from mvdask.models.analysis import SMALLEST_CLASS, Analysis, Groups, PerSubject, check_class_sizes
+from mvdask.models.analysis import SMALLEST_CLASS, Analysis, Groups, check_class_sizes
 from mvdask.models.base import FITTED, Folding, Seed
 from mvdask.models.camcco.decisions import Method, Trial
 from mvdask.models.camcco.fusion import (
@@ -26,6 +26,7 @@ from mvdask.models.camcco.fusion import (
     fusion_from_format_1,
 )
 from mvdask.models.camcco.search import Tuned
+from mvdask.models.matching import PerSubject
 from mvdask.models.reading import CohortLike, ViewChoice
 from mvdask.runtime.schemas import saved
 
