@@ -89,9 +89,12 @@ def local_cluster(workers: int | None = None, memory: int | str | None = None) -
 
     # With no dashboard to show them, profiles and fast ticks only take time from the workers' cores.
     quiet = {"distributed.worker.profile.enabled": False, "distributed.admin.tick.interval": "500ms"}
+    # Workers fill the cores, so a thread count that the user set for one process would have them compete.
+    one_thread = dict.fromkeys(["OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"], "1")
+    allocator = {name: os.environ.get(name, value) for name, value in WORKER_ENVIRONMENT.items()}
     with (
         dask.config.set(quiet),
-        _inherited(WORKER_ENVIRONMENT),
+        _inherited(allocator | one_thread),
         _loopback_cluster(n_workers=count, threads_per_worker=1, memory_limit=limit, host="127.0.0.1") as cluster,
         Client(cluster) as client,
     ):
@@ -100,14 +103,15 @@ def local_cluster(workers: int | None = None, memory: int | str | None = None) -
 
 @contextlib.contextmanager
 def _inherited(variables: dict[str, str]) -> Iterator[None]:
-    """Pass variables to the processes that start within the block. Those that the user has set stay as they are."""
-    unset = {name: value for name, value in variables.items() if name not in os.environ}
-    os.environ.update(unset)
+    """Pass variables to the processes that start within the block."""
+    before = {name: os.environ[name] for name in variables if name in os.environ}
+    os.environ.update(variables)
     try:
         yield
     finally:
-        for name in unset:
+        for name in variables:
             os.environ.pop(name, None)
+        os.environ.update(before)
 
 
 @contextlib.contextmanager

@@ -48,11 +48,13 @@ def test_workers_that_stay_paused_end_the_call(monkeypatch):
 def test_the_least_memory_is_enough_and_workers_reuse_freed_arrays(monkeypatch):
     for name in WORKER_ENVIRONMENT:
         monkeypatch.delenv(name, raising=False)
+    monkeypatch.setenv("OPENBLAS_NUM_THREADS", "16")
     with local_cluster(1, cluster.LEAST_WORKER_BYTES) as client:
         assert mvdask.StaPLRClassifier(cv=3).fit(*make_views()).selected_views_
         [environment] = client.run(lambda: dict(os.environ)).values()
     assert environment.items() >= WORKER_ENVIRONMENT.items()
     assert not WORKER_ENVIRONMENT.keys() & os.environ.keys()
+    assert (environment["OPENBLAS_NUM_THREADS"], os.environ["OPENBLAS_NUM_THREADS"]) == ("1", "16")
 
 
 def test_importing_leaves_the_allocator_alone():
