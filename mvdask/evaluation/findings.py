@@ -209,9 +209,11 @@ def _few_views(result: Performance) -> str:
 
 
 def _rivals(result: Performance) -> str:
-    sites = [f"{name} alone" for name in result.record.get("ignored_sites", [])]
-    apart = [MODEL, COVARIATES, AVAILABILITY, AS_GIVEN, *sites]
-    table = result.comparison().drop(apart, errors="ignore").dropna(subset="difference")
+    table = result.comparison().drop([MODEL, COVARIATES, AVAILABILITY, AS_GIVEN], errors="ignore")
+    # That the model beats a site or a breakdown variable alone says little.
+    variables = [*result.record.get("ignored_sites", []), *result.tables["variables"]]
+    is_minor = table.index.isin([f"{name} alone" for name in variables]) & (table["verdict"] != "better")
+    table = table[~is_minor].dropna(subset="difference")
     # Without branches, a flat model is the model itself.
     own = result.predictions_of()
     copies = [name for name in table.index if np.allclose(result.predictions_of(name), own, equal_nan=True)]

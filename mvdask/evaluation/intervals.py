@@ -72,6 +72,7 @@ class Estimate:
     design: Design
     limits: tuple[float, float]
     thresholded: bool = False  # it moves with each fit's threshold, as sensitivity does
+    drift: float = 0.0  # as for a `Score`
 
     @property
     def mean(self) -> float:
@@ -102,8 +103,9 @@ class Estimate:
         if self.limits == POSITIVE and value > 0:
             factor = np.exp(margin / value)
             return Interval(value, value / factor, value * factor)
-        low = value - margin
-        high = value + margin
+        lower, higher = np.sort(value * np.expm1(quantile * self.drift * np.array([-1, 1])))
+        low = value - np.hypot(margin, lower)
+        high = value + np.hypot(margin, higher)
         if np.isfinite(self.trials):
             least = self._as_share(quantile)
             low = min(low, least.low)
@@ -129,6 +131,7 @@ class Estimate:
             return Interval(value, value, value)
         variance = self.design.variance(self.by_group - other.by_group, self.by_fit - other.by_fit)
         variance += self._unseen_variance() + other._unseen_variance()
+        variance += (self.mean * self.drift) ** 2 + (other.mean * other.drift) ** 2
         # Two models may agree in every fold and yet differ in their final fits, so one trial counts as in doubt.
         variance += self.design.inflation / (self.trials * other.trials)
         margin = self.design.quantile(tests) * np.sqrt(variance)

@@ -177,7 +177,8 @@ class Scorer:
             trials = np.mean([scores[repeat].trials for repeat in defined]) * seen.sum() / scored.sum(axis=1).mean()
             trials /= _design_effect(by_subject, by_group, seen.sum() / groups)
         thresholded = metric in THRESHOLDED or metric == "accuracy" and not self._calls_most_probable
-        return Estimate(values, by_fit, by_group, float(trials), design, LIMITS.get(metric, SHARE), thresholded)
+        drift = float(np.mean([score.drift for score in scores])) if self.refitted else 0.0
+        return Estimate(values, by_fit, by_group, float(trials), design, LIMITS.get(metric, SHARE), thresholded, drift)
 
     def for_subgroup(self, members: np.ndarray) -> "Scorer":
         """A subgroup that has a few members in each fold would keep too few of its pairs within them."""

@@ -142,6 +142,8 @@ def _level_rows(values: pd.Series, column_of: pd.Series, members: dict[str, np.n
     levels = values.astype(object).fillna(MISSING)
     merged = disclosure.levels_to_merge(pd.crosstab(levels, column_of))
     levels = levels.mask(levels.isin(merged), disclosure.MERGED)
+    if (levels == disclosure.MERGED).all():
+        return {}
     names = sorted(natural_sorted(levels.unique()), key=lambda level: level in (MISSING, disclosure.MERGED))
     return {
         level: {name: _share_text((levels[mask] == level).sum(), mask.sum()) for name, mask in members.items()}

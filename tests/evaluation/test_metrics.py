@@ -162,6 +162,18 @@ def test_a_test_cohort_gets_wilsons_interval_and_refitting_doubles_the_variance(
     assert width(refitted) == pytest.approx(np.sqrt(2) * width(fixed), rel=0.01)
 
 
+def test_fits_that_shrink_unequally_leave_the_final_fits_calibration_slope_in_doubt():
+    y, predicted = sample("binary", 3000)
+    factors = np.array([0.4, 1, 1.6])
+    risk = expit(logit(predicted[:, 1]) * factors[np.arange(3000) % 3])
+    steady, unsteady = (
+        scorer("binary", y).score(each[None], ["calibration_slope"])["calibration_slope"]
+        for each in (predicted, np.c_[1 - risk, risk])
+    )
+    _, low, high = unsteady.interval()
+    assert low < (steady.mean / factors).min() and (steady.mean / factors).max() < high and width(steady) < 0.6
+
+
 def test_copies_of_a_subject_add_no_certainty():
     y, predicted = sample("binary")
     copies, tiled = np.tile(y, 4), np.tile(predicted, (4, 1))[None]

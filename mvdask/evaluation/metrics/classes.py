@@ -1,13 +1,13 @@
 """The metrics of two or more classes."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 from scipy.special import expit, logit
 
-from mvdask.evaluation.metrics.score import TINY, Score, average, effective_count, mean, rows_by_fold
+from mvdask.evaluation.metrics.score import TINY, Score, average, effective_count, mean, rows_by_fold, scale_drift
 
 NEWTON_STEPS = 30
 LOG_ODDS_TOLERANCE = 1e-3  # solvers find an intercept more closely than this
@@ -151,7 +151,8 @@ class Detection:
     def calibration_slope(self) -> Score:
         centred = log_odds(self.risk)
         centred -= centred.mean()
-        return self._last_logistic_coefficient(np.array([np.ones(len(centred)), centred]), 0.0)
+        slope = self._last_logistic_coefficient(np.array([np.ones(len(centred)), centred]), 0.0)
+        return replace(slope, drift=scale_drift(centred, self.fold))
 
     def _last_logistic_coefficient(self, columns: np.ndarray, offset: np.ndarray | float) -> Score:
         """Undefined where there is no single optimum: for separated classes, or a constant column."""

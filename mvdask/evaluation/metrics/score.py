@@ -23,6 +23,7 @@ class Score:
     value: float
     influence: np.ndarray  # (subjects,)
     trials: float = np.inf
+    drift: float = 0.0  # the relative SD by which the value differs between fits, where no influence shows that
 
     @staticmethod
     def undefined(n: int) -> "Score":
@@ -59,6 +60,19 @@ def ratio(above: Score, below: Score) -> Score:
         return Score.undefined(len(above.influence))
     value = above.value / below.value
     return Score(value, (above.influence - value * below.influence) / below.value)
+
+
+def scale_drift(linear: np.ndarray, fold: np.ndarray) -> float:
+    """The relative SD of the fits' scales, beyond what their subjects explain.
+
+    Each fit shrinks its linear predictor by a lambda of its own, and its calibration slope moves inversely.
+    """
+    folds = [rows for rows in rows_by_fold(fold) if len(rows) > 2]
+    scales = np.array([linear[rows].std(ddof=1) for rows in folds])
+    if len(folds) < 2 or not scales.mean() > 0:
+        return 0.0
+    by_chance = np.mean([1 / (2 * len(rows) - 2) for rows in folds])
+    return float(np.sqrt(max(scales.var(ddof=1) / scales.mean() ** 2 - by_chance, 0)))
 
 
 def rows_by_fold(fold: np.ndarray) -> list[np.ndarray]:

@@ -11,7 +11,7 @@ import numpy as np
 
 from mvdask.evaluation.metrics.classes import auc_score
 from mvdask.evaluation.metrics.risk_sets import RiskSets, cox_regression
-from mvdask.evaluation.metrics.score import Score, mean, ratio, rows_by_fold
+from mvdask.evaluation.metrics.score import Score, mean, ratio, rows_by_fold, scale_drift
 from mvdask.linalg.concordance import Pairs
 
 
@@ -107,7 +107,7 @@ class Survival:
         fit = cox_regression(self.sets, (self.log_hazard - self.log_hazard.mean())[:, None])
         if fit.influence is None:
             return Score.undefined(len(self.fold))
-        return Score(float(fit.coef[0]), fit.influence[:, 0])
+        return Score(float(fit.coef[0]), fit.influence[:, 0], drift=scale_drift(self.log_hazard, self.fold))
 
     def observed_to_expected(self) -> Score:
         """Kaplan and Meier's risk by the horizon, over the mean predicted risk."""
