@@ -20,6 +20,7 @@ COVARIATES = "covariates alone"
 AVAILABILITY = "availability alone"
 AS_GIVEN = "as given"  # The name of a validated model itself, beside its recalibration.
 MOST_VIEWS_NAMED = 10
+NEAR_CHANCE = 0.08  # A higher score that is not clearly above chance is unsure, and no sign that there is no signal.
 CALIBRATION_LOSSES = {
     "binary": "brier",
     "multiclass": "brier",
@@ -33,8 +34,13 @@ def findings(result: Performance) -> list[str]:
     """What came out and how it was found, a sentence or two for each point."""
     scores = (_gain, _score, _sites, _absence, _at_horizon, _permutation)
     points = (*scores, _signal, _unconfirmed, _losses, _few_views, _rivals, _design, _recalibration, _at_threshold)
-    lines = [*(point(result) for point in points), " ".join(about_inputs(result.record))]
+    lines = [*(point(result) for point in points), " ".join(inputs(result))]
     return [line for line in lines if line]
+
+
+def inputs(result: Performance) -> list[str]:
+    """Whole sentences on how the inputs were read, with no count of one to four subjects."""
+    return about_inputs(result.record, fewest_shown=SMALLEST_SHOWN)
 
 
 def population(result: Performance) -> str:
@@ -105,7 +111,7 @@ def _score(result: Performance) -> str:
         return f"{title_of(metric)} is undefined, because the outcome does not vary among those tested."
     name = {"multiclass": "Mean one-against-rest AUC", "survival": "Harrell's C"}.get(result.kind, title_of(metric))
     doubt = "" if beats_chance(result) else f" That is not clearly better than chance, which is {CHANCE[metric]}."
-    if doubt and confirmed(result).empty:
+    if doubt and score.mean < CHANCE[metric] + NEAR_CHANCE and confirmed(result).empty:
         doubt += " These data show next to no signal."
     weighted = "" if result.weights is None else ", weighted"
     return f"{name} on unseen subjects{weighted}: {_with_interval(result, metric)}.{doubt}"

@@ -83,7 +83,7 @@ class GapTables(Performance):
         for name, predictions in (("gap", self.predictions_of()), ("corrected_gap", self._corrected())):
             gap = gaps[name].to_numpy()
             bias = self.scorer.score(predictions, ["bias"])["bias"].interval()
-            spread = np.sqrt(np.cov(gap, aweights=weight))
+            spread = np.sqrt(np.cov(gap, aweights=weight)) if len(gap) > 1 else np.nan
             correlation = Regression(y, gap, y, weight).correlation().value
             table[name] = bias._asdict() | {"sd": float(spread), "correlation": correlation}
         return table_of(table, "quantity")

@@ -109,7 +109,7 @@ class Estimate:
         if np.isfinite(self.trials):
             least = self._as_share(quantile)
             low = min(low, least.low)
-            high = max(high, least.high)
+            high = max(high, least.high + min(high, 0))  # an R² may lie clearly below any share
         if self.limits == EXPLAINED:  # the error of the training mean alone may cost this much
             low = min(low, value - quantile**2 / self.design.groups)
         return Interval(value, max(low, self.limits[0]), min(high, self.limits[1]))

@@ -15,6 +15,7 @@ from mvdask.evaluation.metrics.risk_sets import RiskSets
 from mvdask.evaluation.metrics.score import effective_count
 from mvdask.evaluation.performance import Performance, table_of
 from mvdask.evaluation.times import follow_up
+from mvdask.models.baseline import round_times
 
 CURVE_STEPS = 40
 GROUP_NAMES = {2: ["low", "high"], 3: ["low", "middle", "high"]}
@@ -105,7 +106,7 @@ class SurvivalTables(Performance):
         # Without delayed entry the log hazard ranks alike, and does not move with each fit's baseline.
         subjects = _Subjects(self, self.predictions_of()[..., -1 if "entry" in self.dataset else 0])
         shown = subjects.quantile_groups(groups, "groups", np.inf)
-        grid = _round_times(subjects.sets.time.max())
+        grid = round_times(0, subjects.sets.time.max(), CURVE_STEPS)[1:]
         rows = []
         for places, members in shown.items():
             name = _group_name(places, groups) if len(shown) > 1 else "all"
@@ -199,10 +200,3 @@ def _group_name(places: tuple[int, int], count: int) -> str:
     """Such as "high", "low to middle", or of more than three groups "4"."""
     names = [GROUP_NAMES[count][place] if count in GROUP_NAMES else str(place + 1) for place in places]
     return " to ".join(dict.fromkeys(names))
-
-
-def _round_times(longest: float) -> np.ndarray:
-    """Even steps of 1, 2 or 5 times a power of ten, up to the longest follow-up."""
-    power = int(np.floor(np.log10(longest / CURVE_STEPS)))
-    step = next(digit * 10.0**power for digit in (1, 2, 5, 10) if digit * 10.0**power * CURVE_STEPS >= longest)
-    return np.round(step * np.arange(1, longest // step + 1), -power)

@@ -21,7 +21,7 @@ def follow_up(y: np.ndarray) -> np.ndarray:
 
 
 def read_times(times: ArrayLike | None, y: np.ndarray, known_until: float = np.inf) -> tuple[float, ...]:
-    """Rising times that some of these subjects outlast. The default is the rounded quartiles of their event times."""
+    """Rising times within these subjects' follow-up. The default is the rounded quartiles of their event times."""
     if not is_survival(y):
         if times is not None:
             raise InputError("times goes with a survival model. Leave it out, or use StaPLRSurvival.")
@@ -35,10 +35,10 @@ def read_times(times: ArrayLike | None, y: np.ndarray, known_until: float = np.i
     given = np.unique(as_numbers(times))
     if not 0 < len(given) <= MOST_TIMES or not (given > 0).all():
         raise InputError(f"times must be one to {MOST_TIMES} numbers above zero, such as [5, 10]; not {times!r}.")
-    if given[-1] >= longest:
+    if given[-1] > longest and not np.isclose(given[-1], longest):
         raise InputError(
             f"times holds {given[-1]:g}, and follow-up ends at about {longest:.3g}. Times count from each subject's "
-            "entry, and some must be followed beyond each. Give earlier ones."
+            "entry, in the unit of the outcome. Give earlier ones."
         )
     return tuple(given.tolist())
 

@@ -171,7 +171,7 @@ def _default_times(earlier: Evaluation | None, analysis: Analysis) -> list[float
     """Those of the evaluation that this cohort's follow-up reaches, so that the two can be compared."""
     if earlier is None or not earlier.times:
         return None
-    return [time for time in earlier.times if time < follow_up(analysis.y).max()] or None
+    return [time for time in earlier.times if time <= follow_up(analysis.y).max()] or None
 
 
 def _target(model: CohortEstimator, analysis: Analysis, threshold: ThresholdChoice, times: ArrayLike | None) -> Target:

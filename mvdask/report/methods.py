@@ -5,10 +5,9 @@ import re
 from mvdask.errors import counted
 from mvdask.evaluation import Evaluation, importance
 from mvdask.evaluation.comparisons import MODEL
-from mvdask.evaluation.findings import population
+from mvdask.evaluation.findings import inputs, population
 from mvdask.evaluation.metrics import title_of
 from mvdask.evaluation.wording import listed
-from mvdask.models.inputs_text import about_inputs
 from mvdask.report.scales import child_output, mrm_range, stacks_on_link, target_name
 
 _FUSIONS = {
@@ -126,7 +125,7 @@ def _preparation(result: Evaluation) -> list[str]:
     incomplete = (result.tables["views"]["subjects"] < record["subjects"]).sum()
     if incomplete:
         sentences.append(f"Some subjects lacked {counted(incomplete, 'view')}, and were kept.")
-    return [*sentences, *about_inputs(record)]
+    return [*sentences, *inputs(result)]
 
 
 def _departures(result: Evaluation) -> list[str]:

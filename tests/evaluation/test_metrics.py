@@ -205,6 +205,11 @@ def test_a_model_that_learns_only_its_base_rate_scores_at_chance(folds):
     assert scores["fold_r2"].mean == 0 > scores["r2"].mean
 
 
+def test_a_clearly_negative_r2_has_an_interval_below_zero():
+    y, predicted = sample("gaussian")
+    assert scorer("gaussian", y).score(predicted[None] + 3, ["r2"])["r2"].interval().high < 0
+
+
 def test_undefined_metrics_are_nan():
     y, flat = np.arange(N) % 2, np.tile([0.6, 0.4], (1, N, 1))
     scores = {m: e.row()["mean"] for m, e in scorer("binary", y).score(flat, METRICS["binary"]).items()}

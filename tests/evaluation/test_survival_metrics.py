@@ -8,7 +8,7 @@ from sksurv import metrics as sk
 from sksurv.linear_model import CoxPHSurvivalAnalysis
 from sksurv.nonparametric import kaplan_meier_estimator
 
-from mvdask.evaluation.metrics import METRICS
+from mvdask.evaluation.metrics import METRICS, TIME_METRICS
 from mvdask.evaluation.metrics.risk_sets import RiskSets, cox_regression
 from mvdask.evaluation.scoring import Scorer
 from mvdask.linalg.concordance import concordance
@@ -55,6 +55,15 @@ def test_the_metrics_match_scikit_survival():
         "observed_to_expected": (1 - survival[times <= HORIZON][-1]) / risk.mean(),
     }
     assert values(scorer(y), predicted) == pytest.approx(expected, abs=1e-6)
+
+
+def test_a_study_that_ends_at_the_horizon_is_scored_there():
+    y, predicted = sample()
+    y["time"][~y["event"]] += 0.01  # No one is censored at the horizon but by the study's end.
+    ended = survival_outcome(np.minimum(y["time"], HORIZON), y["event"] & (y["time"] <= HORIZON))
+    whole, cut = (values(scorer(each), predicted) for each in (y, ended))
+    for metric in TIME_METRICS:
+        assert cut[metric] == pytest.approx(whole[metric])
 
 
 def test_with_delayed_entry_only_those_at_risk_together_are_compared():

@@ -209,4 +209,4 @@ def test_summary_and_methods_state_codings_groups_and_failed_scans():
     family = pd.Series(np.arange(90) // 2, name="family")
     result = mvdask.evaluate(mvdask.StaPLRClassifier(cv=3), views, y, cv=3, confounds=site, groups=family)
     for text in (result.describe(), methods(result)):
-        assert "site (3 levels)" in text and "45 groups (by family)" in text and "1 subject in scan" in text
+        assert "site (3 levels)" in text and "45 groups (by family)" in text and "fewer than 5 subjects in scan" in text

@@ -118,7 +118,11 @@ class Survival:
     @cached_property
     def since_entry(self) -> RiskSets:
         sets = self.sets
-        return sets if sets.entry is None else RiskSets(sets.time - sets.entry, sets.event, sets.weight)
+        time = sets.time if sets.entry is None else sets.time - sets.entry
+        if np.isclose(time.max(), self.horizon):  # The study ended there, and those who saw its end had no event.
+            at_end = np.isclose(time, self.horizon)
+            time = np.where(at_end, np.where(sets.event, self.horizon, np.nextafter(self.horizon, np.inf)), time)
+        return RiskSets(time, sets.event, sets.weight)
 
     @cached_property
     def case(self) -> np.ndarray:
