@@ -1,10 +1,14 @@
 """Time every feature through every interface, at three sizes and on awkward shapes, with peak memory.
 
     python benchmarks/interfaces.py [latency] [shapes] [small] [usual] [large]
+    python benchmarks/interfaces.py [outcomes-small] [outcomes-usual] [outcomes-large]
 
 The peer is glmnet, with ridge on views rotated to their principal axes: timed paths, multiplied up to the job's, and
 shared perfectly among the cores. It needs Rscript with glmnet on PATH. Where it cannot do the job, a physical limit
 stands in its place. camcco.py and ingest.py have those features' peers.
+
+The parts `outcomes-` need no R. They time survival, weights, classes, explanations and validation, each beside the
+same job for two classes without weights.
 """
 
 import functools
@@ -22,7 +26,7 @@ import peers
 from harness import DATA, PeakMemory, bare_gram_seconds, load_view, paper_store, show, timed
 
 import mvdask
-from mvdask import CaMCCoClassifier, ElasticNetClassifier, Penalty, StaPLRClassifier, StaPLRRegressor
+from mvdask import CaMCCoClassifier, ElasticNetClassifier, Penalty, StaPLRClassifier, StaPLRRegressor, StaPLRSurvival
 from mvdask.cohort.simulate import simulate_subjects, simulate_views
 from mvdask.report import write_report
 from mvdask.runtime.connect import local_cluster
@@ -85,8 +89,22 @@ def command_with_output(*words, **environment):
         command(*words, "--out", f"{folder}/out", **environment)
 
 
+def other_outcomes(y):
+    """Cases have the event sooner, and half of them are a third class."""
+    rng = np.random.default_rng(0)
+    onset = rng.exponential(np.where(y, 3, 15))
+    censoring = rng.uniform(0, 10, len(y))
+    return {
+        "years": np.minimum(onset, censoring),
+        "event": (onset <= censoring).astype(int),
+        "weight": rng.uniform(0.5, 2, len(y)),
+        "stage": np.where(y, rng.choice(["mild", "severe"], len(y)), "well"),
+    }
+
+
 def write(name):
     views, y, subjects = simulate(*SIZES[name])
+    subjects = subjects.assign(**other_outcomes(y))
     return views, y, mvdask.write_cohort(DATA / f"{name}.zarr", views, subjects, overwrite=True)
 
 
@@ -181,23 +199,76 @@ def features(views, y, cohort, store):
     yield Feature("predict", model.predict_proba, ["predict", DATA / "model", store], "X @ b", product)
 
 
+def outcome_features(y, cohort, store):
+    times = cohort.to_dataset()[["years", "event"]].to_pandas().to_records(index=False)[["event", "years"]]
+    weights = cohort["weight"].to_numpy()
+    stages = cohort["stage"].to_numpy()
+    model = StaPLRClassifier(pos_label="AD").fit(cohort, "diagnosis")
+    cox = StaPLRSurvival().fit(cohort, times)
+    model.save(DATA / "model")
+    cox.save(DATA / "cox")
+    diagnosis = cohort["diagnosis"].to_numpy()
+    survival = [store, "--outcome", "event", "--time", "years"]
+    fit = ["fit", store, *POSITIVE]
+    folds = ["--folds", FOLDS, "--no-ablate"]
+
+    def evaluation(estimator, outcome):
+        return lambda X: mvdask.evaluate(estimator, X, outcome, cv=FOLDS, repeats=1, ablate=False)
+
+    yield Feature("fit, two classes", lambda X: StaPLRClassifier().fit(X, y), fit)
+    yield Feature("fit, survival", lambda X: StaPLRSurvival().fit(X, times), ["fit", *survival])
+    yield Feature(
+        "fit, weights",
+        lambda X: StaPLRClassifier().fit(X, y, sample_weight=weights),
+        [*fit, "--sample-weight", "weight"],
+    )
+    yield Feature("fit, three classes", lambda X: StaPLRClassifier().fit(X, stages), [*fit[:3], "stage"])
+    yield Feature("evaluate, two classes", evaluation(StaPLRClassifier(), y), ["evaluate", store, *POSITIVE, *folds])
+    yield Feature("evaluate, survival", evaluation(StaPLRSurvival(), times), ["evaluate", *survival, *folds])
+    yield Feature("predict, two classes", model.predict_proba, ["predict", DATA / "model", store])
+    yield Feature(
+        "predict, absolute risk", lambda X: cox.predict_survival(X, [5]), ["predict", DATA / "cox", store, "--times", 5]
+    )
+    yield Feature("explain", model.explain, ["explain", DATA / "model", store])
+    yield Feature(
+        "validate",
+        lambda X: mvdask.validate(model, X, diagnosis, trained_on=False).metrics(),
+        ["validate", DATA / "model", store, "--other-people"],
+    )
+
+
+def through_interfaces(name, jobs, views, cohort):
+    """Time each job on a cohort, on arrays, on one local cluster that all share, and as a command."""
+    found = {job.name: {"cohort": measure("", functools.partial(job.call, cohort))} for job in jobs}
+    quick = [job for job in jobs if found[job.name]["cohort"]["seconds"] < LONG_SECONDS]
+    for job in quick:
+        found[job.name]["arrays"] = measure("", functools.partial(job.call, views))
+    with local_cluster():
+        StaPLRClassifier().fit(cohort.isel(subject=slice(100)), "diagnosis")  # the workers' imports
+        for job in quick:
+            found[job.name]["cluster"] = measure("", functools.partial(job.call, cohort), own=False)
+    for job in quick:
+        if job.words:
+            found[job.name]["command"] = measure("", functools.partial(command_with_output, *job.words), own=False)
+    rows = []
+    for job in jobs:
+        times = {interface: row["seconds"] for interface, row in found[job.name].items()}
+        peaks = " ".join(f"{row['peak GB']:.2f}" for row in found[job.name].values())
+        peer = {job.beside: job.seconds} if job.beside else {}
+        rows.append({"feature": job.name, **times, **peer, "peak GB of each": peaks})
+    show(f"{name}: seconds. The peaks of a cohort and of arrays include the arrays, which this process holds", rows)
+
+
 def size(name):
     views, y, cohort = write(name)
-    store, rows = DATA / f"{name}.zarr", []
-    for feature in features(views, y, cohort, store):
-        found = {"cohort": measure("", functools.partial(feature.call, cohort))}
-        if found["cohort"]["seconds"] < LONG_SECONDS:
-            found["arrays"] = measure("", functools.partial(feature.call, views))
-            with local_cluster():
-                StaPLRClassifier().fit(cohort.isel(subject=slice(100)), "diagnosis")  # the workers' imports
-                found["cluster"] = measure("", functools.partial(feature.call, cohort), own=False)
-            if feature.words:
-                found["command"] = measure("", functools.partial(command_with_output, *feature.words), own=False)
-        times = {interface: row["seconds"] for interface, row in found.items()}
-        peaks = " ".join(f"{row['peak GB']:.2f}" for row in found.values())
-        rows.append({"feature": feature.name, **times, feature.beside: feature.seconds, "peak GB of each": peaks})
-    show(f"{name}: seconds. The peaks of a cohort and of arrays include the arrays, which this process holds", rows)
+    store = DATA / f"{name}.zarr"
+    through_interfaces(name, list(features(views, y, cohort, store)), views, cohort)
     show(f"{name}: the rest", small_jobs(views, y, cohort, store))
+
+
+def outcomes(name):
+    views, y, cohort = write(name)
+    through_interfaces(name, list(outcome_features(y, cohort, DATA / f"{name}.zarr")), views, cohort)
 
 
 def small_jobs(views, y, cohort, store):
@@ -224,5 +295,6 @@ def small_jobs(views, y, cohort, store):
 
 if __name__ == "__main__":
     parts = {"latency": latency, "shapes": shapes} | {name: functools.partial(size, name) for name in SIZES}
+    parts |= {f"outcomes-{name}": functools.partial(outcomes, name) for name in SIZES}
     for part in sys.argv[1:] or parts:
         parts[part]()

@@ -12,6 +12,7 @@ from mvdask.cli.values import share
 from mvdask.cohort.tables import write_table
 from mvdask.errors import InputError
 from mvdask.evaluation import Evaluation
+from mvdask.evaluation.thresholds import ThresholdChoice
 
 
 def add_arguments(parser: argparse.ArgumentParser, with_specificity: bool = True) -> None:
@@ -43,7 +44,7 @@ class Scoring(TypedDict):
     """Keywords of `evaluate`, `validate` and `scan`."""
 
     by: list[str] | None
-    threshold: float | str
+    threshold: ThresholdChoice
     times: list[float] | None
     random_state: int
 

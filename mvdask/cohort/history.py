@@ -1,6 +1,6 @@
 """How a cohort came to be: who was left out on the way, and how its follow-up was derived from dates."""
 
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from dataclasses import asdict, dataclass, field
 from typing import Any, TypedDict
 
@@ -61,7 +61,7 @@ class History:
     selection: dict[str, int] = field(default_factory=dict)
 
     @staticmethod
-    def of(attrs: Mapping[str, Any]) -> "History":
+    def of(attrs: Mapping[Hashable, Any]) -> "History":
         """Read the attributes of a cohort's root."""
         counts = attrs.get("ingested", {}).get("[subjects]", {})
         return History(
