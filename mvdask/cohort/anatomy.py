@@ -25,6 +25,7 @@ MNI = "MNI"
 FSAVERAGE = "fsaverage"
 EDGE = "--"
 FEWEST_RECOGNISED_REGIONS = 4
+FARTHEST_CORNER_MM = 170
 FSAVERAGE_VERTICES = (642, 2562, 10_242, 40_962, 163_842)
 # The first voxel of the grids on which FSL, the 2009 templates and SPM put images in MNI space.
 _MNI_CORNERS = ((-90, -126, -72), (-96, -132, -78), (-98, -134, -72), (-78, -112, -70), (-78, -112, -50))
@@ -96,7 +97,11 @@ def _side(structure: str) -> str | None:
 
 def fits_template(space: Space, template: str) -> bool:
     if template == MNI:
-        return is_volume(space)
+        if not is_volume(space):
+            return False
+        # A header that has lost its origin puts the first voxel at zero, or the grid far from the brain.
+        first, last = millimetres(space, np.array([0, n_places(space) - 1]))
+        return bool(first.any() and np.abs([first, last]).max() <= FARTHEST_CORNER_MM)
     sides = hemispheres(space)
     return bool(sides) and all(side.n_vertices in FSAVERAGE_VERTICES for side in sides)
 

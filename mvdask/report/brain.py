@@ -19,6 +19,7 @@ from mvdask.report.feature_map import FeatureMap
 SMOOTHING_MM = 6  # It only serves to choose the slices.
 AXIAL_SLICES = 7
 BRAIN_WIDTH = 0.88  # The rest of the figure holds the key.
+MNI_BRAIN = np.array([[-72, -108, -70], [72, 74, 82]])  # Its lowest and its highest corner, in millimetres.
 NOT_ZERO = 1e-30
 MESH_VERTICES = 10_242  # Those of fsaverage5, the one surface that nilearn ships.
 
@@ -27,15 +28,21 @@ def draw_volume(features: FeatureMap, ax: Axes | None) -> Axes:
     """Three slices through the strongest cluster, above a row of axial ones."""
     from nilearn import plotting
 
-    affine = np.array(features.grid["affine"])
-    values = features.painted().reshape(features.grid["shape"])
+    # A border of one voxel keeps the outermost ones whole, and gives a single slice a thickness.
+    affine = np.array(features.grid["affine"]) @ nib.affines.from_matvec(np.eye(3), [-1, -1, -1])
+    values = np.pad(features.painted().reshape(features.grid["shape"]), 1, constant_values=np.nan)
     inside = ~np.isnan(values)
     overlay = nib.Nifti1Image(np.nan_to_num(values).clip(features.norm.vmin, features.norm.vmax), affine)
-    # Outside a standard space the view's own mask is the only honest background.
-    background = _mni_template() if features.template == anatomy.MNI else nib.Nifti1Image(0.85 * inside, affine)
     heights = nib.affines.apply_affine(affine, np.argwhere(inside))[:, 2]
+    peak = _strongest_cluster(values, affine)
+    if features.template == anatomy.MNI:
+        background = _mni_template()
+        heights = heights.clip(*MNI_BRAIN[:, 2])
+        peak = peak.clip(*MNI_BRAIN)
+    else:  # The view's own mask is then the only honest background.
+        background = nib.Nifti1Image(0.85 * inside, affine)
     axial = np.unique(np.linspace(heights.min(), heights.max(), AXIAL_SLICES + 2)[1:-1].round())
-    rows = [("ortho", _strongest_cluster(values, affine), 0.42, 0.57), ("z", axial, 0.04, 0.32)]
+    rows = [("ortho", peak, 0.42, 0.57), ("z", axial, 0.04, 0.32)]
     ax = canvas.start_picture(ax, (canvas.WIDE, 4.1))
     for mode, cuts, bottom, height in rows:
         display = plotting.plot_img(

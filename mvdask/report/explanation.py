@@ -40,7 +40,7 @@ def plot_explanation(terms: pd.Series, ax: Axes | None = None, *, label: Hashabl
         raise InputError("Give one subject's row of what explain returned, as in model.explain(X).iloc[0].")
     scale = terms.attrs.get("scale", "linear predictor")
     total = terms.sum()
-    outcome = f" (probability {expit(total):.2g})" if scale == "log-odds" else ""
+    outcome = f" (probability {_probability(total)})" if scale == "log-odds" else ""
     if terms.index.nlevels > 1:
         totals = terms.groupby(level=0, sort=False).sum()
         label = totals.idxmax() if label is None else label
@@ -61,6 +61,11 @@ def plot_explanation(terms: pd.Series, ax: Axes | None = None, *, label: Hashabl
     ax.scatter([ends[0], total], [0, len(ends)], c=INK, s=30, zorder=3)
     ax.get_yticklabels()[-1].set_fontweight("bold")
     return canvas.finish(ax, terms.to_frame("share"), scale[:1].upper() + scale[1:])
+
+
+def _probability(log_odds: float) -> str:
+    probability = expit(log_odds)
+    return "over 0.99" if probability > 0.99 else f"{probability:.2g}"
 
 
 def _largest_terms(terms: pd.Series) -> pd.Series:

@@ -46,7 +46,7 @@ def plot_features(
     view
         The view's path.
     ax
-        The axes to draw on. Default: a new figure.
+        The axes to draw on. Default: a new figure. A brain fixes its figure's layout, so draw it after other panels.
     show
         "pattern", the default, or "weight". Weights also cancel noise, so they do not say where the signal is.
     label

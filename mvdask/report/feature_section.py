@@ -79,7 +79,7 @@ def _meaning(result: Evaluation, features: FeatureMap, defines: bool) -> str:
     direction = higher_means(result, features.label)
     if features.column == "pattern":
         pattern = "A pattern is a feature's covariance with the final model's linear predictor for the view. "
-        return f"{pattern if defines else ''}Red: higher values go with {direction}."
+        return f"{pattern if defines else ''}Red: higher values go with {direction}; blue: lower ones do."
     return (
         f"The final model's weights, {feature_unit(result.model.standardize)}. Red: higher values count towards "
         f"{direction}. Weights also cancel noise, so they do not say where the signal is."

@@ -2,7 +2,9 @@
 
 import numpy as np
 import pandas as pd
+from matplotlib import colormaps
 from matplotlib.axes import Axes
+from matplotlib.colors import to_hex
 from sklearn.metrics import roc_curve
 
 from mvdask.errors import InputError
@@ -217,4 +219,6 @@ def class_colours(result: Evaluation) -> dict[int, str]:
         raise InputError("This outcome has no classes. Use plot_calibration.")
     if result.kind == "binary":
         return {result.scorer.positive: BLUE}
-    return {place: PALETTE[place % len(PALETTE)] for place in range(len(result.labels))}
+    if len(result.labels) <= len(PALETTE):
+        return dict(zip(range(len(result.labels)), PALETTE))
+    return dict(enumerate(map(to_hex, colormaps["turbo"](np.linspace(0, 1, len(result.labels))))))

@@ -11,10 +11,11 @@ from mvdask.evaluation.wording import listed
 from mvdask.report import cascade, score_figures, score_sections, tables, view_figures
 from mvdask.report.blocks import Block, Fold, Picture, Section
 from mvdask.report.feature_section import feature_blocks
-from mvdask.report.scales import mrm_range
+from mvdask.report.scales import class_name, mrm_range
 from mvdask.report.tree_table import trees
 
 MOST_BRANCHES = 8
+MOST_CLASSES = 6
 FEW_MODELS = 6
 Blocks = Iterator[Block]
 _BOXES = "Boxes span the quartiles over outer fits, and whiskers the range."
@@ -82,10 +83,13 @@ def _mrm(result: Evaluation) -> Blocks:
     )
     yield draw("mrm-classes", f"{title} of each class", by_class, view_figures.plot_class_mrm, result)
     pictures = [draw("mrm", f"{title}, as the mean over classes", caption, view_figures.plot_mrm, result)]
-    for number, label in enumerate(result.labels[:MOST_BRANCHES], 1):
+    for number, label in enumerate(result.labels[:MOST_CLASSES], 1):
         plot = partial(view_figures.plot_mrm, label=label)
-        pictures.append(draw(f"mrm-{number}", f"{title} of {label}", "With 95% intervals.", plot, result))
-    yield Fold("Each class, with intervals", pictures, opens_in_print=False)
+        pictures.append(
+            draw(f"mrm-{number}", f"{title} of {class_name(result, label)}", "With 95% intervals.", plot, result)
+        )
+    which = "Each class" if len(result.labels) <= MOST_CLASSES else f"The first {MOST_CLASSES} classes"
+    yield Fold(f"{which}, with intervals", pictures, opens_in_print=False)
 
 
 def _weights(result: Evaluation) -> Iterator[Picture]:

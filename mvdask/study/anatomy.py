@@ -5,7 +5,16 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from mvdask.cohort.anatomy import MNI, anatomy_of, edges_of, fits_template, has_mni_grid, template_in, with_anatomy
+from mvdask.cohort.anatomy import (
+    FSAVERAGE,
+    MNI,
+    anatomy_of,
+    edges_of,
+    fits_template,
+    has_mni_grid,
+    template_in,
+    with_anatomy,
+)
 from mvdask.errors import InputError, counted, some
 from mvdask.runtime.checkpoint import digest
 from mvdask.study.planned import PlannedView
@@ -16,6 +25,10 @@ from mvdask.study.tables.rows import batches
 
 NO_TEMPLATE = "none"
 FARTHEST_MM = 130  # No part of the MNI brain lies farther from the origin along any axis.
+_NEEDS = {
+    MNI: "volumes whose headers place them on that brain",
+    FSAVERAGE: "surfaces of 642 to 163,842 vertices, of a known hemisphere",
+}
 
 
 def with_template(view: PlannedView, spec: ImageSpec) -> PlannedView:
@@ -25,7 +38,7 @@ def with_template(view: PlannedView, spec: ImageSpec) -> PlannedView:
     parcels = anatomy_of(view.space).get("parcels")
     grid = parcels["space"] if parcels else view.space
     if spec.template and not fits_template(grid, spec.template):
-        needs = "volumes" if spec.template == MNI else "surfaces of 642 to 163,842 vertices, of a known hemisphere"
+        needs = _NEEDS[spec.template]
         raise InputError(f'template = "{spec.template}" is for {needs}, and these files are not. Remove the key.')
     side = spec.sides[0]
     named = [template_in(name) for name in (*side.templates, side.mask, side.atlas) if name]

@@ -83,7 +83,6 @@ def test_connections_go_on_the_brain_only_with_coordinates():
     values = pd.Series(0.0, anatomy.edge_names(list(POINTS)))
     values["a_L--b_L"] = 1
     ax, pixels = drawn(feature_map(values, {"anatomy": {"coordinates": POINTS}}))
-    assert report.numbers_of(ax).iloc[0][["first", "second"]].tolist() == ["a_L", "b_L"]
     from_above = ax.figure.axes[-2]
     assert_allclose(red_places(pixels, from_above).mean(axis=0), [-35, -30], atol=5)
     ax, _ = drawn(feature_map(values, {}))

@@ -44,6 +44,8 @@ def test_a_template_is_recorded_only_where_it_is_known(folder):
     assert recorded(folder, 'images = "{subject}_fsl.nii"\ntemplate = "none"') == {}
     for view in ('"{subject}.nii"\ntemplate = "MNI"', '"{subject}_fsl.nii"', '"{subject}_space-MNI152Lin.nii"'):
         assert recorded(folder, f"images = {view}") == {"template": "MNI"}
+    folder.image("s1_mni.nii", SCAN, np.diag([18, 18, 18, 1]))  # Its header has lost the origin.
+    assert recorded(folder, 'images = "{subject}_mni.nii"') == {}
     assert "is for surfaces" in folder.check('images = "{subject}.nii"\ntemplate = "fsaverage"').errors[0]
 
 
