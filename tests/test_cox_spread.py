@@ -50,6 +50,7 @@ def test_a_tall_view_on_a_cluster(on_cluster, monkeypatch):
     monkeypatch.setattr(tall, "SMALL_CELLS", 0)
     monkeypatch.setattr(bands, "LEAST_COUPLED_CELLS", 1)
     values, training = cohort(600, 5)
+    training = replace(training, is_stacked=False)
     penalty = Penalty(lambdas=[0.1])
     [expected] = fit_in("direct", values, penalty, [training])
     with on_cluster():

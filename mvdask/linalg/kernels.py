@@ -78,7 +78,7 @@ def log1p(x: float) -> float:
 @kernel
 def log(x: float) -> float:
     """log(x) from the exponent and the fraction of a positive number. It vectorises, and is finite at 0."""
-    bits = _to_bits(x)  # type: ignore[call-arg]
+    bits: int = _to_bits(x)  # type: ignore[call-arg]
     fraction = _from_bits((bits & (2**52 - 1)) | (1023 << 52))  # type: ignore[call-arg]
     return ((bits >> 52) - 1023) * 0.6931471805599453 + log1p(fraction - 1)
 
