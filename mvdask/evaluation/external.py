@@ -14,8 +14,9 @@ from mvdask.cohort.inputs import as_text
 from mvdask.cohort.views import ABSENT, Data, Reader, View, feature_blocks
 from mvdask.errors import InputError, some
 from mvdask.models import reading
-from mvdask.models.analysis import Analysis, Groups, PerSubject, group_codes, make_analysis, vector
+from mvdask.models.analysis import Analysis, Groups, group_codes, make_analysis
 from mvdask.models.base import CohortEstimator
+from mvdask.models.matching import PerSubject, vector
 from mvdask.models.reading import CohortLike, Features
 from mvdask.models.survival import is_survival
 

@@ -33,10 +33,11 @@ from mvdask.evaluation.sites import ignored_sites
 from mvdask.evaluation.subgroups import breakdown_variables, described_variables, left_out_variable
 from mvdask.evaluation.thresholds import ThresholdChoice, just_above
 from mvdask.evaluation.times import with_risks
-from mvdask.models.analysis import Analysis, FoldResult, Groups, OuterFold, PerSubject
+from mvdask.models.analysis import Analysis, FoldResult, Groups, OuterFold
 from mvdask.models.base import CohortEstimator
 from mvdask.models.cross_fitting import Extras, Part, cross_fit
 from mvdask.models.inputs_text import groups_record
+from mvdask.models.matching import PerSubject
 from mvdask.models.preparation import prepared, sharing_grams
 from mvdask.models.provenance import provenance
 from mvdask.models.reading import CohortLike

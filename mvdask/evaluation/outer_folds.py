@@ -12,8 +12,9 @@ from sklearn.model_selection import GroupShuffleSplit, ShuffleSplit, StratifiedS
 
 from mvdask.errors import InputError, counted, some
 from mvdask.glm.folds import Split, Splitter, check_splits
-from mvdask.models.analysis import Analysis, OuterFold, PerSubject, check_cv, is_splitter, vector
+from mvdask.models.analysis import Analysis, OuterFold, check_cv, is_splitter
 from mvdask.models.base import Folding, with_seed
+from mvdask.models.matching import PerSubject, vector
 from mvdask.models.survival import is_survival
 
 UNTESTED = -1

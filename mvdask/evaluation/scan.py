@@ -28,8 +28,9 @@ from mvdask.evaluation.scan_saving import Failure
 from mvdask.evaluation.scan_variables import TestCohort, Variables
 from mvdask.evaluation.thresholds import ThresholdChoice, check_threshold
 from mvdask.models import reading
-from mvdask.models.analysis import Groups, PerSubject, is_splitter
+from mvdask.models.analysis import Groups, is_splitter
 from mvdask.models.base import CohortEstimator
+from mvdask.models.matching import PerSubject
 from mvdask.models.preparation import sharing_grams_of
 from mvdask.models.provenance import table_digest
 from mvdask.models.reading import CohortLike, ReadViews

@@ -14,10 +14,10 @@ from mvdask.cohort.inputs import as_text, check_ids
 from mvdask.cohort.views import Data
 from mvdask.errors import InputError, some
 from mvdask.evaluation.comparisons import RIVALS, Compare, Comparison, is_evaluable, role_of
-from mvdask.models.analysis import subject_table
 from mvdask.models.base import CohortEstimator
 from mvdask.models.classifier import CohortClassifier
 from mvdask.models.codes import holds_whole_numbers, named_codes_as_levels
+from mvdask.models.matching import subject_table
 
 MOST_CODED_CLASSES = 5  # Whole numbers with more values than this are a quantity, unless declared otherwise.
 SHARED_BY_ALL = ("views", "cv", "standardize", "random_state")

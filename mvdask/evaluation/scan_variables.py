@@ -10,7 +10,8 @@ from mvdask.cohort.views import Data
 from mvdask.errors import InputError
 from mvdask.evaluation.disclosure import SMALLEST_SHOWN
 from mvdask.evaluation.scan_outcomes import Outcome, OutcomeChoice
-from mvdask.models.analysis import Groups, PerSubject, subject_table, vector
+from mvdask.models.analysis import Groups
+from mvdask.models.matching import PerSubject, subject_table, vector
 from mvdask.models.reading import ReadViews
 
 Given = Mapping[str, Groups]  # By `evaluate`'s keyword.

@@ -4,9 +4,10 @@ import numpy as np
 import pandas as pd
 
 from mvdask.errors import InputError
-from mvdask.models.analysis import Analysis, PerSubject, subject_table, vector
+from mvdask.models.analysis import Analysis
 from mvdask.models.codes import acting_like_codes, named_codes_as_levels
 from mvdask.models.encoding import MOST_LEVELS, label
+from mvdask.models.matching import PerSubject, subject_table, vector
 
 MOST_VALUES = 30  # A quantity with more values than this is cut into quartiles.
 MISSING = "(missing)"

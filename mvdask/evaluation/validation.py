@@ -27,10 +27,11 @@ from mvdask.evaluation.scoring import Scorer
 from mvdask.evaluation.subgroups import breakdown_variables, described_variables
 from mvdask.evaluation.thresholds import ThresholdChoice, check_threshold, rule_for
 from mvdask.evaluation.times import follow_up, read_times, with_risks
-from mvdask.models.analysis import Analysis, FoldResult, Groups, PerSubject
+from mvdask.models.analysis import Analysis, FoldResult, Groups
 from mvdask.models.base import CohortEstimator
 from mvdask.models.classifier import CohortClassifier
 from mvdask.models.inputs_text import groups_record
+from mvdask.models.matching import PerSubject
 from mvdask.models.preparation import prepared
 from mvdask.models.provenance import provenance
 from mvdask.models.reading import CohortLike, ReadViews

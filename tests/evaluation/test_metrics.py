@@ -210,6 +210,15 @@ def test_a_clearly_negative_r2_has_an_interval_below_zero():
     assert scorer("gaussian", y).score(predicted[None] + 3, ["r2"])["r2"].interval().high < 0
 
 
+def test_a_subgroup_with_few_subjects_in_each_fold_is_ranked_across_folds():
+    y, predicted = sample("binary")
+    own = replace(scorer("binary", y, folds=10), training_means=np.full((10, 2), 0.5))
+    few, many = np.arange(N) < 30, np.arange(N) >= 30
+    expected = sk.roc_auc_score(y[few], predicted[few, 1])
+    assert own.for_subgroup(few).headline(predicted[None], few).mean == pytest.approx(expected)
+    assert own.headline(predicted[None], few).mean != pytest.approx(expected) and own.for_subgroup(many) is own
+
+
 def test_undefined_metrics_are_nan():
     y, flat = np.arange(N) % 2, np.tile([0.6, 0.4], (1, N, 1))
     scores = {m: e.row()["mean"] for m, e in scorer("binary", y).score(flat, METRICS["binary"]).items()}

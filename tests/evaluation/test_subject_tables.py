@@ -1,5 +1,8 @@
 """The subjects' characteristics and flow, which hold no small count; and the caution about sites."""
 
+import shutil
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -80,3 +83,15 @@ def test_a_test_cohort_stands_beside_the_training_cohort(cohort):
 def test_a_site_that_predicts_the_outcome_is_pointed_out_until_it_is_adjusted_for(result, cohort):
     assert "Caution: site predicts the outcome by itself" in result.describe() and "batch alone" not in result.models
     assert "Caution" not in mvdask.evaluate(MODEL, cohort, "diagnosis", 4, confounds="site").describe()
+
+
+def test_an_evaluation_of_format_1_gives_the_new_tables_that_it_can(tmp_path):
+    shutil.unpack_archive(Path(__file__).parents[1] / "formats" / "format-1.zip", tmp_path)
+    old = mvdask.load_evaluation(tmp_path / "evaluations" / "staplr")
+    assert old.threshold.value == 0.5 and list(old.operating_points().index.unique("rule")) == ["0.5", "prevalence"]
+    assert old.characteristics().iloc[0]["All"] == old.flow().at["tested", "remaining"]
+    assert list(old.features("mri/table")) == ["weight"] and old.decision_curve()["net_benefit"].notna().all()
+    new = mvdask.open_cohort(tmp_path / "new.zarr")
+    outcome = np.resize(old.labels, new.sizes["subject"])
+    validated = mvdask.validate(old, new, outcome, trained_on=False)
+    np.testing.assert_allclose(validated.predictions_of()[0], old.model.predict_proba(new))

@@ -9,6 +9,7 @@ from sksurv.metrics import cumulative_dynamic_auc
 from sksurv.nonparametric import kaplan_meier_estimator
 
 import mvdask
+from mvdask.cohort.history import FOLLOW_UP
 from mvdask.models.survival import survival_outcome
 
 N = 240
@@ -134,6 +135,13 @@ def test_a_scan_takes_each_events_own_time(cohort):
     assert table.at["icd_stroke", "q"] < 0.05 and "have the event" in table.at["icd_rare", "reason"]
     with pytest.raises(mvdask.InputError, match="needs a time for 'stroke'"):
         mvdask.scan(MODEL, cohort, "stroke")
+
+
+def test_an_event_that_the_cohort_derived_from_dates_brings_its_time(cohort):
+    declared = cohort.copy()
+    declared.attrs[FOLLOW_UP] = {"icd_stroke": {"time": "years", "left_out": {"already ill at baseline": 9}}}
+    result = mvdask.scan(mvdask.StaPLRClassifier(cv=3), declared, "icd_stroke", cv=2)["icd_stroke"]
+    assert result.kind == "survival" and list(result.flow().loc["already ill at baseline"]) == ["9", "231"]
 
 
 def test_a_scan_can_test_on_a_separate_cohort(cohort):
