@@ -58,11 +58,13 @@ def study(tmp_path_factory):
     nib.save(nib.Nifti1Image(np.ones((2, 2, 2), "u1"), np.eye(4)), home / "mask.nii")
     for i, name in enumerate(ids):
         taxa = pd.Series(rng.normal(5 + ill[i], 1, 3), ["a", "b", f"rare{i % 3}"])
+        taxa["Total"] = taxa.sum()
         taxa.to_csv(home / f"gut/{name}.csv", header=False)
         nib.save(nib.Nifti1Image(rng.normal(0.6 * ill[i], 1, (2, 2, 2)), np.eye(4)), home / f"scans/{name}.nii")
     (home / "withdrawn.txt").write_text("s59\n")
     (home / "study.toml").write_text(STUDY)
-    cohort = mvdask.ingest(home / "study.toml", home / "cohort.zarr")
+    with pytest.warns(UserWarning, match="taken for a total"):
+        cohort = mvdask.ingest(home / "study.toml", home / "cohort.zarr")
     model = mvdask.StaPLRClassifier(cv=3, pos_label="AD").fit(cohort, "dx", covariates="age")
     assert model.selected_views_ == ["blood", "gut", "scan"]
     model.save(home / "model")
@@ -87,7 +89,8 @@ def test_a_new_person_gets_the_prediction_of_their_twin(study, home, tmp_path, c
     if has_empty_outcome:
         pd.read_csv("new/people.csv").assign(dx=None).to_csv("new/people.csv", index=False)
     assert run(f"predict {home}/model {home}/study.toml --folder new --out p.csv") == 0
-    assert capsys.readouterr().err == ""
+    (warning,) = capsys.readouterr().err.splitlines()
+    assert "taken for a total" in warning
     found = pd.read_csv("p.csv", index_col=0).select_dtypes(float).dropna(axis=1)
     assert_allclose(found.loc["patient"], study[1].loc["s4", found.columns].astype(float), rtol=1e-6)
     assert sorted(path.name for path in tmp_path.iterdir()) == ["new", "p.csv"]

@@ -179,6 +179,12 @@ def test_explanations_add_up_and_are_drawn(store, cohort, tmp_path, outcome):
     assert sorted(path.name for path in (tmp_path / "why/figures").iterdir()) == ["s3.svg", "s7.svg"]
 
 
+def test_a_model_without_shares_is_not_explained(store, cohort, capsys):
+    mvdask.CaMCCoClassifier(cv=3, n_repeats=1).fit(cohort, "old").save("model")
+    assert run(f"explain model {store} --out why") == 1
+    assert "no sum over views" in capsys.readouterr().err
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [

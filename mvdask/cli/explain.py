@@ -3,12 +3,14 @@
 import argparse
 
 import pandas as pd
+import xarray as xr
 
 import mvdask
 from mvdask.cli import applying, run_folder, subjects, where
 from mvdask.cohort.tables import write_table
 from mvdask.errors import InputError, counted, some
 from mvdask.evaluation.scan_saving import outcome_folders
+from mvdask.models.linear import LinearViewsEstimator
 
 MOST_FIGURES = 10  # Beyond so many people, only those who are named get a figure.
 
@@ -22,9 +24,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="ID",
         help=f"explain only these people, each with a figure (default: all, with figures for up to {MOST_FIGURES})",
     )
-    group.add_argument(
-        "--class", dest="label", metavar="LABEL", help="which of several classes to draw (default: the likeliest)"
-    )
+    group.add_argument("--class", metavar="LABEL", help="which of several classes to draw (default: the likeliest)")
     group.add_argument(
         "--format", choices=["svg", "pdf", "png"], default="svg", help="the figures' format (default: svg)"
     )
@@ -34,31 +34,33 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     model = mvdask.load_model(args.model, args.trust or ())
+    if not isinstance(model, LinearViewsEstimator):
+        raise InputError("CaMCCo's prediction is no sum over views, so it has no shares. Explain a StaPLR model.")
     with where.connected(args), run_folder.opened(args) as folder, applying.people(args, model) as cohort:
-        criteria = subjects.meeting(cohort, args.where)
-        if args.ids:
-            criteria["not in --ids"] = _named(cohort.indexes["subject"], args.ids)
-        terms = model.explain(subjects.select(cohort, criteria)).rename_axis("subject")
+        named = _named(cohort, args.ids) if args.ids else cohort
+        terms = model.explain(subjects.select(named, subjects.meeting(named, args.where))).rename_axis("subject")
         drawn = terms if args.ids or len(terms) <= MOST_FIGURES else terms.iloc[:0]
-        label = _label(terms, args.label)
+        label = _label(terms, getattr(args, "class"))
 
         def write(out: str) -> None:
             write_table(_with_totals(terms), f"{out}/explanations.csv")
             _draw(drawn, label, f"{out}/figures/{{}}.{args.format}")
 
         folder.publish(write, {})
-    if len(terms) == 1:
-        print(_with_totals(terms).iloc[0].to_string(float_format="{:+.3f}".format))
-    print(f"The shares of {counted(len(terms), 'subject')}, as {terms.attrs['scale']}, are in {folder.url}")
+    if len(terms) == 1 and terms.columns.nlevels == 1:
+        print(_with_totals(terms).iloc[0].rename_axis(None).to_string(float_format="{:+.3f}".format))
+    scale = "in the outcome's units" if terms.attrs["scale"] == "outcome" else f"as {terms.attrs['scale']}"
+    print(f"The shares of {counted(len(terms), 'subject')}, {scale}, are in {folder.url}")
     if drawn.empty:
         print("For someone's figure, name them with --ids.")
 
 
-def _named(ids: pd.Index, wanted: list[str]) -> pd.Series:
+def _named(cohort: xr.DataTree, wanted: list[str]) -> xr.DataTree:
+    ids = cohort.indexes["subject"]
     unknown = [name for name in wanted if name not in ids]
     if unknown:
         raise InputError(f"--ids names {some(unknown)}, but the cohort has ids such as {some(ids, 3)}. Correct that.")
-    return ids.to_series().isin(wanted)
+    return cohort.sel(subject=list(dict.fromkeys(wanted)))
 
 
 def _label(terms: pd.DataFrame, text: str | None) -> object:

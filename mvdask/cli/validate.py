@@ -4,7 +4,9 @@ import argparse
 
 import mvdask
 from mvdask.cli import applying, modelling, outcomes, results, run_folder, subjects, where
+from mvdask.errors import InputError
 from mvdask.evaluation import Evaluation
+from mvdask.models.survival_model import CohortSurvival
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -37,12 +39,16 @@ def run(args: argparse.Namespace) -> None:
     saved = load(args.model, args.trust or ())
     model = saved.model if isinstance(saved, Evaluation) else saved
     results.check_scoring(args, len(getattr(model, "classes_", ())))
+    if args.time and not isinstance(model, CohortSurvival):
+        raise InputError(f"--time needs a survival model, and {args.model} is none. Leave it out.")
     outcome = outcomes.named(args, model)
     with (
         where.connected(args),
         run_folder.opened(args) as folder,
         applying.people(args, model, with_outcome=True) as cohort,
     ):
+        if outcome.name not in cohort.data_vars and not args.outcome:
+            raise InputError(f"The cohort lacks the model's outcome, {outcome.name!r}. Name its own with --outcome.")
         criteria = outcome.criteria(cohort, args) | subjects.meeting(cohort, args.where)
         result = mvdask.validate(
             saved,

@@ -163,7 +163,7 @@ def make_picker(spec: ImageSpec, side: Side, usual: Grid) -> tuple[Picker, list[
     if voxels is None:
         voxels = np.arange(np.prod(grid.shape))
     is_vector = spec.source == "vectors" and len(voxels) > 1
-    totals = [j for j, name in enumerate(feature_names(grid) if is_vector else []) if _is_total(name)]
+    totals = [j for j, name in enumerate(feature_names(grid) if is_vector else []) if is_total(name)]
     if totals:
         warnings.append(f"{some(feature_names(grid)[j] for j in totals)} is taken for a total, and is left out.")
         voxels = np.delete(voxels, totals)
@@ -171,7 +171,7 @@ def make_picker(spec: ImageSpec, side: Side, usual: Grid) -> tuple[Picker, list[
     return Picker(grid, voxels, None, spec.fill), [Output("", slice(None), features, space)], warnings
 
 
-def _is_total(name: str) -> bool:
+def is_total(name: str) -> bool:
     return name.casefold().rstrip(":") in _TOTALS
 
 

@@ -20,7 +20,7 @@ from mvdask.study.images.arrays import feature_names, without_first
 from mvdask.study.images.bands import BandWriter, write_band
 from mvdask.study.images.features import Extractor, make_extractor
 from mvdask.study.images.formats import FirstLine, Grid
-from mvdask.study.images.grids import Output, fits, other_grid
+from mvdask.study.images.grids import Output, fits, is_total, other_grid
 from mvdask.study.images.scans import (
     Fault,
     Patterns,
@@ -219,7 +219,9 @@ def _all_names(by_grid: FilesByGrid, given: list[str]) -> Grid:
     for grid, urls in by_grid.items():
         if not grid.details:
             raise InputError(f"'fill' joins values by name, and {urls[0]} names none. Remove the key.")
-    names = given or sorted({name for grid in by_grid for name in feature_names(grid)})
+    found = {name for grid in by_grid for name in feature_names(grid)}
+    # A total is no feature, but it has its place in the view's space.
+    names = sorted({*given, *filter(is_total, found)} if given else found)
     return Grid("vector", (len(names),), None, json.dumps(names))
 
 
