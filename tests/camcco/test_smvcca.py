@@ -91,11 +91,12 @@ def test_confounds_are_regressed_out():
 
 @pytest.mark.parametrize("labelled", [True, False])
 def test_cross_validation_rejects_no_shrinkage_on_wide_views(labelled):
-    views, y = stages(n_subjects=60, csf=45, adas_cog=45)
-    wide = {path: views[path] for path in ("csf", "adas_cog")}
-    assert (
-        SMVCCA(shrinkage=[0, 0.5], n_repeats=1, labels="one-hot").fit(wide, y if labelled else None).shrinkage_ == 0.5
-    )
+    """Without shrinkage such views correlate perfectly in many directions, and rounding picks among them."""
+    rng = np.random.default_rng(0)
+    y = np.arange(60) % 2
+    wide = {path: rng.normal(size=(60, 45)) + 0.7 * y[:, None] for path in "ab"}
+    model = SMVCCA(shrinkage=[0, 0.5], n_repeats=1, labels="one-hot")
+    assert model.fit(wide, y if labelled else None).shrinkage_ == 0.5
 
 
 @pytest.mark.parametrize("most_gram_rows", [1000, 50], ids=["gram", "sketch"])
