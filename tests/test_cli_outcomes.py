@@ -192,6 +192,7 @@ def test_a_model_without_shares_is_not_explained(store, cohort, capsys):
         ("--outcome died --family cox", "--family cox needs --time"),
         (f"{SURVIVAL} --family gaussian", "Leave one out"),
         (f"{SURVIVAL} --model camcco", "CaMCCo predicts only classes"),
+        (f"{SURVIVAL} --as-published", "Neither paper has a survival model"),
         (f"{SURVIVAL} --positive 1", "Code the event as 1"),
         (f"{SURVIVAL} --specificity 0.9", "--specificity needs an outcome of two classes"),
         ("--outcome exit --time died", "The event flag 'exit' must be"),

@@ -144,7 +144,8 @@ def _others(args: argparse.Namespace) -> xr.DataTree:
     cohort = subjects.open_declared(args.cohort, args)
     is_trained_on = pd.DataFrame(subjects.meeting(cohort, args.where)).all(axis=1)
     outcome = outcomes.named(args)
-    criteria = outcome.criteria(cohort, args) | {"used for training": ~is_trained_on}
+    # A gap in their outcome would otherwise be refused only after the whole evaluation.
+    criteria = {"used for training": ~is_trained_on} | outcome.criteria(cohort, args.classes, drop_missing=True)
     with contextlib.redirect_stdout(io.StringIO()):  # Its result says how many they are.
         return subjects.select(cohort, criteria | subjects.meeting(cohort, args.apply_to), outcome.name)
 

@@ -131,7 +131,8 @@ def prepare(args: argparse.Namespace) -> FitArguments:
 
 def chosen_subjects(cohort: xr.DataTree, args: argparse.Namespace) -> xr.DataTree:
     outcome = outcomes.named(args)
-    return subjects.select(cohort, outcome.criteria(cohort, args) | subjects.meeting(cohort, args.where), outcome.name)
+    criteria = outcome.criteria(cohort, args.classes, args.drop_missing) | subjects.meeting(cohort, args.where)
+    return subjects.select(cohort, criteria, outcome.name)
 
 
 def adjustments(args: argparse.Namespace) -> Adjustments:
@@ -144,6 +145,8 @@ def build_model(args: argparse.Namespace, positive: Label | None = None) -> Coho
     family = args.family or ("cox" if args.time else "binomial")
     if args.time and family != "cox":
         raise InputError(f"--time makes a survival model, which --family {family} is not. Leave one out.")
+    if args.as_published and family == "cox":
+        raise InputError("Neither paper has a survival model, so --as-published has no meaning here. Leave it out.")
     if family == "binomial":
         model = getattr(mvdask, CLASSIFIERS[args.model])(pos_label=positive)
     elif args.model == "camcco":

@@ -54,7 +54,7 @@ class Outcome:
     def is_derived(self, cohort: xr.DataTree) -> bool:
         return self.name in History.of(cohort.attrs).follow_up
 
-    def criteria(self, cohort: xr.DataTree, args: argparse.Namespace) -> Criteria:
+    def criteria(self, cohort: xr.DataTree, classes: list[str] | None, drop_missing: bool) -> Criteria:
         """Whom --classes and --drop-missing keep."""
         values = variable(cohort, self.name)
         for name in self.times:
@@ -63,9 +63,9 @@ class Outcome:
                     f"--time and --entry name variables. For the risk within {name}, write --times {name}."
                 )
         is_complete = pd.concat([values, *(variable(cohort, name) for name in self.times)], axis=1).notna().all(axis=1)
-        criteria = {"without the outcome": is_complete} if args.drop_missing or args.classes else {}
-        if args.classes:
-            criteria["of other classes"] = values.isin([label_named(values, text) for text in args.classes])
+        criteria = {"without the outcome": is_complete} if drop_missing or classes else {}
+        if classes:
+            criteria["of other classes"] = values.isin([label_named(values, text) for text in classes])
         return criteria
 
 

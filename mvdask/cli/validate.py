@@ -49,7 +49,7 @@ def run(args: argparse.Namespace) -> None:
     ):
         if outcome.name not in cohort.data_vars and not args.outcome:
             raise InputError(f"The cohort lacks the model's outcome, {outcome.name!r}. Name its own with --outcome.")
-        criteria = outcome.criteria(cohort, args) | subjects.meeting(cohort, args.where)
+        criteria = outcome.criteria(cohort, args.classes, args.drop_missing) | subjects.meeting(cohort, args.where)
         result = mvdask.validate(
             saved,
             subjects.select(cohort, criteria, outcome.name),
