@@ -1,7 +1,7 @@
 """Each view's patterns and weights, as tables and as images in the view's own format."""
 
 import os
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
@@ -12,7 +12,7 @@ from mvdask.cohort.maps import EXTENSIONS, write_map
 from mvdask.cohort.tables import write_table
 from mvdask.evaluation import features
 from mvdask.evaluation.result import Evaluation
-from mvdask.models.base import CohortEstimator
+from mvdask.models.base import CohortEstimator, Label
 from mvdask.models.linear import LinearViewsEstimator, class_folders
 from mvdask.runtime import files
 
@@ -45,15 +45,15 @@ def write_features(result: Fitted, folder: str | os.PathLike[str], views: Sequen
     >>> mvdask.write_features(result, "features")
     """
     root = files.locate(folder)
-    folders = class_folders(root, classes_of(result)) or {None: root}
+    folders: list[tuple[Label | None, str]] = [*class_folders(root, classes_of(result)).items()] or [(None, root)]
     written = []
-    for label, own in folders.items():
+    for label, own in folders:
         for view in linear_views(result, label) if views is None else views:
             written += _write_view(result, view, label, f"{own}/{view}")
     return written
 
 
-def _write_view(result: Fitted, view: str, label: Hashable, stem: str) -> list[str]:
+def _write_view(result: Fitted, view: str, label: Label | None, stem: str) -> list[str]:
     table = feature_table(result, view, label)
     space = model_of(result).features_[view].space or {}
     if space.get("format") in EXTENSIONS:
@@ -68,13 +68,13 @@ def model_of(result: Fitted) -> CohortEstimator:
     return model
 
 
-def classes_of(result: Fitted) -> list[Hashable]:
+def classes_of(result: Fitted) -> list[Label]:
     """The classes, if each has its own features. Two classes share theirs."""
     labels = np.asarray(getattr(model_of(result), "classes_", [])).tolist()
     return labels if len(labels) > 2 else []
 
 
-def linear_views(result: Fitted, label: Hashable = None) -> list[str]:
+def linear_views(result: Fitted, label: Label | None = None) -> list[str]:
     """The views that are selected, for one class if there are several, and have a weight for each feature."""
     model = model_of(result)
     if not isinstance(model, LinearViewsEstimator):
@@ -83,7 +83,7 @@ def linear_views(result: Fitted, label: Hashable = None) -> list[str]:
     return [view for view in features.views_of(model, label) if view in selected]
 
 
-def feature_table(result: Fitted, view: str, label: Hashable = None) -> pd.DataFrame:
+def feature_table(result: Fitted, view: str, label: Label | None = None) -> pd.DataFrame:
     """By feature: the pattern first, and for a connection its two regions last."""
     model = model_of(result)
     table = result.features(view, label) if isinstance(result, Evaluation) else features.of_model(model, view, label)

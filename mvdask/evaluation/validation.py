@@ -159,8 +159,8 @@ def _refuse_training_subjects(model: CohortEstimator, analysis: Analysis, known:
                 )
     if model.was_fitted_on(analysis):
         raise InputError(
-            "This is the cohort that the model was trained on, so its scores would be far too good. "
-            "Give new subjects, or measure the model on these with evaluate."
+            "This looks like the cohort that the model was trained on, so its scores would be far too good. Give new "
+            "subjects, or measure the model on these with evaluate. If they are new, pass trained_on=False."
         )
 
 
