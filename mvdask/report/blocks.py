@@ -17,7 +17,7 @@ class Picture:
     svg: bytes
     numbers: pd.DataFrame
     wide: bool
-    narrow_svg: bytes | None = None  # For phones.
+    ax: Axes
 
     @staticmethod
     def draw(name: str, title: str, caption: str, plot: Callable[..., Axes], *args: object) -> "Picture":
@@ -25,8 +25,7 @@ class Picture:
         if ax.get_title("left").endswith(" shown"):
             caption += " The CSV has more."
         wide = canvas.figure_of(ax).get_figwidth() > canvas.WIDE / 2 + 0.1
-        svg = canvas.to_svg(ax)
-        return Picture(name, title, caption, svg, canvas.numbers_of(ax), wide, canvas.to_narrow_svg(ax))
+        return Picture(name, title, caption, canvas.to_svg(ax), canvas.numbers_of(ax), wide, ax)
 
 
 @dataclass(frozen=True)

@@ -45,8 +45,10 @@ def draw_volume(features: FeatureMap, ax: Axes | None) -> Axes:
     rows = [("ortho", peak, 0.42, 0.57), ("z", axial, 0.04, 0.32)]
     ax = canvas.start_picture(ax, (canvas.WIDE, 4.1))
     for mode, cuts, bottom, height in rows:
+        # The small slices show no more of the template at its full resolution, and take longer.
+        is_halved = mode == "z" and features.template == anatomy.MNI
         display = plotting.plot_img(
-            background,
+            background.slicer[::2, ::2, ::2] if is_halved else background,
             cut_coords=list(cuts),
             display_mode=mode,
             axes=canvas.panel(ax, (0, bottom, BRAIN_WIDTH, height)),

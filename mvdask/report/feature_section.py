@@ -25,8 +25,10 @@ class _Choice(NamedTuple):
 
 
 def feature_blocks(result: Evaluation) -> Iterator[Block]:
-    """Maps of the brain lead. A view whose signal is unconfirmed is folded away, since noise has patterns too."""
-    choices = sorted(_choices(result), key=lambda choice: (choice.p >= ALPHA, choice.features.layout == "ranked"))
+    """Maps of the brain lead. Noise has patterns too, so unconfirmed views are drawn only if all are, and folded."""
+    choices = _choices(result)
+    confirmed = [choice for choice in choices if not choice.p >= ALPHA]
+    choices = sorted(confirmed or choices[:MOST_OPEN], key=lambda choice: choice.features.layout == "ranked")
     folded: list[Picture] = []
     for number, (features, p) in enumerate(choices, 1):
         warning = f" The view's signal is unconfirmed (adjusted p = {p:.2g})." if p >= ALPHA else ""

@@ -8,7 +8,7 @@ from mvdask.evaluation.comparisons import MODEL
 from mvdask.evaluation.findings import inputs, population
 from mvdask.evaluation.metrics import title_of
 from mvdask.evaluation.wording import listed
-from mvdask.report.scales import child_output, mrm_range, stacks_on_link, target_name
+from mvdask.report.scales import child_output, mrm_range, stacks_on_link, target_name, time_name
 
 _FUSIONS = {
     "smvcca": "Gaussian naive Bayes on modalities fused by supervised multiview canonical correlation analysis",
@@ -46,7 +46,7 @@ def _follow_up(result: Evaluation) -> list[str]:
     derived = result.record.get("follow_up") or {}
     sentences = []
     if derived.get("left_out"):
-        sentences.append(f"Subjects were left out if they were {listed(derived['left_out'])}.")
+        sentences.append(f"Subjects were left out if they were {', or '.join(derived['left_out'])}.")
     if derived.get("entry"):
         sentences.append("Age was the time scale, and each subject entered the risk set at their age at baseline.")
     elif "entry" in result.dataset:
@@ -183,7 +183,7 @@ def _scores(result: Evaluation) -> list[str]:
     elif result.kind == "multiclass":
         sentences.append("Each subject was assigned to their most probable class.")
     elif result.kind == "survival":
-        times = listed((f"{time:g}" for time in result.times), len(result.times))
+        times = listed((time_name(result, time) for time in result.times), len(result.times))
         sentences.append(
             f"Discrimination was measured by Harrell's C{' within each outer fold' if has_folds else ''}. Uno's C, the "
             f"cumulative/dynamic AUC and the Brier score were taken at {times} from entry, with inverse probability of "

@@ -13,6 +13,7 @@ from mvdask.evaluation.findings import findings
 from mvdask.evaluation.scan_result import Scan
 from mvdask.report import tables
 from mvdask.report.blocks import Picture, Table, unfolded
+from mvdask.report.canvas import to_narrow_svg
 from mvdask.report.cards import cards
 from mvdask.report.cautions import cautions
 from mvdask.report.contents import Contents
@@ -54,6 +55,7 @@ def write_report(result: Evaluation | Scan, path: str | os.PathLike[str], *, ove
     url = url if url.lower().endswith((".html", ".htm")) else f"{url}/report.html"
     with matplotlib.style.context("default"):  # whatever the user's own style, the page stays legible
         contents = scan_contents(result) if isinstance(result, Scan) else _contents(result)
+        for_phones = _for_phones(contents)
     blocks = [*unfolded(block for section in contents.sections for block in section.blocks), contents.settings]
     figures = written.drafted(lambda folder: _write(blocks, folder))
     downloads = {block.name: _downloads(block.name, figures) for block in blocks}
@@ -64,7 +66,7 @@ def write_report(result: Evaluation | Scan, path: str | os.PathLike[str], *, ove
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    page = environment.get_template("page.html").render(**vars(contents), downloads=downloads, data_url=_data_url)
+    page = environment.get_template("page.html").render(**vars(contents), downloads=downloads, for_phones=for_phones)
     save_report(url, page.encode(), figures, overwrite)
     return url
 
@@ -80,6 +82,13 @@ def _contents(result: Evaluation) -> Contents:
         methods=methods(result),
         settings=tables.settings(result),
     )
+
+
+def _for_phones(contents: Contents) -> dict[str, str]:
+    """The narrow form of each chart that has one, as a data URL. Folded ones go without, to save the time."""
+    pictures = [block for section in contents.sections for block in section.blocks if isinstance(block, Picture)]
+    narrow = {picture.name: to_narrow_svg(picture.ax) for picture in pictures}
+    return {name: _data_url("image/svg+xml", svg) for name, svg in narrow.items() if svg}
 
 
 def _write(blocks: list[Picture | Table], folder: str) -> None:

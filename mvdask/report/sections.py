@@ -9,7 +9,7 @@ from mvdask.evaluation.comparisons import MODEL
 from mvdask.evaluation.metrics import title_of
 from mvdask.evaluation.wording import listed
 from mvdask.report import cascade, score_figures, score_sections, tables, view_figures
-from mvdask.report.blocks import Block, Fold, Picture, Section
+from mvdask.report.blocks import Block, Fold, Picture, Section, Table
 from mvdask.report.feature_section import feature_blocks
 from mvdask.report.scales import class_name, mrm_range
 from mvdask.report.tree_table import trees
@@ -148,7 +148,9 @@ def _comparisons(result: Evaluation) -> Blocks:
     differences = tables.comparison(result)
     yield Fold(differences.title, [differences]) if len(differences.text) > FEW_MODELS else differences
     if result.kind == "multiclass":
-        yield from _strategies(result)
+        by_class = list(_strategies(result))
+        if by_class:
+            yield Fold("The other models, class by class", by_class)
     inside = list(_inside_comparisons(result))
     if inside:
         yield Fold("Which views the other models use", inside, opens_in_print=False)
@@ -162,7 +164,7 @@ def _inside_comparisons(result: Evaluation) -> Iterator[Picture]:
         yield from _elastic_net(result, model, f"-{number}")
 
 
-def _strategies(result: Evaluation) -> Blocks:
+def _strategies(result: Evaluation) -> Iterator[Table]:
     """Tables by class: of the models that know all classes, and of those that know two."""
     partial = result.comparison()["difference"].isna()
     whole = [name for name in partial.index[~partial] if not name.startswith("only ") and not name.endswith(" alone")]

@@ -3,12 +3,12 @@
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
+from matplotlib.colors import LinearSegmentedColormap, to_hex
 from matplotlib.transforms import offset_copy
 
 from mvdask.errors import InputError, some
 from mvdask.evaluation import Evaluation
 from mvdask.evaluation.comparisons import MODEL
-from mvdask.evaluation.disclosure import SMALLEST_SHOWN
 from mvdask.evaluation.findings import COVARIATES
 from mvdask.report import canvas
 from mvdask.report.canvas import BLUE, FONT_SIZE, GREY, INK, PALETTE
@@ -16,7 +16,7 @@ from mvdask.report.scales import time_label
 
 ROW_POINTS = 13  # Between the rows of numbers at risk.
 MOST_AT_RISK = 9  # In a row.
-_GROUP_COLOURS = {"low": BLUE, "middle": PALETTE[4], "high": PALETTE[0]}
+_BY_RISK = LinearSegmentedColormap.from_list("risk", [BLUE, PALETTE[4], PALETTE[0]])
 _TITLES = {
     "time_auc": "AUC",
     "time_brier": "Brier score",
@@ -51,7 +51,7 @@ def plot_kaplan_meier(result: Evaluation, ax: Axes | None = None, *, groups: int
     table = result.kaplan_meier(groups)
     curves = {name: _without_tail(table.loc[name]) for name in table.index.unique("group")}
     ax = canvas.start(ax, (canvas.WIDE, 3.6 + 0.2 * len(curves)))
-    colours = {name: _GROUP_COLOURS.get(name, PALETTE[place % len(PALETTE)]) for place, name in enumerate(curves)}
+    colours = dict(zip(curves, map(to_hex, _BY_RISK(np.linspace(0, 1, len(curves))))))
     for name, curve in curves.items():
         ax.fill_between(curve.index, curve["low"], curve["high"], color=colours[name], alpha=0.13, linewidth=0)
         ax.plot(curve["survival"], color=colours[name], marker="o", markersize=3, label=_group_name(name))
@@ -65,12 +65,12 @@ def plot_kaplan_meier(result: Evaluation, ax: Axes | None = None, *, groups: int
 
 
 def _without_tail(curve: pd.DataFrame) -> pd.DataFrame:
-    """A curve ends at its first time with under five at risk, since the rest would describe only them."""
-    return curve.head(1 + (curve["at_risk"] >= SMALLEST_SHOWN).sum())
+    """A curve ends one step after its last number at risk, since the rest may describe only a few subjects."""
+    return curve.head(2 + np.flatnonzero(curve["at_risk"] > 0).max(initial=0))
 
 
 def _group_name(name: str) -> str:
-    return "Everyone" if name == "all" else f"Group {name}" if name.isdigit() else f"{name.capitalize()} risk"
+    return "Everyone" if name == "all" else f"Group {name}" if name[0].isdigit() else f"{name.capitalize()} risk"
 
 
 def _write_at_risk(ax: Axes, curves: dict[str, pd.DataFrame], colours: dict[str, str]) -> None:
@@ -83,9 +83,9 @@ def _write_at_risk(ax: Axes, curves: dict[str, pd.DataFrame], colours: dict[str,
     write("At risk", 0, 0, left=24, ha="right", color=INK, weight="bold")
     for row, (name, curve) in enumerate(curves.items(), 1):
         write(_group_name(name), 0, row, left=24, ha="right", color=colours[name])
-        for time in _spaced(curve.index.to_numpy(), ax.get_xticks(), ax.get_xlim()[1] / MOST_AT_RISK):
-            count = curve.at[time, "at_risk"]
-            write(f"<{SMALLEST_SHOWN}" if np.isnan(count) else f"{count:,.0f}", time, row, ha="center", color=INK)
+        counts = curve["at_risk"].dropna()
+        for time in _spaced(counts.index.to_numpy(), ax.get_xticks(), ax.get_xlim()[1] / MOST_AT_RISK):
+            write(f"{counts[time]:,.0f}", time, row, ha="center", color=INK)
 
 
 def _spaced(times: np.ndarray, ticks: np.ndarray, gap: float) -> list[float]:

@@ -117,7 +117,7 @@ def test_survival(tmp_path):
     last_row = written[written.index((0, "High risk")) + 1 :]
     at_risk = [np.sum(high["years"] > time) for time, _ in last_row]
     assert len(last_row) > 3
-    assert [text for _, text in last_row] == ["<5" if 0 < count < 5 else str(count) for count in at_risk]
+    assert [text for _, text in last_row] == list(map(str, at_risk))
     assert "Cox regression" in page.text and "Death" not in page.text
     result.record["follow_up"] = {"time": "years", "entry": None, "deaths_censored": 40, "left_out": {}}
     assert "Death before the event was treated as censoring" in methods(result)

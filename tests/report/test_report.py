@@ -20,6 +20,7 @@ from mvdask.cli import main
 from mvdask.cohort.simulate import INFORMATIVE, PAPER_VIEWS, SIZES
 from mvdask.report import canvas
 from mvdask.report.methods import methods
+from mvdask.report.tree_table import trees
 from mvdask.study import demo_files
 
 MARKUP, MATHS, FORMULA = "<img src=x onerror=alert(1)>", "_$x^{$", "=1+1"
@@ -102,6 +103,10 @@ def test_in_a_browser(page, demo, tmp_path):
             for width in (1280, 390):
                 tab.set_viewport_size({"width": width, "height": 800})
                 assert tab.evaluate("document.documentElement.scrollWidth") <= width
+            assert not tab.locator("#weights-1").is_visible() and not tab.locator("#settings").is_visible()
+            tab.emulate_media(media="print")
+            assert tab.locator("#settings").is_visible()
+            tab.emulate_media(media="screen")
             with tab.expect_download() as download:
                 tab.click("#roc a[download$=csv]")
             assert download.value.path().read_bytes() == (source.parent / "report-figures/roc.csv").read_bytes()
@@ -140,6 +145,16 @@ def test_of_200_views_the_largest_are_drawn_and_all_are_kept(hostile):
     assert sorted(report.numbers_of(ax).index) == sorted(views)
 
 
+def test_runs_of_unselected_views_share_a_row(hostile):
+    views = [f"{branch}/v{i}" for branch in "abcde" for i in range(6)]
+    selected = pd.DataFrame([[view in ("a/v1", "b/v5") for view in views]] * 3, columns=views)
+    tables = {"views": pd.DataFrame({"features": 3, "subjects": 90}, views)}
+    many = type(hostile)(hostile.dataset, {"model": {"selected": selected}}, tables, hostile.record, hostile.model)
+    short, fold = trees(many)
+    assert list(short.text.index) == ["a", "v1", "5 other views", "b", "v5", "5 other views", "18 other views"]
+    assert short.text["Features"].iloc[-1] == "54" and len(fold.blocks[0].text) == 35
+
+
 def test_regression(tmp_path):
     views, y = make_views(60, {"a": 3, "b": 4}, family="poisson")
     result = mvdask.evaluate(mvdask.StaPLRRegressor(cv=3, family="poisson"), views, y, cv=3, compare=True, ablate=True)
@@ -155,6 +170,7 @@ def test_the_demo_finds_the_planted_views_and_blob(demo):
     voxels = report.numbers_of(report.plot_brain_map(result, "functional/alff", ax=axes()))
     centre = voxels.nsmallest(15, "pattern")[["x", "y", "z"]].median()
     assert np.linalg.norm(centre - demo_files.BLOB_CENTRE) < 15
+    assert "The background is the MNI152 template" in (demo / "results/report.html").read_text()
 
 
 def test_the_cascade_demo_keeps_edits_and_reports_its_levels(tmp_path, monkeypatch):
