@@ -5,6 +5,7 @@ python benchmarks/paper.py [fit] [peers] [experiment] [abide=FOLDER]
 
 import sys
 from collections import Counter
+from unittest import mock
 
 import pandas as pd
 import peers
@@ -12,12 +13,28 @@ from harness import DATA, PeakMemory, bare_gram_seconds, load_view, paper_store,
 
 import mvdask
 from mvdask.cohort.simulate import PAPER_VIEWS
+from mvdask.models.staplr import experiment
 
 
 def measure(name, function, bare, repeats=1):
     with PeakMemory() as peak:
         seconds = timed(function, repeats)[0]
     return {"job": name, "seconds": seconds, "bare Grams": seconds / bare, "peak GB": peak.own / 1e9}
+
+
+def time_experiment(cohort, bare):
+    """The 10 x 10 evaluation, and the share that each feature's pattern and stability add to it."""
+    tally_features, passes = experiment.tally_features, []
+
+    def clocked(*args):
+        seconds, tallies = timed(lambda: tally_features(*args))
+        passes.append(seconds)
+        return tallies
+
+    model = mvdask.StaPLRClassifier()
+    with mock.patch.object(experiment, "tally_features", clocked):
+        row = measure("10 x 10", lambda: mvdask.evaluate(model, cohort, "diagnosis", cv=10, repeats=10), bare)
+    return row | {"stability adds": sum(passes) / (row["seconds"] - sum(passes))}
 
 
 def time_peers(cohort, ours):
@@ -53,8 +70,7 @@ def main(parts):
     rows = [{"job": "bare Gram", "seconds": bare}]
     rows.append(measure("one fit", lambda: mvdask.StaPLRClassifier().fit(cohort, "diagnosis"), bare, 3))
     if "experiment" in parts:
-        model = mvdask.StaPLRClassifier()
-        rows.append(measure("10 x 10", lambda: mvdask.evaluate(model, cohort, "diagnosis", cv=10, repeats=10), bare))
+        rows.append(time_experiment(cohort, bare))
     show(f"Paper size, {peers.CORES} cores", rows)
     if "peers" in parts:
         time_peers(cohort, rows[1]["seconds"])
