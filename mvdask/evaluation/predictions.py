@@ -1,6 +1,5 @@
 """Every outer prediction of an evaluation, with its outcome and its folds."""
 
-from collections.abc import Hashable
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -14,6 +13,7 @@ from mvdask.errors import InputError, some
 from mvdask.evaluation.comparisons import MODEL
 from mvdask.evaluation.scoring import Scorer
 from mvdask.evaluation.thresholds import Threshold
+from mvdask.models.base import Label
 from mvdask.models.survival import ROLES
 
 
@@ -46,7 +46,7 @@ class OuterPredictions:
         return str(self.record["kind"])
 
     @property
-    def labels(self) -> list[Hashable]:
+    def labels(self) -> list[Label]:
         """The classes. Other outcomes have none."""
         return self.dataset["label"].to_numpy().tolist() if self.scorer.has_classes else []
 
