@@ -1,11 +1,14 @@
 """The Cox loss against its definition, which sums over every risk set anew."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 from scipy.special import logsumexp, softmax
 
-from mvdask.glm.compiled import compile_objective, coupled, coupling_at, derivatives, loss_value
+from mvdask.glm.compiled import compile_objective, coupled, coupling_at, derivatives, held_out_loss, loss_value
+from mvdask.glm.folds import HELD_OUT, TRAIN, UNUSED
 from mvdask.glm.losses import COX
 from mvdask.glm.losses.cox import breslow_hazard
 from mvdask.glm.target import Target
@@ -57,6 +60,18 @@ def test_value_and_derivatives(delayed, spread, shift):
     assert loss_value(compiled, eta, target.weight) == pytest.approx(expected[0], rel=1e-9)
     assert_allclose(gradient, expected[1], atol=1e-8)
     assert_allclose(hessian - np.outer(curvature, curvature) / curvature.sum(), expected[2], atol=1e-6)
+
+
+@pytest.mark.parametrize("delayed", [False, True])
+@pytest.mark.parametrize(("training_spread", "held_out_spread"), [(1, 1), (1, 40), (1, 2000), (40, 1)])
+def test_held_out_loss(delayed, training_spread, held_out_spread):
+    target = follow_up(delayed)
+    roles = np.resize(np.array([TRAIN, HELD_OUT, TRAIN, UNUSED], np.int8), N)
+    eta = np.where(roles == HELD_OUT, held_out_spread, training_spread) * np.random.default_rng(1).normal(size=N)
+    compiled = compile_objective(COX, target, COX.outcome(target), roles[None], np.array([7.0]))
+    both = by_definition(replace(target, weight=target.weight * (roles != UNUSED)), eta)[0]
+    training = by_definition(replace(target, weight=target.weight * (roles == TRAIN)), eta)[0]
+    assert held_out_loss(compiled, 0, eta) == pytest.approx(both - training, rel=1e-8)
 
 
 @pytest.mark.parametrize("delayed", [False, True])

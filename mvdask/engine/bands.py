@@ -68,6 +68,7 @@ class BandedRows:
         self._is_separable = objective.loss.separable
         whole = None if self._is_separable else BandObjective.of(objective, slice(None))
         self._whole, *self._bands = graph.persist([graph.share(whole), *bands])
+        self._half_of_the_fits = len(objective.folds.model) // 2
         self._is_in_one_task = plan.in_memory and not plan.is_spread
 
     def moments(self) -> np.ndarray:
@@ -79,9 +80,11 @@ class BandedRows:
     def loss_sums(self, fits: np.ndarray, states: np.ndarray) -> np.ndarray:
         if self._is_separable:
             return self._total(band_loss_sums, fits, states)
-        # Workers share the fits' slopes between them, but one task must not hold them all.
+        # Workers share the fits' slopes between them. One task takes half of the fits at a time.
         per_task = self._fits_per_task(states)
-        runs = feature_blocks(0, len(fits), per_task if self._is_in_one_task else len(fits))
+        runs = feature_blocks(
+            0, len(fits), max(per_task, self._half_of_the_fits) if self._is_in_one_task else len(fits)
+        )
         return np.vstack([self._coupled_sums(fits[run], states[run], per_task) for run in runs])
 
     def linear(self, states: np.ndarray) -> np.ndarray:

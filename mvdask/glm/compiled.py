@@ -15,7 +15,7 @@ from numba.core.base import BaseContext
 from numba.core.typing import Signature
 from numba.extending import intrinsic
 
-from mvdask.glm.folds import HELD_OUT, TRAIN, UNUSED
+from mvdask.glm.folds import HELD_OUT, TRAIN
 from mvdask.glm.losses import Loss
 from mvdask.glm.target import Target
 from mvdask.linalg.kernels import CAN_CACHE, FASTMATH, kernel, read_only
@@ -24,13 +24,15 @@ _VECTOR = types.float64[::1]
 _OUTCOME = _VECTOR.copy(readonly=True)
 _VALUE = types.float64(_VECTOR, _OUTCOME, _VECTOR)
 _DERIVATIVES = types.void(_VECTOR, _OUTCOME, _VECTOR, _VECTOR, _VECTOR)
+_HELD_OUT = types.float64(_VECTOR, _OUTCOME, _VECTOR, types.uint32[::1], _VECTOR, _VECTOR, _VECTOR)
 _COUPLING = types.void(_VECTOR, _OUTCOME, _VECTOR, types.float64[:, ::1], types.float64[:, ::1])
 
 
 class CompiledObjective(NamedTuple):
     value: int
     derivatives: int
-    coupling: int  # 0 for a separable loss
+    coupling: int  # 0 for a separable loss, as is the next
+    held_out: int
     separable: bool
     has_intercept: bool
     y: np.ndarray  # (rows,)
@@ -61,6 +63,7 @@ def compile_objective(
         value=_address(loss.value, _VALUE),
         derivatives=_address(loss.derivatives, _DERIVATIVES),
         coupling=0 if loss.separable else _address(loss.coupling, _COUPLING),
+        held_out=0 if loss.separable else _address(loss.held_out, _HELD_OUT),
         separable=loss.separable,
         has_intercept=loss.has_intercept,
         y=read_only(np.ascontiguousarray(target.y, float)),
@@ -103,6 +106,11 @@ def _call_coupling(context, address, eta, y, weights, directions, products):  # 
     return _COUPLING.return_type(types.int64, *_COUPLING.args), _call_at_address
 
 
+@intrinsic
+def _call_held_out(context, address, eta, y, weights, rows, row_weights, gradient, curvature):  # type: ignore[no-untyped-def]
+    return _HELD_OUT.return_type(types.int64, *_HELD_OUT.args), _call_at_address
+
+
 @kernel
 def training_weights(objective: CompiledObjective, fit: int, weights: np.ndarray) -> None:
     """Fill in `weights`, of shape (rows,), such that a fit's weighted loss is its mean over the training rows."""
@@ -114,6 +122,7 @@ def training_weights(objective: CompiledObjective, fit: int, weights: np.ndarray
 @kernel
 def loss_value(objective: CompiledObjective, eta: np.ndarray, weights: np.ndarray) -> float:
     """`Loss.value`. Vectors may be padded past the objective's rows."""
+    weights = weights[: len(objective.y)]
     return _call_value(objective.value, _with_offset(objective, eta), objective.outcome, weights)  # type: ignore[call-arg]
 
 
@@ -145,24 +154,52 @@ def held_out_loss(objective: CompiledObjective, fit: int, eta: np.ndarray) -> fl
     """The loss that a fit's held-out rows add to that of its training rows (Verweij and van Houwelingen, 1993)."""
     if objective.separable:
         return _held_out_sum(objective, objective.roles[fit], eta)
-    weights = np.empty(len(objective.y))
-    for i in range(len(weights)):
-        weights[i] = objective.weight[i] * (objective.roles[fit, i] != UNUSED)
-    both = loss_value(objective, eta, weights)
-    for i in range(len(weights)):
-        weights[i] *= objective.roles[fit, i] == TRAIN
-    return both - loss_value(objective, eta, weights)
+    n = len(objective.y)
+    weights = np.empty(n)
+    training_weights(objective, fit, weights)
+    return derivatives_and_held_out_loss(objective, fit, eta, weights, np.empty(n), np.empty(n))
 
 
 @kernel
-def _held_out_sum(objective: CompiledObjective, roles: np.ndarray, eta: np.ndarray) -> float:
-    """Few rows are held out, so they are gathered first, without a branch that would be hard to predict."""
+def derivatives_and_held_out_loss(
+    objective: CompiledObjective,
+    fit: int,
+    eta: np.ndarray,
+    weights: np.ndarray,
+    slope: np.ndarray,
+    curvature: np.ndarray,
+) -> float:
+    """Both at once, which is cheaper for a loss that is not separable. `weights` are the fit's `training_weights`."""
+    if objective.separable:
+        derivatives(objective, eta, weights, slope, curvature)
+        return _held_out_sum(objective, objective.roles[fit], eta)
+    rows = _held_out_rows(objective.roles[fit])
+    row_weights = np.empty(len(rows))
+    for j in range(len(rows)):
+        row_weights[j] = objective.weight[rows[j]] / objective.n_train[fit]
+    eta = _with_offset(objective, eta)
+    added: float = _call_held_out(
+        objective.held_out, eta, objective.outcome, weights, rows, row_weights, slope, curvature
+    )  # type: ignore[call-arg]
+    return added * objective.n_train[fit]
+
+
+@kernel
+def _held_out_rows(roles: np.ndarray) -> np.ndarray:
+    """Found without a branch, which would be hard to predict."""
     rows = np.empty(len(roles), np.uint32)
     count = np.uint64(0)
     for i in range(len(roles)):
         rows[count] = i
         count += np.uint64(roles[i] == HELD_OUT)
-    gathered = np.empty((3, np.int64(count)))
+    return rows[: np.int64(count)]
+
+
+@kernel
+def _held_out_sum(objective: CompiledObjective, roles: np.ndarray, eta: np.ndarray) -> float:
+    """Few rows are held out, so they are gathered first."""
+    rows = _held_out_rows(roles)
+    gathered = np.empty((3, len(rows)))
     has_offset = len(objective.offset) > 0
     for j in range(gathered.shape[1]):
         gathered[0, j] = eta[rows[j]] + (objective.offset[rows[j]] if has_offset else 0.0)

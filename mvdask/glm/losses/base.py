@@ -52,6 +52,19 @@ class Loss(ABC):
         curvature, and takes up that term exactly.
         """
 
+    @staticmethod
+    def held_out(
+        eta: np.ndarray,
+        y: np.ndarray,
+        weights: np.ndarray,
+        rows: np.ndarray,
+        row_weights: np.ndarray,
+        gradient: np.ndarray,
+        curvature: np.ndarray,
+    ) -> float:
+        """Only if it is not separable: what some further `rows` would add to `value`. It also does `derivatives`."""
+        raise NotImplementedError
+
     def mean(self, eta: np.ndarray) -> np.ndarray:
         """The prediction for a linear predictor."""
         return eta

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from mvdask.glm.losses.base import Loss
-from mvdask.glm.losses.risk_sets import RiskSets, event_totals, sums_at_risk, sums_over_follow_up, unpacked
+from mvdask.glm.losses.risk_sets import RiskSets, event_totals, sums_at_risk, sums_of_few, sums_over_follow_up, unpacked
 from mvdask.glm.losses.risk_tree import find_peaks, tree_sums_at_risk, tree_sums_over_follow_up
 from mvdask.glm.target import Target
 from mvdask.linalg.kernels import dot, exp, kernel, log, total
@@ -30,32 +30,34 @@ class Cox(Loss):
 
     @staticmethod
     def value(eta: np.ndarray, y: np.ndarray, weights: np.ndarray) -> float:
-        sets = unpacked(y)
-        breslow = _breslow(sets, eta, weights, np.empty(len(eta)), np.empty(len(eta)))
-        loss = 0.0
-        for k in range(len(breslow.events)):
-            loss -= breslow.events[k] * log(breslow.hazards[k])
-        if len(breslow.peaks):
-            loss += dot(breslow.events, breslow.peaks[len(breslow.events) :])
-        for i in sets.events:
-            loss -= weights[i] * eta[i]
-        return loss
+        return _value(unpacked(y), eta, weights)
 
     @staticmethod
     def derivatives(
         eta: np.ndarray, y: np.ndarray, weights: np.ndarray, gradient: np.ndarray, curvature: np.ndarray
     ) -> None:
         """The curvature is each row's expected number of events, which bounds the Hessian."""
+        _derivatives(unpacked(y), eta, weights, gradient, curvature)
+
+    @staticmethod
+    def held_out(
+        eta: np.ndarray,
+        y: np.ndarray,
+        weights: np.ndarray,
+        rows: np.ndarray,
+        row_weights: np.ndarray,
+        gradient: np.ndarray,
+        curvature: np.ndarray,
+    ) -> float:
         sets = unpacked(y)
-        breslow = _breslow(sets, eta, weights, curvature, gradient)
-        _over_follow_up(sets, eta, breslow.peaks, breslow.hazards, gradient)
-        for i in range(len(eta)):
-            expected = curvature[i] * gradient[i]
-            expected = 0.0 if expected < LEAST_EXPECTED else expected
-            curvature[i] = expected
-            gradient[i] = expected
-        for i in sets.events:
-            gradient[i] -= weights[i]
+        breslow = _derivatives(sets, eta, weights, gradient, curvature)
+        added = np.nan if len(breslow.peaks) else _added_by_few(sets, breslow, eta, rows, row_weights)
+        if not np.isnan(added):
+            return added
+        both = weights.copy()
+        for j, i in enumerate(rows):
+            both[i] += row_weights[j]
+        return _value(sets, eta, both) - _value(sets, eta, weights)
 
     @staticmethod
     def coupling(
@@ -110,7 +112,9 @@ def breslow_hazard(target: Target, eta: np.ndarray) -> tuple[np.ndarray, np.ndar
 
 class _Breslow(NamedTuple):
     events: np.ndarray  # (m,) d
-    hazards: np.ndarray  # (m,) d / S, times exp(peak) if there are peaks
+    totals: np.ndarray  # (m,) S, over exp(peak) if there are peaks
+    hazards: np.ndarray  # (m,) their ratio
+    subtracted: float  # the most that running sums took from any S
     peaks: np.ndarray  # of `risk_tree`; empty where running sums will do
 
 
@@ -131,9 +135,59 @@ def _breslow(sets: RiskSets, eta: np.ndarray, weights: np.ndarray, risks: np.nda
             risks[i] = weights[i]
         peaks = find_peaks(sets, eta, weights)
         totals = tree_sums_at_risk(sets, eta, peaks, risks)
+    hazards = np.empty(len(events))
     for k in range(len(events)):
-        totals[k] = events[k] / totals[k] if events[k] > 0 else 0.0
-    return _Breslow(events, totals, peaks)
+        hazards[k] = events[k] / totals[k] if events[k] > 0 else 0.0
+    return _Breslow(events, totals, hazards, subtracted, peaks)
+
+
+@kernel
+def _value(sets: RiskSets, eta: np.ndarray, weights: np.ndarray) -> float:
+    breslow = _breslow(sets, eta, weights, np.empty(len(eta)), np.empty(len(eta)))
+    loss = dot(breslow.peaks[len(breslow.events) :], breslow.events)
+    for k in range(len(breslow.events)):
+        loss -= breslow.events[k] * log(breslow.hazards[k])
+    for i in sets.events:
+        loss -= weights[i] * eta[i]
+    return loss
+
+
+@kernel
+def _derivatives(
+    sets: RiskSets, eta: np.ndarray, weights: np.ndarray, gradient: np.ndarray, curvature: np.ndarray
+) -> _Breslow:
+    breslow = _breslow(sets, eta, weights, curvature, gradient)
+    _over_follow_up(sets, eta, breslow.peaks, breslow.hazards, gradient)
+    for i in range(len(eta)):
+        expected = curvature[i] * gradient[i]
+        expected = 0.0 if expected < LEAST_EXPECTED else expected
+        curvature[i] = expected
+        gradient[i] = expected - weights[i] * sets.is_event[i]
+    return breslow
+
+
+@kernel
+def _added_by_few(sets: RiskSets, breslow: _Breslow, eta: np.ndarray, rows: np.ndarray, weights: np.ndarray) -> float:
+    """What these rows, with these weights, add to the loss behind `breslow`. NaN if running sums will not do."""
+    events = np.zeros(len(breslow.events) + 1)
+    risks = np.empty(len(rows))
+    added = 0.0
+    for j, i in enumerate(rows):
+        risks[j] = eta[i]
+        events[sets.stop[i]] += weights[j] * sets.is_event[i]
+        added -= weights[j] * sets.is_event[i] * eta[i]
+    doubts = 0
+    for j in range(len(rows)):
+        doubts += abs(risks[j]) > ETA_RANGE
+        risks[j] = weights[j] * exp(max(min(risks[j], ETA_RANGE), -ETA_RANGE))
+    totals = sums_of_few(sets, rows, risks)
+    subtracted = total(risks) + breslow.subtracted if len(sets.first) else 0.0
+    for k in range(len(totals)):
+        weight = breslow.events[k] + events[k + 1]
+        risk = breslow.totals[k] + totals[k]
+        doubts += (weight > 0) & (risk * MOST_CANCELLATION < subtracted)
+        added += breslow.events[k] * log(breslow.hazards[k]) - weight * log(weight / risk if weight > 0 else 1.0)
+    return np.nan if doubts else added
 
 
 @kernel

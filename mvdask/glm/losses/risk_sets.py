@@ -16,6 +16,7 @@ class RiskSets(NamedTuple):
     """Vectors of uint32. Without delayed entry, the last three are empty."""
 
     events: np.ndarray  # the rows whose event was seen
+    is_event: np.ndarray  # (n,)
     stop: np.ndarray  # (n,)
     by_stop: np.ndarray  # the rows that are ever at risk, by falling `stop`
     stop_counts: np.ndarray  # (m,) how many of those have stop > k
@@ -33,7 +34,7 @@ class RiskSets(NamedTuple):
         is_at_risk = first < stop
         exits = _falling(stop * is_at_risk, len(times))
         entries = _falling(first * is_at_risk, len(times)) if first.any() else (np.zeros(0),) * 3
-        return RiskSets(*(part.astype(np.uint32) for part in (events, *exits, *entries)))
+        return RiskSets(*(part.astype(np.uint32) for part in (events, target.y, *exits, *entries)))
 
     def packed(self) -> np.ndarray:
         """Where each part starts, and then the parts, in the bytes of the one float64 vector that a loss is given."""
@@ -60,6 +61,7 @@ def unpacked(packed: np.ndarray) -> RiskSets:
         words[words[4] : words[5]],
         words[words[5] : words[6]],
         words[words[6] : words[7]],
+        words[words[7] : words[8]],
     )
 
 
@@ -83,6 +85,21 @@ def sums_at_risk(sets: RiskSets, values: np.ndarray, room: np.ndarray) -> tuple[
     if not len(sets.by_first):
         return sums, 0.0
     return sums, _add_running_sums(sets.by_first, sets.first_counts, values, -1.0, room, sums)
+
+
+@kernel
+def sums_of_few(sets: RiskSets, rows: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """The first result of `sums_at_risk`, where only these rows have `values`."""
+    sums = np.zeros(len(sets.stop_counts) + 1)
+    for j, i in enumerate(rows):
+        sums[sets.stop[i]] += values[j]
+        if len(sets.first):
+            sums[sets.first[i]] -= values[j]
+    total = 0.0
+    for k in range(len(sums) - 1, 0, -1):
+        total += sums[k]
+        sums[k] = total
+    return sums[1:]
 
 
 @kernel

@@ -11,8 +11,7 @@ import numpy as np
 from mvdask.glm.compiled import (
     CompiledObjective,
     compile_objective,
-    derivatives,
-    held_out_loss,
+    derivatives_and_held_out_loss,
     row_vectors,
     training_weights,
 )
@@ -105,6 +104,7 @@ def _to_slopes(
             whole.value,
             whole.derivatives,
             whole.coupling,
+            whole.held_out,
             whole.separable,
             whole.has_intercept,
             whole.y[rows],
@@ -117,8 +117,7 @@ def _to_slopes(
         for i in range(n):
             eta[i] = effects[j, i] + intercepts[j]
         training_weights(objective, 0, weights)
-        derivatives(objective, eta, weights, slope, curvature)
-        sums[j, LOSS] += held_out_loss(objective, 0, eta)
+        sums[j, LOSS] += derivatives_and_held_out_loss(objective, 0, eta, weights, slope, curvature)
         sums[j, CURVATURE] += total(curvature)
         sums[j, GRADIENT] += total(slope)
         for i in range(n):
