@@ -119,7 +119,7 @@ def draw_surface(features: FeatureMap, ax: Axes | None) -> Axes:
             **_colours(features),
         )
         panel.collections[0].set_rasterized(True)
-        panel.set_box_aspect(None, zoom=1.5)
+        panel.set_box_aspect(None, zoom=1.5)  # type: ignore[call-arg]  # These axes are three-dimensional.
         panel.patch.set_visible(False)
         ax.text((place + 0.5) * width, 0.04, f"{side.capitalize()}, {view}", ha="center", size=FONT_SIZE)
     return ax

@@ -5,7 +5,7 @@ import io
 import os
 import warnings
 from collections.abc import Iterable, Iterator, Sequence
-from typing import cast
+from typing import Any, cast
 from weakref import WeakKeyDictionary
 
 import matplotlib
@@ -40,7 +40,7 @@ MOST_ROWS = 48
 REPORT_DPI = 200
 JOURNAL_DPI = 600
 _NO_DATE: dict[str, dict[str, None]] = {"svg": {"Date": None}, "pdf": {"CreationDate": None}, "png": {}}
-_ABOVE = {"loc": "lower right", "bbox_to_anchor": (1, 1), "ncols": 4, "borderaxespad": 0.2}
+_ABOVE: dict[str, Any] = {"loc": "lower right", "bbox_to_anchor": (1, 1), "ncols": 4, "borderaxespad": 0.2}
 _RESIZABLE = "mvdask"
 _numbers: WeakKeyDictionary[Axes, pd.DataFrame] = WeakKeyDictionary()
 
@@ -189,7 +189,7 @@ def draw_cells(ax: Axes, shades: np.ndarray, text: np.ndarray) -> None:
     ax.pcolormesh(columns, rows, shades, cmap="Blues", vmin=0, vmax=1, edgecolors="white")
     for (row, column), shade in np.ndenumerate(shades):
         colour = "white" if shade > 0.55 else INK
-        ax.text(column, row, text[row, column], ha="center", va="center", color=colour, size=FONT_SIZE)
+        ax.text(column, row, str(text[row, column]), ha="center", va="center", color=colour, size=FONT_SIZE)
     ax.set_ylim(rows[-1], rows[0])
     ax.spines[:].set_visible(False)
     ax.tick_params(length=0)

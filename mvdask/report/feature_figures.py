@@ -1,6 +1,6 @@
 """Figures of where in a view the signal lies."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 
 import numpy as np
 import pandas as pd
@@ -11,6 +11,7 @@ from matplotlib.ticker import MaxNLocator
 
 from mvdask.errors import InputError
 from mvdask.evaluation.feature_files import Fitted
+from mvdask.models.base import Label
 from mvdask.report import brain, canvas
 from mvdask.report.canvas import DIVERGING, FALL, FONT_SIZE, GREY, RISE
 from mvdask.report.feature_map import LEAST_Z, FeatureMap, Layout, Show
@@ -31,7 +32,7 @@ def plot_features(
     ax: Axes | None = None,
     *,
     show: Show | None = None,
-    label: Hashable = None,
+    label: Label | None = None,
     top: float | None = None,
 ) -> Axes:
     """A view's patterns, drawn in the best way that what is known of the view allows.
@@ -72,7 +73,7 @@ def plot_brain_map(
     ax: Axes | None = None,
     *,
     show: Show | None = None,
-    label: Hashable = None,
+    label: Label | None = None,
     top: float | None = None,
 ) -> Axes:
     """As `plot_features`, but a view that cannot be drawn on the brain is refused.
@@ -105,7 +106,7 @@ def plot_ranked_features(
     ax: Axes | None = None,
     *,
     show: Show | None = None,
-    label: Hashable = None,
+    label: Label | None = None,
     count: int = RANKED_ROWS,
 ) -> Axes:
     """The features with the largest patterns, by name, each with how steady it is over the outer fits.
@@ -138,7 +139,7 @@ def draw_features(features: FeatureMap, ax: Axes | None = None) -> Axes:
     ax = _ON_BRAIN[features.layout](features, ax)
     key = _key(features, ax, canvas.panel(ax, (brain.BRAIN_WIDTH + 0.012, 0.14, 0.014, 0.72)))
     size = features.shown.abs()
-    hidden = size[size > 0].min() if size.any() else features.norm.vmax
+    hidden = size[size > 0].min() if size.any() else key.get_ylim()[1]
     key.axhspan(-hidden, hidden, color=canvas.FAINT, linewidth=0)
     key.set_ylim(features.norm.vmin, features.norm.vmax)
     return canvas.finish(ax, features.numbers())

@@ -1,6 +1,5 @@
 """What a figure of one view's features draws: a value for each, which of them to show, and where they lie."""
 
-from collections.abc import Hashable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal
@@ -13,6 +12,7 @@ from mvdask.cohort import anatomy
 from mvdask.cohort.maps import Space, n_places
 from mvdask.errors import InputError
 from mvdask.evaluation.feature_files import Fitted, feature_table, model_of
+from mvdask.models.base import Label
 from mvdask.report.scales import feature_unit
 
 Show = Literal["pattern", "weight"]
@@ -27,7 +27,7 @@ MOST_LISTED = 10_000
 @dataclass(frozen=True)
 class FeatureMap:
     view: str
-    label: Hashable  # The class, if each has its own features.
+    label: Label | None  # The class, if each has its own features.
     table: pd.DataFrame  # By feature, as `Evaluation.features` gives it.
     column: Show
     title: str  # Of the scale.
@@ -36,7 +36,7 @@ class FeatureMap:
 
     @staticmethod
     def of(
-        result: Fitted, view: str, show: Show | None = None, label: Hashable = None, top: float | None = None
+        result: Fitted, view: str, show: Show | None = None, label: Label | None = None, top: float | None = None
     ) -> "FeatureMap":
         """By default it shows patterns. A model that release 0.1.0 saved has only weights."""
         model = model_of(result)

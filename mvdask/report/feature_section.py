@@ -9,6 +9,7 @@ from mvdask.cohort import anatomy
 from mvdask.evaluation import Evaluation
 from mvdask.evaluation.feature_files import classes_of, linear_views
 from mvdask.evaluation.intervals import ALPHA
+from mvdask.models.base import Label
 from mvdask.report.blocks import Block, Fold, Picture
 from mvdask.report.feature_figures import draw_features, draw_ranked
 from mvdask.report.feature_map import LEAST_Z, FeatureMap
@@ -50,7 +51,8 @@ def _fold_title(result: Evaluation, first_p: float) -> str:
 def _choices(result: Evaluation) -> list[_Choice]:
     """The leading views. Of several classes, each gets its own first view before any gets its second."""
     candidates = []
-    for label in classes_of(result) or [None]:
+    labels: list[Label | None] = [*classes_of(result)] or [None]
+    for label in labels:
         table = result.importance(label)
         drawable = [view for view in linear_views(result, label) if table.at[view, "features"] > 1]
         views = [view for view in leading_views(result, table) if view in drawable]

@@ -44,7 +44,7 @@ def plot_predictions(result: Evaluation, ax: Axes | None = None, *, subjects: bo
     if subjects:
         ax.scatter(y, predicted, s=6, color=GREY, alpha=0.6, linewidths=0, rasterized=True)
     ax.plot(table["outcome"], table["mean"], color=BLUE, marker="o", markersize=4.5)
-    canvas.draw_diagonal(ax, ax.dataLim.min.min(), ax.dataLim.max.max())
+    canvas.draw_diagonal(ax, min(ax.dataLim.min), max(ax.dataLim.max))
     name = result.record["outcome"]
     return canvas.finish(ax, table, f"True {name}", f"Predicted {name}")
 

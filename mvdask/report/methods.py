@@ -92,7 +92,7 @@ def _model(result: Evaluation) -> list[str]:
 
 def _about_kind(result: Evaluation) -> list[str]:
     if result.kind == "multiclass":
-        return ["Each class was fitted against the rest, and their log-odds were recalibrated to add up to one."]
+        return ["Each class was fitted against the rest, and the probabilities were recalibrated to add up to one."]
     if result.kind == "survival":
         return [
             "Ties were handled by Breslow's method, penalties were chosen by the cross-validated partial likelihood, "

@@ -133,7 +133,8 @@ def _start_grid(ax: Axes | None, table: pd.DataFrame, whole: tuple[int, int]) ->
     rows = [canvas.literal(name, LONGEST_LABEL) for name in table.index]
     columns = [canvas.literal(name, LONGEST_LABEL) for name in table.columns]
     height = len(rows) * (0.2 if len(rows) > 12 else 0.3)
-    ax = canvas.start(ax, (canvas.WIDE, 0.7 + height + LETTER * max(map(len, columns))))
+    width = min(canvas.WIDE, max(canvas.NARROW, _width(table) + LETTER * max(map(len, rows)) + 1.6))
+    ax = canvas.start(ax, (width, 0.7 + height + LETTER * max(map(len, columns))))
     ax.set_box_aspect(height / _width(table))
     if table.shape != whole:
         title = f"{len(rows)} of {whole[0]:,} outcomes and {len(columns)} of {whole[1]:,} views shown"

@@ -99,8 +99,10 @@ def plot_confusion(result: Evaluation, model: str = MODEL, ax: Axes | None = Non
     canvas.draw_cells(ax, shares, text.to_numpy())
     names = [canvas.literal(label, 16) for label in table.index]
     places = np.arange(len(table))
-    slanted = {"rotation": 35, "ha": "right", "rotation_mode": "anchor"} if sum(map(len, names)) > 24 else {}
-    ax.set_xticks(places, names, **slanted)
+    if sum(map(len, names)) > 24:
+        ax.set_xticks(places, names, rotation=35, ha="right", rotation_mode="anchor")
+    else:
+        ax.set_xticks(places, names)
     ax.set_yticks(places, names)
     return canvas.finish(ax, table, "Predicted", "True")
 

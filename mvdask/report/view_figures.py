@@ -1,6 +1,6 @@
 """Figures of what each view is worth, over all outer fits."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
@@ -16,6 +16,7 @@ from mvdask.evaluation.gathering import of_class
 from mvdask.evaluation.intervals import ALPHA
 from mvdask.evaluation.metrics import title_of
 from mvdask.evaluation.wording import number
+from mvdask.models.base import Label
 from mvdask.report import canvas
 from mvdask.report.canvas import BLUE, GREY, INK
 from mvdask.report.scales import feature_unit, mrm_unit, weight_label
@@ -137,7 +138,7 @@ def plot_coefficient_norms(result: Evaluation, model: str | None = None, ax: Axe
     return _boxes(result, norms, _share_used(norms), f"L2 norm of the coefficients, {unit}", ax)
 
 
-def plot_mrm(result: Evaluation, ax: Axes | None = None, *, label: Hashable = None) -> Axes:
+def plot_mrm(result: Evaluation, ax: Axes | None = None, *, label: Label | None = None) -> Axes:
     """Each view's minority report measure: the median over the outer fits, and its 95% interval.
 
     Parameters
@@ -200,10 +201,13 @@ def plot_class_mrm(result: Evaluation, ax: Axes | None = None) -> Axes:
     shown = mrm.loc[canvas.largest(mrm.abs().max(axis=1))]
     is_confirmed = table.xs("p", axis=1, level=1).loc[shown.index].to_numpy() < ALPHA
     ax = canvas.start_rows(ax, list(shown.index), [], len(mrm))
+    # A few classes get a narrow figure, which stays legible on a phone.
+    width = min(canvas.WIDE, 0.08 * min(shown.index.str.len().max(), 44) + 0.5 + 1.2 * len(result.labels))
+    canvas.start(ax, (width, canvas.figure_of(ax).get_figheight()))
     text = shown.map("{:z.2f}".format).to_numpy() + np.where(is_confirmed, "*", "")
     canvas.draw_cells(ax, shown.abs().to_numpy() / max(shown.abs().max(axis=None), 0.1), text)
     ax.set_xticks(
-        range(len(result.labels)), [canvas.literal(label, 100 // len(result.labels) + 3) for label in result.labels]
+        range(len(result.labels)), [canvas.literal(label, min(16, 100 // len(result.labels) + 3)) for label in result.labels]
     )
     ax.grid(False)
     return canvas.finish(ax, pd.concat(by_class, names=["label", "view"]))
@@ -266,7 +270,7 @@ def plot_leading_views(result: Evaluation, ax: Axes | None = None) -> Axes:
     ax.set_xlim(0.5, len(table) + 0.5)
     ax.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     ax.grid(axis="y", color=canvas.FAINT)
-    ax.legend(frameon=False, loc="lower right", fontsize=canvas.FONT_SIZE)
+    canvas.line_legend(ax)
     return canvas.finish(ax, table, "Views collected", title_of(result.stored_metric))
 
 

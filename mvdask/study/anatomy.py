@@ -72,7 +72,7 @@ def _read_coordinates(url: str) -> pd.DataFrame:
     if not all(found):
         raise InputError(f"{url} needs the columns 'name', 'x', 'y' and 'z'. It has {some(sheet.names)}.")
     columns = [places[0] for places in found]
-    rows = []
+    rows: list[tuple[str | None, ...]] = []
     for batch in batches(sheet, columns):
         rows += zip(*(cells.as_text(batch.column(column)).to_pylist() for column in columns))
     text = pd.DataFrame(rows, columns=["name", "x", "y", "z"]).dropna(subset="name").set_index("name")
