@@ -107,7 +107,7 @@ def _node_table(nodes: dict[str, ViewFit], data: Data, stack: Stack) -> pd.DataF
         }
         for path in table.index
     ]
-    return table.join(pd.DataFrame(rows, table.index))
+    return pd.concat([table, pd.DataFrame(rows, table.index)], axis=1)
 
 
 def _intercept(model: ViewModel | Branch | None) -> float:

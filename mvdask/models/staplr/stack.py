@@ -111,7 +111,7 @@ class Stack:
             if path == ROOT and covariates is not None:
                 return outputs | {ROOT: branch.predict(inputs, covariates, confounds)}
             outputs[path] = branch.predict(inputs, None, confounds)
-            counts = self.counts_unused | (branch.uses & ~np.isin(children, list(constants)))
+            counts = self.counts_unused | (branch.uses & np.array([child not in constants for child in children], bool))
             if counts.any() or path == ROOT:
                 lacking = np.isnan(inputs[:, counts]).all(axis=1)
                 outputs[path] = np.where(lacking, self.base_rate if path == ROOT else np.nan, outputs[path])
