@@ -1,9 +1,10 @@
 """StaPLRSurvival beside the logistic fit of the same shape, and beside glmnet's Cox model.
 
-    python benchmarks/survival.py [paper] [wide] [tall] [accuracy=FOLDER]
+    python benchmarks/survival.py [paper] [wide] [tall] [untied] [accuracy=FOLDER]
 
 `paper` is the paper's size, with glmnet on rotated views. `wide` is 20,000 x 100,000 and `tall` 500,000 x 2,000, on two
 2 GiB workers. `accuracy` gives Harrell's C on the folder's two survival cohorts, on the same folds as glmnet.
+Times are whole days, as dates give them. With `untied` no two are equal, which is the dearest case for a tall view.
 """
 
 import os
@@ -31,9 +32,10 @@ REPEATS = 4
 
 
 def follow_up(cohort):
-    """The cases have the event, so both models get the same folds. No two times tie, which is the dearest case."""
+    """The cases have the event, so both models get the same folds."""
     case = (cohort["diagnosis"] == "AD").to_numpy()
-    time = np.random.default_rng(0).uniform(0, 10, len(case)) + 5 * ~case
+    days = 365.25 * (np.random.default_rng(0).uniform(0, 10, len(case)) + 5 * ~case)
+    time = days if "untied" in sys.argv else np.ceil(days)
     return pd.DataFrame({"time": time, "event": case}, cohort["subject"].to_numpy())
 
 
@@ -140,7 +142,7 @@ def main(parts):
         elif part.startswith("accuracy="):
             for name in ("acc_survival", "brca_survival"):
                 compare_accuracy(Path(part.removeprefix("accuracy=")) / name)
-        else:
+        elif part in scale.COHORTS:
             time_on_cluster(part)
 
 
