@@ -207,7 +207,8 @@ def plot_class_mrm(result: Evaluation, ax: Axes | None = None) -> Axes:
     text = shown.map("{:z.2f}".format).to_numpy() + np.where(is_confirmed, "*", "")
     canvas.draw_cells(ax, shown.abs().to_numpy() / max(shown.abs().max(axis=None), 0.1), text)
     ax.set_xticks(
-        range(len(result.labels)), [canvas.literal(label, min(16, 100 // len(result.labels) + 3)) for label in result.labels]
+        range(len(result.labels)),
+        [canvas.literal(label, min(16, 100 // len(result.labels) + 3)) for label in result.labels],
     )
     ax.grid(False)
     return canvas.finish(ax, pd.concat(by_class, names=["label", "view"]))
