@@ -104,7 +104,7 @@ def _cells(result: Evaluation, table: pd.DataFrame) -> dict[str, dict[str, str]]
 def _summary_cells(run: pd.DataFrame) -> dict[str, str]:
     cells = {"Features": f"{run['features'].sum():,.0f}"}
     if "p" in run:
-        cells["Adjusted p"] = cell(run["p"].min(), lambda p: f"≥{p:.2g}" if p < 1 else "1")
+        cells["Adjusted p"] = cell(run["p"].min(), lambda p: f"≥{p:.2g}" if p < 0.995 else "1")
     if "selected" in run:
         cells["Selected"] = cell(run["selected"].max(), "≤{:.0%}".format)
     return cells
