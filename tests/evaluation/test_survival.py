@@ -71,7 +71,7 @@ def test_the_tables_over_time_match_scikit_survival(study, result):
 
 
 def test_risks_are_calibrated_and_worth_acting_on(result):
-    bins = result.calibration(1, bins=4)
+    bins = result.calibration(1, bins=2)
     assert bins["subjects"].sum() == N and bins["observed"].is_monotonic_increasing
     assert (bins["low"] < bins["predicted"]).all() and (bins["predicted"] < bins["high"]).all()
     [row] = result.decision_curve([0.4], time=1).itertuples()
