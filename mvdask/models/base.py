@@ -257,7 +257,12 @@ class CohortEstimator(BaseEstimator):
     def was_fitted_on(self, analysis: Analysis) -> bool:
         """Whether the new subjects are just those that it trained on, judged by their number and their features."""
         views = {path: analysis.data.views[path] for path in self._needed_views() if path in self._ranges}
-        if len(analysis.y) != self.n_subjects_ or not views:
+        if len(analysis.y) != self.n_subjects_:
+            return False
+        if not self._ranges:  # Format 1 kept none, so its outcome's mean has to tell.
+            columns = analysis.y[:, None] == self.classes_ if is_classifier(self) else analysis.y[:, None]
+            return bool(np.allclose(columns.astype(float).mean(axis=0), self.outcome_mean_, rtol=1e-9, atol=0))
+        if not views:
             return False
         with staged(replace(analysis.data, views=views)) as data:
             found, _ = screen_training(replace(analysis, data=data), self.screening_rule())

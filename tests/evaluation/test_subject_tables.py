@@ -91,6 +91,8 @@ def test_an_evaluation_of_format_1_gives_the_new_tables_that_it_can(tmp_path):
     assert old.threshold.value == 0.5 and list(old.operating_points().index.unique("rule")) == ["0.5", "prevalence"]
     assert old.characteristics().iloc[0]["All"] == old.flow().at["tested", "remaining"]
     assert list(old.features("mri/table")) == ["weight"] and old.decision_curve()["net_benefit"].notna().all()
+    with pytest.raises(mvdask.InputError, match="looks like the cohort that the model was trained on"):
+        mvdask.validate(old.model, mvdask.open_cohort(tmp_path / "cohort.zarr"))
     new = mvdask.open_cohort(tmp_path / "new.zarr")
     outcome = np.resize(old.labels, new.sizes["subject"])
     validated = mvdask.validate(old, new, outcome, trained_on=False)
