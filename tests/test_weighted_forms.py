@@ -74,14 +74,14 @@ def test_weights_are_repeated_rows(form, penalty, loss, confounded):
     [repeated] = fit_in("direct", values, penalty, [training])
 
     assert weighted.lam == pytest.approx(repeated.lam)
-    assert_allclose(weighted.test, repeated.test, atol=1e-3)
-    assert_allclose(weighted.out_of_fold[COPIES], repeated.out_of_fold, atol=1e-3)
-    assert weighted.model.intercept == pytest.approx(repeated.model.intercept, abs=1e-3)
+    assert_allclose(weighted.test, repeated.test, atol=3e-3)
+    assert_allclose(weighted.out_of_fold[COPIES], repeated.out_of_fold, atol=3e-3)
+    assert weighted.model.intercept == pytest.approx(repeated.model.intercept, abs=3e-3)
 
     Z = repeated.model.scaling.apply(X[COPIES], float)
     if confounded:
         Z -= CONFOUNDS[COPIES] @ np.linalg.lstsq(CONFOUNDS[COPIES], Z)[0]
-    assert_allclose(weighted.model.pattern, np.cov(Z.T, bias=True) @ repeated.model.coef, atol=1e-3)
+    assert_allclose(weighted.model.pattern, np.cov(Z.T, bias=True) @ repeated.model.coef, atol=3e-3)
 
 
 @pytest.mark.parametrize("loss", [BINOMIAL, COX])

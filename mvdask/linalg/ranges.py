@@ -50,7 +50,8 @@ class Ranges:
 
     def _bounds(self, reach: float) -> np.ndarray:
         """The lowest and the highest ordinary value of each feature, as (2, sampled features)."""
-        return _bounds(*map(read_only, (self.centre, self.below, self.above, self.positive)), reach)
+        centre, below, above, positive = map(read_only, (self.centre, self.below, self.above, self.positive))
+        return _bounds(centre, below, above, positive, reach)
 
     def off(self, block: np.ndarray, reach: float = REACH) -> np.ndarray:
         """Which rows of a (rows, sampled features) block are off on most of their observed features."""

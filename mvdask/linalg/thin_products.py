@@ -41,7 +41,7 @@ def _twelve_sums(
     vectors: tuple[int, int, int],
     matrix: np.ndarray,
     rows: tuple[int, int, int, int],
-    run: tuple[int, int],
+    run: tuple[np.uint64, np.uint64],
     sums: np.ndarray,
 ) -> None:
     """sums = block[vectors, run] @ matrix[rows, run]'"""

@@ -171,6 +171,6 @@ def _parabola(logs: tuple[float, float, float], states: tuple[np.ndarray, np.nda
     of_lower = a * b / ((c - a) * (c - b))
     predicted = np.empty(upper.shape)
     for j in range(len(predicted)):
-        for i in range(predicted.shape[1]):
+        for i in range(upper.shape[1]):
             predicted[j, i] = of_upper * upper[j, i] + of_middle * middle[j, i] + of_lower * lower[j, i]
     return predicted

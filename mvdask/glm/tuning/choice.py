@@ -52,7 +52,7 @@ def _choose_from_scores(walk: Walk, rule: str) -> Choices:
 
 def _choose_by_spline(walk: Walk) -> Choices:
     choices = Choices(np.empty(walk.ends.shape, int), np.empty(walk.ends.shape))
-    trials = []
+    trials: list[tuple[int, int, int]] = []
     for end in np.unique(walk.ends):
         rows, models = np.nonzero(walk.ends == end)
         splines, is_rival = _rivals(walk, walk.curves[:end, rows, models])
