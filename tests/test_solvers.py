@@ -115,9 +115,9 @@ def test_the_tiled_form_fits_every_hard_case(name):
     model = StaPLRClassifier(**settings) if family == "binomial" else StaPLRRegressor(family=family, **settings)
     with mvdask.settings(form="tiled", workers=1):
         model.fit({"v": X}, y, groups=False)
-    assert_matches_newton(
-        model.cv_predictions_["v"].to_numpy(), name, plan_folds(Splitter(KFold(3), 0, False), y, None), atol=7e-3
-    )
+    folds = plan_folds(Splitter(KFold(3), 0, False), y, None)
+    atol = 7e-3 if name in ("rare", "poisson") else 2e-3  # their large coefficients magnify float32's rounding
+    assert_matches_newton(model.cv_predictions_["v"].to_numpy(), name, folds, atol)
 
 
 @pytest.mark.parametrize("form", ["features", "gram", "products", "precise products", "rows", "working sets"])
