@@ -63,7 +63,8 @@ def test_client_that_cannot_read_the_store_gets_the_local_results(address, tmp_p
     with Client(address):
         result, probabilities, corner = session(mvdask.open_cohort(STORE), "s3://cohorts/checkpoints")
     assert "Outer folds" in capsys.readouterr().err
-    assert 0 < sum(received) < 0.1 * 4 * WIDE["n_subjects"] * sum(WIDE["views"].values())
+    # Two models and the features' stability take about 100 bytes a feature, where the views take 800.
+    assert 0 < sum(received) < 200 * sum(WIDE["views"].values())
 
     expected = session(mvdask.simulate_cohort(tmp_path / "cohort", **WIDE), tmp_path / "checkpoints")
     np.testing.assert_allclose(result.predictions, expected[0].predictions, atol=1e-6)
