@@ -49,15 +49,12 @@ class Paths:
         self.nulls, self._null_checks = self._solve_nulls()
 
     def at(self, key: PathKey, lam: float) -> SparseFit:
-        """A solution that `settle` has found."""
-        return self.nulls[key[1]] if self._is_null(key, lam) else self._solved[key][lam]
+        """A solution that `settle` has found. It keeps none where the fit is null."""
+        return self._solved[key].get(lam, self.nulls[key[1]])
 
     def settle(self, wanted: dict[PathKey, list[float]], tolerance: float) -> None:
         """Solve each path at its lambdas."""
-        todo = {
-            key: sorted({lam for lam in lambdas if not self._is_null(key, lam)}, reverse=True)
-            for key, lambdas in wanted.items()
-        }
+        todo = {key: self._not_null(key, lambdas) for key, lambdas in wanted.items()}
         while True:
             todo = {key: self._unsolved(key, lambdas, tolerance) for key, lambdas in todo.items()}
             segments = [
@@ -115,15 +112,17 @@ class Paths:
         known = self._solved[key]
         return [lam for lam in lambdas if lam not in known or known[lam].tolerance > tolerance]
 
-    def _is_null(self, key: PathKey, lam: float) -> bool:
+    def _not_null(self, key: PathKey, lambdas: list[float]) -> list[float]:
+        """The distinct lambdas at which some feature has entered, falling."""
         l1_ratio, fit = key
-        return lam * l1_ratio >= self.nulls[fit].lam
+        entry = self.nulls[fit].lam
+        return sorted({lam for lam in lambdas if lam * l1_ratio < entry}, reverse=True)
 
     def _next_segments(self, key: PathKey, todo: list[float], tolerance: float) -> list[Segment]:
         """One round's work on a path."""
         l1_ratio, fit = key
         row = self.penalised.weight_row(fit)
-        top = replace(self.nulls[fit], lam=self.nulls[fit].lam / l1_ratio if l1_ratio else np.inf)
+        top = self.nulls[fit]._replace(lam=self.nulls[fit].lam / l1_ratio if l1_ratio else np.inf)
         known = self._solved[key] | {top.lam: top}
         known_lambdas = sorted(known)
 

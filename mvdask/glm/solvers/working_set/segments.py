@@ -45,9 +45,8 @@ class PenalisedObjective:
         return np.ones(len(features)) if weights is None else weights[self.weight_row(fit), features]
 
 
-@dataclass(frozen=True)
-class SparseFit:
-    """One fit at one lambda."""
+class SparseFit(NamedTuple):
+    """One fit at one lambda. A grid makes ten thousand, and a tuple is the quickest record to make."""
 
     lam: float
     features: np.ndarray  # sorted; all others are zero

@@ -117,7 +117,7 @@ class WorkingSetSolver:
         selections = []
         for number, fit in zip(solution.point.fits.tolist(), self._fits[solution]):
             kept = (fit.coef != 0) | (self._penalised.weights(number, fit.features) == 0)
-            selections.append(replace(fit, features=fit.features[kept], values=np.r_[fit.free_values, fit.coef[kept]]))
+            selections.append(fit._replace(features=fit.features[kept], values=np.r_[fit.free_values, fit.coef[kept]]))
         return selections
 
 
