@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from mvdask.cohort.chunks import CHUNK_COLUMNS
 from mvdask.cohort.views import AnyReader, feature_blocks
 from mvdask.engine.passes import pass_spans
 from mvdask.engine.results import Loadings, ViewFit
@@ -95,10 +96,11 @@ def _add_tally(graph: Graph, group: list[Fitted]) -> Ref:
     sets = [SetRows(own.train, own.train[:0], own.weight) for own in rows]
     fits = [graph.share(fit) if isinstance(fit, ViewFit) else fit for _, fit in group]
     inputs = (first.training.standardize, graph.share(sets), graph.add(loadings_of, fits))
+    width = CHUNK_COLUMNS * max(1, PRODUCTS_AT_ONCE // (len(sets) * CHUNK_COLUMNS))
     spans = [
         run
         for span in pass_spans(len(sets[0].train), first.reader.n_features)
-        for run in feature_blocks(span.start, span.stop, max(1, PRODUCTS_AT_ONCE // len(sets)))
+        for run in feature_blocks(span.start, span.stop, width)
     ]
     source = graph.share(first.reader)
     return graph.add(join_tallies, [graph.add(tally_span, source, span, *inputs) for span in spans])

@@ -1,7 +1,7 @@
 """Scale the same features by many training sets at once.
 
 On an *ordinary* feature, with no empty cell, heavy tail or value past the limit, every set's scaling is a shift and a
-factor. So one rough scaling U serves them all, and each set's moments of it come from a matrix product.
+factor. So one rough scaling U serves them all, and each set needs only its own moments of U.
 """
 
 import numpy as np
@@ -11,6 +11,7 @@ from mvdask.linalg.learn_scaling import FLOAT32_NOISE, LIMIT, MOST_KURTOSIS, RES
 from mvdask.linalg.moments import Moments
 from mvdask.linalg.scaling import Standardize
 
+RUN = 256  # features whose sums stay in the first-level cache
 MARGIN = 0.99  # of each limit, so that float32 cannot make a feature seem ordinary
 LARGEST_VALUE = 1e4  # of U; float32 sums of its powers would lose the other rows
 MOST_SHIFT = 3.0  # of a set's mean from U's centre, in the set's standard deviations; more would cancel digits
@@ -29,7 +30,7 @@ class SetScaling:
             self._gain = np.where(is_faint, np.nan, 1 / self._unit)
         self._standardize = standardize
         self._extremes = np.zeros((2, len(self._centre)), np.float32)
-        self._powers = np.zeros((4 if standardize == "robust" else 2, n_sets, len(self._centre)), np.float32)
+        self._powers = np.zeros((4, n_sets, len(self._centre)), np.float32)
 
     def rough(self, band: np.ndarray) -> np.ndarray:
         """U for a band of shape (rows, features). It is 0 in any cell that keeps its feature from being ordinary."""
@@ -39,17 +40,16 @@ class SetScaling:
 
     def learn(self, rough: np.ndarray, shares: np.ndarray) -> None:
         """Take in a band of U. `shares`, of shape (sets, rows), is each row's share of each set's training weight."""
-        power = rough.copy()
-        for number, sums in enumerate(self._powers):
-            if number:
-                power *= rough
-            sums += shares @ power
+        # Most rows have the same share, so a set's sums are everyone's, corrected for the few rows that differ.
+        largest = shares.max(axis=1)
+        usual = np.where(2 * np.count_nonzero(shares == largest[:, None], axis=1) > len(rough), largest, 0)
+        _add_powers(rough, usual, shares - usual[:, None], self._powers)
 
     def factors(self) -> tuple[np.ndarray, np.ndarray]:
         """A mask of the features that are ordinary in every set, and the factors, (sets, features); 0 for others."""
         factors = np.empty(self._powers.shape[1:], np.float32)
         ordinary = np.isfinite(self._extremes[1])
-        _judge(self._powers, self._extremes, factors, ordinary)
+        _judge(self._powers, self._extremes, self._standardize == "robust", factors, ordinary)
         if not self._standardize:
             ordinary &= (self._unit > 1e-8) & (self._unit < 1e8)  # float32 must hold the squares
             factors[:] = np.where(ordinary, self._unit, 0)
@@ -77,14 +77,53 @@ def _scale_roughly(
 
 
 @kernel
-def _judge(powers: np.ndarray, extremes: np.ndarray, factors: np.ndarray, ordinary: np.ndarray) -> None:
-    """Fill `factors`, (sets, features), and clear `ordinary` where a set objects. Four `powers` mean robust."""
-    is_robust = len(powers) == 4
+def _add_powers(rough: np.ndarray, usual: np.ndarray, differences: np.ndarray, powers: np.ndarray) -> None:
+    """powers[k] += (usual + differences) @ rough ** (k + 1), for `usual` (sets,) and `differences` (sets, rows)."""
+    everyones = np.empty(4 * RUN)
+    own = np.empty(4 * RUN)
+    ones = np.ones(len(rough), np.float32)
+    for left in range(0, rough.shape[1], RUN):
+        width = min(RUN, rough.shape[1] - left)
+        for j in range(4 * RUN):
+            everyones[j] = 0
+        _add_rows(rough, left, width, ones, everyones)
+        for s in range(len(usual)):
+            for j in range(4 * RUN):
+                own[j] = usual[s] * everyones[j]
+            _add_rows(rough, left, width, differences[s], own)
+            for k in range(4):
+                target = powers[k, s, left : left + width]
+                source = own[k * RUN : k * RUN + width]
+                for j in range(width):
+                    target[j] += source[j]
+
+
+@kernel
+def _add_rows(rough: np.ndarray, left: int, width: int, weights: np.ndarray, sums: np.ndarray) -> None:
+    """Add a run of features' weighted powers. In one flat array the compiler sees that the four sums do not overlap."""
+    for i in range(len(rough)):
+        weight = np.float64(weights[i])
+        if weight:
+            row = rough[i, left : left + width]
+            for j in range(width):
+                value = np.float64(row[j])
+                weighted = weight * value
+                sums[j] += weighted
+                sums[RUN + j] += weighted * value
+                sums[2 * RUN + j] += weighted * (value * value)
+                sums[3 * RUN + j] += weighted * value * (value * value)
+
+
+@kernel
+def _judge(
+    powers: np.ndarray, extremes: np.ndarray, is_robust: bool, factors: np.ndarray, ordinary: np.ndarray
+) -> None:
+    """Fill `factors`, (sets, features), and clear `ordinary` where a set objects."""
     for s in range(len(factors)):
         first = powers[0, s]
         second = powers[1, s]
-        third = powers[-2, s]
-        fourth = powers[-1, s]
+        third = powers[2, s]
+        fourth = powers[3, s]
         for j in range(len(ordinary)):
             mean = first[j]
             variance = second[j] - mean * mean

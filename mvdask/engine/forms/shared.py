@@ -39,7 +39,7 @@ LEAST_GRAM_FLOPS = 2e9  # a smaller Gram costs less than the rounds that correct
 LEAST_SHARE = 0.5  # of the Gram's subjects, that the training sets must hold between them
 PASS_ROWS = 80  # a correcting pass costs as much as a Gram of so many subjects
 BYTES_IN_A_PASS = 2**25  # of products, that one task of a pass may give
-MOST_SETS_IN_A_PASS = 50  # past this, the read is no longer what costs
+MOST_SETS_IN_A_PASS = 100  # past this, the read is no longer what costs
 # Errors in the linear predictor, in its natural unit, and the mismatch of two Grams' products as a share of their size.
 SETTLED_ERROR = 2e-3
 MOST_MISMATCH = 0.1
