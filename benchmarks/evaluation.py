@@ -35,8 +35,8 @@ def warm_up(name):
 def columns_in_one_fit(cohort):
     columns, of = [], GramOperator.of
 
-    def counting(gram, n_features):
-        operator = of(gram, n_features)
+    def counting(*args):
+        operator = of(*args)
         return replace(operator, multiply=lambda block: columns.append(len(block)) or operator.multiply(block))
 
     with mock.patch.object(GramOperator, "of", counting), mvdask.settings(form="gram"):
