@@ -1,7 +1,7 @@
 """Scans: their cost in bare Grams, their speed beside himalaya, and their tests on noise.
 
     python benchmarks/scan.py grams      [--subjects 6000] [--features 60000] [--outcomes 10]
-    python benchmarks/scan.py himalaya   [--subjects 1500] [--features 20000] [--outcomes 10]
+    python benchmarks/scan.py himalaya   [--subjects 600] [--features 20000] [--outcomes 10]
     python benchmarks/scan.py noise      [--subjects 150] [--features 40] [--outcomes 100]
 
 `grams` scans yes-or-no outcomes that each lack a random tenth of the subjects, with 5 outer folds and defaults.
@@ -151,7 +151,7 @@ def noise(n, p, count):
     show(f"Outcomes that the views do not predict, {n:,} subjects", rows)
 
 
-PARTS = {"grams": (grams, 6000, 60_000, 10), "himalaya": (himalaya, 1500, 20_000, 10), "noise": (noise, 150, 40, 100)}
+PARTS = {"grams": (grams, 6000, 60_000, 10), "himalaya": (himalaya, 600, 20_000, 10), "noise": (noise, 150, 40, 100)}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
