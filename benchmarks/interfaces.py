@@ -1,14 +1,11 @@
 """Time every feature through every interface, at three sizes and on awkward shapes, with peak memory.
 
     python benchmarks/interfaces.py [latency] [shapes] [small] [usual] [large]
-    python benchmarks/interfaces.py [outcomes-small] [outcomes-usual] [outcomes-large]
 
 The peer is glmnet, with ridge on views rotated to their principal axes: timed paths, multiplied up to the job's, and
 shared perfectly among the cores. It needs Rscript with glmnet on PATH. Where it cannot do the job, a physical limit
-stands in its place. camcco.py and ingest.py have those features' peers.
-
-The parts `outcomes-` need no R. They time survival, weights, classes, explanations and validation, each beside the
-same job for two classes without weights.
+stands in its place. camcco.py and ingest.py have those features' peers. glmnet is not charged for confounds or weights,
+and for three classes it does the work of two classes three times.
 """
 
 import functools
@@ -24,6 +21,7 @@ import dask.array as da
 import numpy as np
 import peers
 from harness import DATA, PeakMemory, bare_gram_seconds, load_view, paper_store, show, timed
+from numba.core.event import install_recorder
 
 import mvdask
 from mvdask import CaMCCoClassifier, ElasticNetClassifier, Penalty, StaPLRClassifier, StaPLRRegressor, StaPLRSurvival
@@ -38,7 +36,7 @@ SIZES = {
 }
 MEDIUM = {"a/b": 70, "a/c": 150, "d/e": 20_000}
 FOLDS = 5
-LONG_SECONDS = 100  # a job that takes longer on a cohort is not repeated through the other interfaces
+LONG_SECONDS = 50  # a job that takes longer on a cohort is not repeated through the other interfaces
 POSITIVE = ["--outcome", "diagnosis", "--positive", "AD"]
 
 
@@ -51,13 +49,10 @@ def simulate(n, widths, prevalence=0.3):
 
 def peer_seconds(views, y, family="binomial", l1_ratio=0, lowest=None):
     """glmnet's 121 paths for each view."""
-    total, examples = 0.0, {view.shape: view for view in views.values()}
+    examples = {view.shape: view for view in views.values()}
+    total = 0.0
     for shape, count in Counter(view.shape for view in views.values()).items():
-        view = np.asarray(examples[shape], np.float32)
-        present = ~np.isnan(view).all(axis=1)
-        preparing, X = timed(lambda X=view[present]: (np.asarray if l1_ratio else peers.rotated)(peers.standardised(X)))
-        path = peers.glmnet_path(X, y[present], family, l1_ratio, lowest)
-        total += count * (preparing + path * peers.PATHS_PER_VIEW / peers.CORES)
+        total += count * peers.glmnet_view(np.asarray(examples[shape], np.float32), y, family, l1_ratio, lowest)
     return total
 
 
@@ -68,9 +63,11 @@ def net_peer_seconds(views, y):
 
 
 def measure(case, function, peer=None, own=True):
-    with PeakMemory() as peak:
+    with PeakMemory() as peak, install_recorder("numba:compile") as compiled:
         seconds = timed(function)[0]
         seconds = timed(function, 3)[0] if seconds < 1.5 else seconds
+    if compiled.buffer:  # That happens once after installing, and `latency` times it.
+        return measure(case, function, peer, own)
     row = {"case": case, "seconds": seconds, "peak GB": (peak.own if own else peak.child) / 1e9}
     return row if peer is None else row | {"peer s": peer, "times faster": peer / seconds}
 
@@ -170,64 +167,76 @@ class Feature(NamedTuple):
     seconds: float = np.nan
 
 
-def features(views, y, cohort, store):
-    age, share = cohort["age"].to_numpy().astype(float), len(y) * (FOLDS - 1) // FOLDS
-    fit, model, glmnet = ["fit", store, *POSITIVE], StaPLRClassifier().fit(cohort, y), peer_seconds(views, y)
-    gram = bare_gram_seconds(cohort)
-    model.save(DATA / "model")
-    yield Feature("StaPLR", lambda X: StaPLRClassifier().fit(X, y), fit, "glmnet", glmnet)
-    yield Feature(
-        "StaPLR with confounds", lambda X: StaPLRClassifier().fit(X, y, confounds=age), [*fit, "--confounds", "age"],
-        "glmnet", glmnet,
-    )  # fmt: skip
-    yield Feature(
-        "Gaussian StaPLR", lambda X: StaPLRRegressor().fit(X, age),
-        ["fit", store, "--outcome", "age", "--family", "gaussian"], "glmnet", peer_seconds(views, age, "gaussian"),
-    )  # fmt: skip
-    yield Feature(
-        "elastic net", lambda X: ElasticNetClassifier().fit(X, y), [*fit, "--model", "elastic-net"],
-        "glmnet", net_peer_seconds(views, y),
-    )  # fmt: skip
-    yield Feature(
-        f"evaluate, {FOLDS} folds", lambda X: mvdask.evaluate(model, X, y, cv=FOLDS, repeats=1),
-        ["evaluate", store, *POSITIVE, "--folds", FOLDS],
-        "glmnet", FOLDS * peer_seconds({path: view[:share] for path, view in views.items()}, y[:share]),
-    )  # fmt: skip
-    yield Feature("CaMCCo", lambda X: CaMCCoClassifier().fit(X, y), [*fit, "--model", "camcco"], "bare Gram", gram)
-    yield Feature("SMVCCA", lambda X: mvdask.SMVCCA().fit(X, y), None, "bare Gram", gram)
-    product = timed(lambda: [views[path] @ views[path][0] for path in model.selected_views_], 3)[0]
-    yield Feature("predict", model.predict_proba, ["predict", DATA / "model", store], "X @ b", product)
-
-
-def outcome_features(y, cohort, store):
-    times = cohort.to_dataset()[["years", "event"]].to_pandas().to_records(index=False)[["event", "years"]]
+def fits(views, y, cohort, store):
+    age = cohort["age"].to_numpy().astype(float)
     weights = cohort["weight"].to_numpy()
     stages = cohort["stage"].to_numpy()
+    times = follow_up(cohort)
+    fit = ["fit", store, *POSITIVE]
+    glmnet = peer_seconds(views, y)
+    gram = bare_gram_seconds(cohort)
+    training = len(y) * (FOLDS - 1) // FOLDS
+    yield Feature("StaPLR", lambda X: StaPLRClassifier().fit(X, y), fit, "glmnet", glmnet)
+    yield Feature(
+        "confounds and weights",
+        lambda X: StaPLRClassifier().fit(X, y, confounds=age, sample_weight=weights),
+        [*fit, "--confounds", "age", "--sample-weight", "weight"],
+        "glmnet",
+        glmnet,
+    )
+    yield Feature(
+        "three classes",
+        lambda X: StaPLRClassifier().fit(X, stages),
+        ["fit", store, "--outcome", "stage"],
+        "glmnet",
+        3 * glmnet,
+    )
+    yield Feature(
+        "Gaussian",
+        lambda X: StaPLRRegressor().fit(X, age),
+        ["fit", store, "--outcome", "age", "--family", "gaussian"],
+        "glmnet",
+        peer_seconds(views, age, "gaussian"),
+    )
+    yield Feature(
+        "survival",
+        lambda X: StaPLRSurvival().fit(X, times),
+        ["fit", store, "--outcome", "event", "--time", "years"],
+        "glmnet",
+        peer_seconds(views, peers.signed_times(times["years"], times["event"]), "cox"),
+    )
+    yield Feature(
+        "elastic net",
+        lambda X: ElasticNetClassifier().fit(X, y),
+        [*fit, "--model", "elastic-net"],
+        "glmnet",
+        net_peer_seconds(views, y),
+    )
+    yield Feature(
+        f"evaluate, {FOLDS} folds",
+        lambda X: mvdask.evaluate(StaPLRClassifier(), X, y, cv=FOLDS, repeats=1),
+        ["evaluate", store, *POSITIVE, "--folds", FOLDS, "--no-ablate"],
+        "glmnet",
+        FOLDS * peer_seconds({path: view[:training] for path, view in views.items()}, y[:training]),
+    )
+    yield Feature("CaMCCo", lambda X: CaMCCoClassifier().fit(X, y), [*fit, "--model", "camcco"], "bare Gram", gram)
+    yield Feature("SMVCCA", lambda X: mvdask.SMVCCA().fit(X, y), None, "bare Gram", gram)
+
+
+def follow_up(cohort):
+    return cohort.to_dataset()[["event", "years"]].to_pandas().to_records(index=False)[["event", "years"]]
+
+
+def uses_of_a_model(views, cohort, store):
     model = StaPLRClassifier(pos_label="AD").fit(cohort, "diagnosis")
-    cox = StaPLRSurvival().fit(cohort, times)
+    cox = StaPLRSurvival().fit(cohort, follow_up(cohort))
     model.save(DATA / "model")
     cox.save(DATA / "cox")
     diagnosis = cohort["diagnosis"].to_numpy()
-    survival = [store, "--outcome", "event", "--time", "years"]
-    fit = ["fit", store, *POSITIVE]
-    folds = ["--folds", FOLDS, "--no-ablate"]
-
-    def evaluation(estimator, outcome):
-        return lambda X: mvdask.evaluate(estimator, X, outcome, cv=FOLDS, repeats=1, ablate=False)
-
-    yield Feature("fit, two classes", lambda X: StaPLRClassifier().fit(X, y), fit)
-    yield Feature("fit, survival", lambda X: StaPLRSurvival().fit(X, times), ["fit", *survival])
+    product = timed(lambda: [views[path] @ views[path][0] for path in model.selected_views_], 3)[0]
+    yield Feature("predict", model.predict_proba, ["predict", DATA / "model", store], "X @ b", product)
     yield Feature(
-        "fit, weights",
-        lambda X: StaPLRClassifier().fit(X, y, sample_weight=weights),
-        [*fit, "--sample-weight", "weight"],
-    )
-    yield Feature("fit, three classes", lambda X: StaPLRClassifier().fit(X, stages), [*fit[:3], "stage"])
-    yield Feature("evaluate, two classes", evaluation(StaPLRClassifier(), y), ["evaluate", store, *POSITIVE, *folds])
-    yield Feature("evaluate, survival", evaluation(StaPLRSurvival(), times), ["evaluate", *survival, *folds])
-    yield Feature("predict, two classes", model.predict_proba, ["predict", DATA / "model", store])
-    yield Feature(
-        "predict, absolute risk", lambda X: cox.predict_survival(X, [5]), ["predict", DATA / "cox", store, "--times", 5]
+        "absolute risk", lambda X: cox.predict_survival(X, [5]), ["predict", DATA / "cox", store, "--times", 5]
     )
     yield Feature("explain", model.explain, ["explain", DATA / "model", store])
     yield Feature(
@@ -255,20 +264,16 @@ def through_interfaces(name, jobs, views, cohort):
         times = {interface: row["seconds"] for interface, row in found[job.name].items()}
         peaks = " ".join(f"{row['peak GB']:.2f}" for row in found[job.name].values())
         peer = {job.beside: job.seconds} if job.beside else {}
-        rows.append({"feature": job.name, **times, **peer, "peak GB of each": peaks})
+        rows.append({"feature": job.name, **times, "peak GB of each": peaks, **peer})
     show(f"{name}: seconds. The peaks of a cohort and of arrays include the arrays, which this process holds", rows)
 
 
 def size(name):
     views, y, cohort = write(name)
     store = DATA / f"{name}.zarr"
-    through_interfaces(name, list(features(views, y, cohort, store)), views, cohort)
+    jobs = [*fits(views, y, cohort, store), *uses_of_a_model(views, cohort, store)]
+    through_interfaces(name, jobs, views, cohort)
     show(f"{name}: the rest", small_jobs(views, y, cohort, store))
-
-
-def outcomes(name):
-    views, y, cohort = write(name)
-    through_interfaces(name, list(outcome_features(y, cohort, DATA / f"{name}.zarr")), views, cohort)
 
 
 def small_jobs(views, y, cohort, store):
@@ -295,6 +300,5 @@ def small_jobs(views, y, cohort, store):
 
 if __name__ == "__main__":
     parts = {"latency": latency, "shapes": shapes} | {name: functools.partial(size, name) for name in SIZES}
-    parts |= {f"outcomes-{name}": functools.partial(outcomes, name) for name in SIZES}
     for part in sys.argv[1:] or parts:
         parts[part]()

@@ -33,13 +33,25 @@ def _paths(X):
 
 
 def glmnet_path(X, y, family="binomial", l1_ratio=0, lowest=None):
-    """Needs Rscript, with glmnet, on PATH. `lowest` is its lambda.min.ratio."""
+    """Needs Rscript, with glmnet, on PATH. `lowest` is its lambda.min.ratio. For "cox", `y` is `signed_times`."""
     settings = [_paths(X), family, l1_ratio, lowest or (0.01 if 0.9 * len(X) < X.shape[1] else 1e-4)]
     with tempfile.NamedTemporaryFile() as file:
         np.vstack([y, X.T], dtype=np.float32).tofile(file.name)
         command = ["Rscript", Path(__file__).with_name("glmnet_path.R"), file.name, len(X), X.shape[1] + 1, *settings]
         one_thread = os.environ | {"OPENBLAS_NUM_THREADS": "1", "OMP_NUM_THREADS": "1"}
         return float(subprocess.run(map(str, command), env=one_thread, check=True, capture_output=True).stdout)
+
+
+def signed_times(time, event):
+    return np.where(event, time, -time)
+
+
+def glmnet_view(X, y, family="binomial", l1_ratio=0, lowest=None):
+    """All of a view's paths, shared perfectly among the cores. A ridge gets the view on its principal axes."""
+    present = ~np.isnan(X).all(axis=1)
+    prepare = np.asarray if l1_ratio else rotated
+    preparing, prepared = timed(lambda: prepare(standardised(X[present])))
+    return preparing + glmnet_path(prepared, y[present], family, l1_ratio, lowest) * PATHS_PER_VIEW / CORES
 
 
 def sklearn_path(X, y):

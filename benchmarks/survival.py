@@ -54,16 +54,15 @@ def fit_both(cohort, repeats=1, views=None):
     return rows
 
 
-def glmnet(x, outcome, l1_ratio, new_x=None):
-    """Its tuned predictions for `new_x`, or without those the seconds of one path. Needs Rscript on PATH."""
+def glmnet(x, outcome, l1_ratio, new_x):
+    """Its tuned predictions for `new_x`. Needs Rscript on PATH."""
     fold = np.zeros(len(x))
     for number, (_, held_out) in enumerate(StratifiedKFold(10, shuffle=True, random_state=0).split(x, outcome.event)):
         fold[held_out] = number + 1
     arrays = {"x": x, "time": outcome.time, "event": outcome.event, "fold": fold, "new_x": new_x}
     with tempfile.TemporaryDirectory() as folder:
         for name, values in arrays.items():
-            if values is not None:
-                np.asarray(values, float).T.tofile(f"{folder}/{name}")
+            np.asarray(values, float).T.tofile(f"{folder}/{name}")
         command = ["Rscript", Path(__file__).with_name("survival_glmnet.R"), folder, str(l1_ratio)]
         one_thread = os.environ | {"OPENBLAS_NUM_THREADS": "1", "OMP_NUM_THREADS": "1"}
         return np.array(subprocess.run(command, env=one_thread, check=True, capture_output=True).stdout.split(), float)
@@ -71,14 +70,10 @@ def glmnet(x, outcome, l1_ratio, new_x=None):
 
 def glmnet_seconds(cohort):
     """Each width of view is timed once. The upper stages, and reading, are not charged to it."""
-    total = 0.0
+    y = peers.signed_times(**follow_up(cohort))
     examples = {width: path for path, width in PAPER_VIEWS.items()}
-    for width, count in Counter(PAPER_VIEWS.values()).items():
-        values = peers.standardised(load_view(cohort, examples[width]))
-        rotating, axes = timed(lambda values=values: peers.rotated(values))
-        [path] = glmnet(axes, follow_up(cohort), l1_ratio=0)
-        total += count * (rotating + path * peers.PATHS_PER_VIEW / peers.CORES)
-    return total
+    counts = Counter(PAPER_VIEWS.values())
+    return sum(counts[width] * peers.glmnet_view(load_view(cohort, path), y, "cox") for width, path in examples.items())
 
 
 def time_paper():
