@@ -1,5 +1,5 @@
 # One image for the scheduler, the workers, batch jobs and JupyterLab. From the repository's root:
-#   docker build -f deploy/Dockerfile -t mvdask:0.1.0 .
+#   docker build -f deploy/Dockerfile -t mvdask:0.2.0 .
 # Before changing the base, see the note on OpenSSL in docs/deployment.md.
 FROM python:3.12.11-slim-bookworm
 

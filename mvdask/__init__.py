@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 # Editors read the imports. At run time each name loads on first use, so that `mvdask --help` does not wait for Dask
 # and scikit-learn. A test keeps the two lists the same.
