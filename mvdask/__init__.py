@@ -19,9 +19,9 @@ if TYPE_CHECKING:
     from mvdask.evaluation import evaluate as evaluate
     from mvdask.evaluation import load_evaluation as load_evaluation
     from mvdask.evaluation.feature_files import write_features as write_features
-    from mvdask.evaluation.scan import scan as scan
-    from mvdask.evaluation.scan_result import Scan as Scan
-    from mvdask.evaluation.scan_result import load_scan as load_scan
+    from mvdask.evaluation.scan.result import Scan as Scan
+    from mvdask.evaluation.scan.result import load_scan as load_scan
+    from mvdask.evaluation.scan.running import scan as scan
     from mvdask.evaluation.validation import validate as validate
     from mvdask.glm.penalty import Penalty as Penalty
     from mvdask.models.camcco.classifier import CaMCCoClassifier as CaMCCoClassifier
@@ -52,9 +52,9 @@ else:
         "evaluate": "evaluation",
         "load_evaluation": "evaluation",
         "write_features": "evaluation.feature_files",
-        "scan": "evaluation.scan",
-        "Scan": "evaluation.scan_result",
-        "load_scan": "evaluation.scan_result",
+        "scan": "evaluation.scan.running",
+        "Scan": "evaluation.scan.result",
+        "load_scan": "evaluation.scan.result",
         "validate": "evaluation.validation",
         "Penalty": "glm.penalty",
         "CaMCCoClassifier": "models.camcco.classifier",

@@ -9,7 +9,7 @@ import mvdask
 from mvdask.cli import applying, run_folder, subjects, where
 from mvdask.cohort.tables import write_table
 from mvdask.errors import InputError, counted, some
-from mvdask.evaluation.scan_saving import outcome_folders
+from mvdask.evaluation.scan.saving import outcome_folders
 from mvdask.models.linear import LinearViewsEstimator
 
 MOST_FIGURES = 10  # Beyond so many people, only those who are named get a figure.

@@ -3,7 +3,7 @@
 import argparse
 
 import mvdask
-from mvdask.evaluation.scan_saving import is_scan
+from mvdask.evaluation.scan.saving import is_scan
 from mvdask.report import write_report
 
 

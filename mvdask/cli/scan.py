@@ -13,9 +13,9 @@ from mvdask.cli.values import read_value
 from mvdask.cohort.inputs import from_cohort
 from mvdask.cohort.tables import write_table
 from mvdask.errors import InputError, counted, some
-from mvdask.evaluation.scan_outcomes import Outcome, OutcomeChoice, Time
-from mvdask.evaluation.scan_result import Scan
-from mvdask.evaluation.scan_saving import outcome_folders
+from mvdask.evaluation.scan.outcomes import Outcome, OutcomeChoice, Time
+from mvdask.evaluation.scan.result import Scan
+from mvdask.evaluation.scan.saving import outcome_folders
 from mvdask.models.base import CohortEstimator, Label
 from mvdask.models.names import is_control
 

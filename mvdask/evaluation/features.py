@@ -9,7 +9,7 @@ from scipy.special import ndtri, stdtr
 from mvdask.engine.feature_tally import FeatureTally
 from mvdask.errors import InputError, some
 from mvdask.evaluation.gathering import of_class
-from mvdask.evaluation.performance import Performance
+from mvdask.evaluation.tables.performance import Performance
 from mvdask.models.base import CohortEstimator, Label
 from mvdask.models.linear import LinearFit, LinearViewsEstimator
 

@@ -11,7 +11,7 @@ from mvdask.evaluation.comparisons import MODEL
 from mvdask.evaluation.disclosure import SMALLEST_SHOWN, is_small, part_of
 from mvdask.evaluation.intervals import ALPHA, Interval
 from mvdask.evaluation.metrics import CHANCE, title_of
-from mvdask.evaluation.performance import Performance
+from mvdask.evaluation.tables.performance import Performance
 from mvdask.evaluation.thresholds import EVEN, Threshold
 from mvdask.evaluation.wording import interval, listed, number
 from mvdask.models.inputs_text import about_inputs

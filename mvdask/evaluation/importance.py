@@ -10,7 +10,7 @@ from mvdask.errors import InputError, some
 from mvdask.evaluation.comparisons import MODEL
 from mvdask.evaluation.gathering import of_class
 from mvdask.evaluation.intervals import Estimate, jackknife
-from mvdask.evaluation.performance import Performance, table_of
+from mvdask.evaluation.tables.performance import Performance, table_of
 from mvdask.models.base import CohortEstimator, Label
 from mvdask.models.linear import LinearViewsEstimator
 

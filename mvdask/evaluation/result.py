@@ -12,13 +12,13 @@ from numpy.typing import ArrayLike
 
 from mvdask.errors import InputError
 from mvdask.evaluation import features, importance
-from mvdask.evaluation.clinical import ClinicalTables
 from mvdask.evaluation.findings import findings
-from mvdask.evaluation.gaps import GapTables
 from mvdask.evaluation.recalibration import Recalibration
 from mvdask.evaluation.saving import SavedEvaluation, read_evaluation, save_evaluation
-from mvdask.evaluation.subject_tables import SubjectTables
-from mvdask.evaluation.survival_tables import SurvivalTables
+from mvdask.evaluation.tables.clinical import ClinicalTables
+from mvdask.evaluation.tables.gaps import GapTables
+from mvdask.evaluation.tables.subjects import SubjectTables
+from mvdask.evaluation.tables.survival import SurvivalTables
 from mvdask.evaluation.wording import readable
 from mvdask.models.base import CohortEstimator, Label
 

@@ -10,7 +10,7 @@ from mvdask.cohort.tables import write_table
 from mvdask.errors import InputError
 from mvdask.evaluation import Evaluation
 from mvdask.evaluation.findings import findings
-from mvdask.evaluation.scan_result import Scan
+from mvdask.evaluation.scan.result import Scan
 from mvdask.report import tables
 from mvdask.report.blocks import Picture, Table, unfolded
 from mvdask.report.canvas import to_narrow_svg

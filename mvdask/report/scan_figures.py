@@ -12,7 +12,7 @@ from matplotlib.ticker import NullLocator
 from mvdask.errors import InputError, some
 from mvdask.evaluation.intervals import ALPHA
 from mvdask.evaluation.metrics import CHANCE, title_of
-from mvdask.evaluation.scan_result import Scan
+from mvdask.evaluation.scan.result import Scan
 from mvdask.report import canvas
 
 SMALLEST_COLOURED_P = 0.002  # A view's test has too few draws to go lower.

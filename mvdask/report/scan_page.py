@@ -6,8 +6,8 @@ from mvdask.errors import counted
 from mvdask.evaluation.findings import AVAILABILITY, beats_chance
 from mvdask.evaluation.intervals import ALPHA
 from mvdask.evaluation.metrics import title_of
-from mvdask.evaluation.scan_result import Scan, scan_findings
-from mvdask.evaluation.scan_table import readable
+from mvdask.evaluation.scan.result import Scan, scan_findings
+from mvdask.evaluation.scan.table import readable
 from mvdask.evaluation.wording import listed
 from mvdask.report import tables
 from mvdask.report.blocks import Picture, Section, Table

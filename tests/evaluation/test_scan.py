@@ -21,9 +21,9 @@ from mvdask.cli import main
 from mvdask.cohort.inputs import from_cohort
 from mvdask.engine import staging
 from mvdask.engine.scaled_view import ScaledView
-from mvdask.evaluation import scan as scanning
-from mvdask.evaluation.scan_outcomes import OutcomeChoice, matching, suited_comparisons
-from mvdask.evaluation.scan_saving import outcome_folders
+from mvdask.evaluation.scan import running as scanning
+from mvdask.evaluation.scan.outcomes import OutcomeChoice, matching, suited_comparisons
+from mvdask.evaluation.scan.saving import outcome_folders
 
 N = 60
 MARKUP = "=<b>$x$ [mg]"

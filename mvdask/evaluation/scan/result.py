@@ -10,8 +10,8 @@ import pandas as pd
 from mvdask.errors import InputError, counted, some
 from mvdask.evaluation.intervals import ALPHA
 from mvdask.evaluation.result import Evaluation
-from mvdask.evaluation.scan_saving import Failure, read_scan, save_scan
-from mvdask.evaluation.scan_table import readable, scan_table, shareable
+from mvdask.evaluation.scan.saving import Failure, read_scan, save_scan
+from mvdask.evaluation.scan.table import readable, scan_table, shareable
 from mvdask.evaluation.wording import listed
 
 MOST_PRINTED = 30

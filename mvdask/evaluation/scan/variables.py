@@ -9,7 +9,7 @@ import pandas as pd
 from mvdask.cohort.views import Data
 from mvdask.errors import InputError
 from mvdask.evaluation.disclosure import SMALLEST_SHOWN
-from mvdask.evaluation.scan_outcomes import Outcome, OutcomeChoice
+from mvdask.evaluation.scan.outcomes import Outcome, OutcomeChoice
 from mvdask.models.analysis import Groups
 from mvdask.models.matching import PerSubject, subject_table, vector
 from mvdask.models.reading import ReadViews

@@ -21,11 +21,11 @@ from mvdask.evaluation.disclosure import SMALLEST_SHOWN
 from mvdask.evaluation.nested import FOLDS, evaluate, read_part
 from mvdask.evaluation.outer_folds import HoldOuts, OuterCV, checked_splits
 from mvdask.evaluation.result import Evaluation
-from mvdask.evaluation.scan_checks import obstacle
-from mvdask.evaluation.scan_outcomes import Estimators, Outcome, OutcomeChoice, Outcomes, Time, suited_comparisons
-from mvdask.evaluation.scan_result import Scan
-from mvdask.evaluation.scan_saving import Failure
-from mvdask.evaluation.scan_variables import TestCohort, Variables
+from mvdask.evaluation.scan.checks import obstacle
+from mvdask.evaluation.scan.outcomes import Estimators, Outcome, OutcomeChoice, Outcomes, Time, suited_comparisons
+from mvdask.evaluation.scan.result import Scan
+from mvdask.evaluation.scan.saving import Failure
+from mvdask.evaluation.scan.variables import TestCohort, Variables
 from mvdask.evaluation.thresholds import ThresholdChoice, check_threshold
 from mvdask.models import reading
 from mvdask.models.analysis import Groups, is_splitter

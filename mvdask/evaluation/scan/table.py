@@ -12,7 +12,7 @@ from mvdask.evaluation.findings import COVARIATES, covariate_gain
 from mvdask.evaluation.intervals import ALPHA
 from mvdask.evaluation.metrics import CHANCE, title_of
 from mvdask.evaluation.result import Evaluation
-from mvdask.evaluation.scan_saving import Failure
+from mvdask.evaluation.scan.saving import Failure
 from mvdask.evaluation.wording import interval, number
 
 SMALLEST_P = 1e-12  # The t quantile loses its digits soon after.

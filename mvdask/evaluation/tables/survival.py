@@ -13,7 +13,7 @@ from mvdask.evaluation.intervals import ALPHA, Interval, wilson
 from mvdask.evaluation.metrics import TIME_METRICS
 from mvdask.evaluation.metrics.risk_sets import RiskSets
 from mvdask.evaluation.metrics.score import effective_count
-from mvdask.evaluation.performance import Performance, table_of
+from mvdask.evaluation.tables.performance import Performance, table_of
 from mvdask.evaluation.times import follow_up
 from mvdask.models.baseline import round_times
 

@@ -6,8 +6,8 @@ import pandas as pd
 from mvdask.cohort.ordering import natural_sorted
 from mvdask.evaluation import disclosure
 from mvdask.evaluation.disclosure import SMALLEST_SHOWN, is_small
-from mvdask.evaluation.performance import Performance
 from mvdask.evaluation.subgroups import MISSING
+from mvdask.evaluation.tables.performance import Performance
 from mvdask.evaluation.times import follow_up
 
 ALL = "All"

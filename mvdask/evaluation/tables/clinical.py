@@ -12,8 +12,8 @@ from mvdask.evaluation.comparisons import MODEL
 from mvdask.evaluation.disclosure import is_small
 from mvdask.evaluation.metrics import Detection, Score, Survival
 from mvdask.evaluation.metrics.score import mean
-from mvdask.evaluation.performance import Performance, table_of
 from mvdask.evaluation.scoring import Case
+from mvdask.evaluation.tables.performance import Performance, table_of
 from mvdask.evaluation.thresholds import EVEN, SPECIFICITIES, Rule
 from mvdask.glm.penalty import as_numbers
 

@@ -9,7 +9,7 @@ from sklearn.base import is_classifier
 
 from mvdask.cohort.views import Data
 from mvdask.evaluation.disclosure import SMALLEST_SHOWN
-from mvdask.evaluation.scan_outcomes import Outcome
+from mvdask.evaluation.scan.outcomes import Outcome
 from mvdask.models.analysis import SMALLEST_CLASS
 from mvdask.models.samples import for_each_view, read_sample
 

@@ -13,8 +13,8 @@ from mvdask.evaluation import disclosure
 from mvdask.evaluation.comparisons import MODEL
 from mvdask.evaluation.intervals import Estimate
 from mvdask.evaluation.metrics import CLASS_METRICS, IDEALS, LOSSES, METRICS, POOLED
-from mvdask.evaluation.predictions import OuterPredictions
 from mvdask.evaluation.scoring import classes_covered
+from mvdask.evaluation.tables.predictions import OuterPredictions
 
 
 class Performance(OuterPredictions):

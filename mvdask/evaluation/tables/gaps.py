@@ -5,7 +5,7 @@ import pandas as pd
 
 from mvdask.errors import InputError
 from mvdask.evaluation.metrics import Regression
-from mvdask.evaluation.performance import Performance, table_of
+from mvdask.evaluation.tables.performance import Performance, table_of
 
 
 class GapTables(Performance):

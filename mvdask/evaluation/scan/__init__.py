@@ -1,0 +1,1 @@
+"""Many outcomes on one cohort: which they are, their evaluations, and the false-discovery rate over them."""
