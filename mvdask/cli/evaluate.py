@@ -94,8 +94,8 @@ def run(args: argparse.Namespace) -> None:
         results.check_scoring(args, n_classes)
         test = None
         if args.test is not None:
-            test = modelling.chosen_subjects(subjects.open_declared(args.test, args), args)
-        others = None if args.apply_to is None else _others(args)
+            test = modelling.chosen_subjects(subjects.open_declared(args.test, args), call.outcome, args)
+        others = None if args.apply_to is None else _others(args, call.outcome)
         options = {**call.options, **evaluation_options(args, call.model)}
         with run_folder.opened(args) as folder:
             with shared_grams(args, call.model, call.cohort):
@@ -137,13 +137,12 @@ def evaluation_options(args: argparse.Namespace, model: CohortEstimator) -> dict
     }
 
 
-def _others(args: argparse.Namespace) -> xr.DataTree:
+def _others(args: argparse.Namespace, outcome: outcomes.Outcome) -> xr.DataTree:
     """The subjects that --apply-to names, among those whom --where keeps from training."""
     if not args.where:
         raise InputError("--apply-to needs --where, which picks those to train on, as in --where diagnosis=control.")
     cohort = subjects.open_declared(args.cohort, args)
     is_trained_on = pd.DataFrame(subjects.meeting(cohort, args.where)).all(axis=1)
-    outcome = outcomes.named(args)
     # A gap in their outcome would otherwise be refused only after the whole evaluation.
     criteria = {"used for training": ~is_trained_on} | outcome.criteria(cohort, args.classes, drop_missing=True)
     with contextlib.redirect_stdout(io.StringIO()):  # Its result says how many they are.

@@ -121,16 +121,17 @@ def prepare(args: argparse.Namespace) -> FitArguments:
     """
     cohort = subjects.open_declared(args.cohort, args)
     outcome = outcomes.named(args)
-    args.family = args.family or ("cox" if args.time or outcome.is_derived(cohort) else "binomial")
-    if args.family == "cox" and not (args.time or outcome.is_derived(cohort)):
+    has_time = args.time or outcome.is_derived(cohort)
+    args.family = args.family or ("cox" if has_time else "binomial")
+    if args.family == "cox" and not has_time:
         raise InputError("--family cox needs --time, the variable with the time to the event or to censoring.")
-    cohort = chosen_subjects(cohort, args)
+    cohort = chosen_subjects(cohort, outcome, args)
     model = build_model(args, _positive(args, subjects.variable(cohort, args.outcome).dropna()))
     return FitArguments(model, cohort, outcome, adjustments(args))
 
 
-def chosen_subjects(cohort: xr.DataTree, args: argparse.Namespace) -> xr.DataTree:
-    outcome = outcomes.named(args)
+def chosen_subjects(cohort: xr.DataTree, outcome: Outcome, args: argparse.Namespace) -> xr.DataTree:
+    """Keep those whom --classes, --drop-missing and --where ask for."""
     criteria = outcome.criteria(cohort, args.classes, args.drop_missing) | subjects.meeting(cohort, args.where)
     return subjects.select(cohort, criteria, outcome.name)
 

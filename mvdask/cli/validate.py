@@ -3,7 +3,7 @@
 import argparse
 
 import mvdask
-from mvdask.cli import applying, modelling, outcomes, results, run_folder, subjects, where
+from mvdask.cli import applying, modelling, outcomes, results, run_folder, where
 from mvdask.errors import InputError
 from mvdask.evaluation import Evaluation
 from mvdask.models.survival_model import CohortSurvival
@@ -49,10 +49,9 @@ def run(args: argparse.Namespace) -> None:
     ):
         if outcome.name not in cohort.data_vars and not args.outcome:
             raise InputError(f"The cohort lacks the model's outcome, {outcome.name!r}. Name its own with --outcome.")
-        criteria = outcome.criteria(cohort, args.classes, args.drop_missing) | subjects.meeting(cohort, args.where)
         result = mvdask.validate(
             saved,
-            subjects.select(cohort, criteria, outcome.name),
+            modelling.chosen_subjects(cohort, outcome, args),
             outcome.y,
             groups=args.groups,
             sample_weight=args.sample_weight,
