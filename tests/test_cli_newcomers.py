@@ -116,6 +116,21 @@ def test_a_view_in_the_subject_table_follows_it(tmp_path, monkeypatch):
     assert pd.read_csv("p.csv")["p_1"].item() == pytest.approx(model.predict_proba(cohort)[0, 1])
 
 
+def test_a_category_whose_name_has_an_equals_sign_keeps_the_models_levels(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    ticked = np.where(np.arange(N) % 2 + np.cos(np.arange(N)) > 0.5, "Checked", "Unchecked")
+    table = pd.DataFrame({"dx": np.arange(N) % 2, "Gait (choice=Slow)": ticked}).rename_axis("id")
+    table.to_csv("all.csv")
+    table.head(1).rename({0: "new"}).to_csv("new.csv")
+    view = 'table = "all.csv"\ndrop = "dx"\ncategorical = "Gait*"'
+    (tmp_path / "study.toml").write_text(f'[subjects]\ntable = "all.csv"\ncolumns = "dx"\n[views.v]\n{view}')
+    cohort = mvdask.ingest("study.toml", "c.zarr")
+    model = mvdask.StaPLRClassifier(cv=3).fit(cohort, "dx")
+    model.save("model")
+    assert run("predict model study.toml --subjects new.csv --out p.csv") == 0
+    assert pd.read_csv("p.csv")["p_1"].item() == pytest.approx(model.predict_proba(cohort)[0, 1])
+
+
 def test_a_lacking_view_must_be_declared(home, tmp_path, capsys):
     shutil.rmtree("new/scans")
     command = f"predict {home}/model {home}/study.toml --folder new --out p.csv"

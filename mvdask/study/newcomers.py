@@ -1,5 +1,6 @@
 """Read new people's files by the study file that made a cohort, so that a fitted model finds its features."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
@@ -89,10 +90,12 @@ class Newcomers:
 
 
 def _levels(features: list[str]) -> dict[str, list[Cell]]:
-    """Find each categorical column's levels among features such as "APOE=3/4"."""
+    """Find each categorical column's levels among features such as "APOE=3/4".
+
+    A column's name may hold "=" too, as REDCap's do. So every split is offered, and those that fit no column are idle.
+    """
     levels: dict[str, list[Cell]] = {}
     for feature in features:
-        column, _, level = feature.partition("=")
-        if level:
-            levels.setdefault(column, []).append(level)
+        for sign in re.finditer("=(?=.)", feature):
+            levels.setdefault(feature[: sign.start()], []).append(feature[sign.end() :])
     return levels
