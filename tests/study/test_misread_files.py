@@ -5,7 +5,7 @@ import gzip
 import numpy as np
 import pandas as pd
 import pytest
-from numpy.testing import assert_array_equal
+from numpy.testing import assert_allclose, assert_array_equal
 
 from mvdask.study.tables import delimited
 
@@ -145,3 +145,29 @@ def test_a_first_value_of_zero_stays_or_is_asked_about(folder):
     assert "header = false" in folder.check(VECTORS).errors[0]
     assert_array_equal(folder.frame(f"{VECTORS}\nheader = false")[:2], [[0, 3], [0, 5]])
     assert_array_equal(folder.frame(f"{VECTORS}\nheader = true")[:2], [[3], [5]])
+
+
+SERIES = pd.DataFrame(np.random.default_rng(0).normal(size=(12, 4)).round(3))
+COUNTS = (SERIES * 100).astype(int)
+
+
+@pytest.mark.parametrize(
+    ("series", "text", "keys"),
+    [
+        (SERIES, SERIES.to_csv(index=False, header=False), ""),
+        (COUNTS, COUNTS.to_csv(index=False, header=False), ""),
+        (SERIES, SERIES.to_csv(index=False), ""),
+        (COUNTS, COUNTS.to_csv(index=False, header=[1, 2, 3, 4], sep=" "), ""),
+        (SERIES, SERIES.to_csv(index=False, header=[17, 53, 10, 49], sep=";", decimal=","), ""),
+        (SERIES, SERIES.to_csv(index_label="time"), ""),
+        (SERIES, SERIES.to_csv(header=False), ""),
+        (SERIES, SERIES.T.to_csv(index_label="region"), "transpose = true"),
+        (SERIES, SERIES.T.set_axis([17, 53, 10, 49]).to_csv(header=False), "transpose = true"),
+        (pd.concat([SERIES.columns.to_frame().T, SERIES]), SERIES.to_csv(index=False), "header = false"),
+    ],
+    ids=range(10),
+)
+def test_the_numbers_of_regions_and_time_points_are_no_signal(folder, series, text, keys):
+    folder.write("s1.csv", text)
+    frame = folder.frame(f'timeseries = "{{subject}}.csv"\n{keys}')
+    assert_allclose(frame.loc["s1"], series.corr().to_numpy()[np.triu_indices(4, 1)], atol=1e-6)

@@ -20,8 +20,10 @@ from mvdask.study.tables.header import TextRows
 TITLE_ROWS = 5
 SAMPLE_LINES = 8
 SAMPLE_CELLS = 64
+FEWEST_LABELS = 3
 USUAL_VALUE = "relative_abundance"  # MetaPhlAn's column.
 _WHOLE_NUMBER = re.compile(r"-?\d+")
+_FRACTION = re.compile(r"[.,]\d*[1-9]")
 _PLAIN_NUMBER = re.compile(r"-?\d+(?:\.\d+)?(?:[eE][-+]?\d+)?")
 _NUMBER = re.compile(r"[-+\N{MINUS SIGN}]?(\.?\d[\d.,\s']*(e[-+]?\d+)?|inf|infinity)", re.IGNORECASE)
 
@@ -182,13 +184,13 @@ def _named_column(url: str, rows: TextRows, comment: list[str], options: ArrayOp
 def _from_cells(rows: TextRows, header: bool | None) -> Array:
     top: list[str] = []
     side: list[str] = []
-    if header or _starts_with_header(rows):
+    if header or (header is None and _starts_with_numbering(rows)) or _starts_with_header(rows):
         top = [tidy(name) for name in rows[0]]
         rows = rows[1:]
     if not rows:
         raise LayoutError("it has a header and no values")
     has_unnamed_side = bool(top) and (not top[0] or len(top) == len(rows[0]) - 1)
-    if len(rows[0]) > 1 and (has_unnamed_side or not _is_number(rows[0][0])):
+    if len(rows[0]) > 1 and (has_unnamed_side or _starts_with_side(rows)):
         side = [tidy(row[0]) for row in rows]
         rows = [row[1:] for row in rows]
         top = top[-len(rows[0]) :]
@@ -214,6 +216,28 @@ def _starts_with_header(rows: TextRows) -> bool:
     if len(first) > 1 and len(rows) in (2, len(first) + 1) and first == counting(0, len(first)):
         return first != ["0", "1"] or len(rows) == 3 or rows[1] != ["1", "0"]  # That one is a matrix of two nodes.
     return False
+
+
+def _starts_with_numbering(rows: TextRows) -> bool:
+    first = rows[0] if _is_number(rows[0][0]) else rows[0][1:]
+    return len(rows) > 1 and _are_labels(first, rows[1] + rows[-1])
+
+
+def _starts_with_side(rows: TextRows) -> bool:
+    return not _is_number(rows[0][0]) or _are_labels([row[0] for row in rows], [row[-1] for row in rows])
+
+
+def _are_labels(cells: list[str], values: list[str]) -> bool:
+    """Tell the numbers of regions or of time points from a first row or column of values.
+
+    They count up, or else they are distinct whole numbers where the `values` beside them have fractions.
+    """
+    if len(cells) < FEWEST_LABELS or not all(_WHOLE_NUMBER.fullmatch(cell.strip()) for cell in cells):
+        return False
+    numbers = [int(cell) for cell in cells]
+    if numbers[0] in (0, 1) and (np.diff(numbers) == 1).all():
+        return True
+    return len(set(numbers)) == len(numbers) and any(map(_FRACTION.search, values))
 
 
 def _is_number(cell: str) -> bool:
