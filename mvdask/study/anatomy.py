@@ -19,9 +19,9 @@ from mvdask.errors import InputError, counted, some
 from mvdask.runtime.checkpoint import digest
 from mvdask.study.planned import PlannedView
 from mvdask.study.spec.records import ImageSpec, Layout
-from mvdask.study.tables import cells, sheets
+from mvdask.study.tables import sheets
 from mvdask.study.tables.columns import Header
-from mvdask.study.tables.rows import batches
+from mvdask.study.tables.header import read_text
 
 NO_TEMPLATE = "none"
 FARTHEST_MM = 130  # No part of the MNI brain lies farther from the origin along any axis.
@@ -71,10 +71,8 @@ def _read_coordinates(url: str) -> pd.DataFrame:
     found = [header.named("name") or header.named("label"), *(header.named(axis) for axis in "xyz")]
     if not all(found):
         raise InputError(f"{url} needs the columns 'name', 'x', 'y' and 'z'. It has {some(sheet.names)}.")
-    columns = [places[0] for places in found]
-    rows: list[tuple[str | None, ...]] = []
-    for batch in batches(sheet, columns):
-        rows += zip(*(cells.as_text(batch.column(column)).to_pylist() for column in columns))
+    columns = read_text(sheet, [places[0] for places in found])
+    rows = list(zip(*(column.to_pylist() for column in columns)))
     text = pd.DataFrame(rows, columns=["name", "x", "y", "z"]).dropna(subset="name").set_index("name")
     table = text.apply(lambda axis: pd.to_numeric(axis.str.replace(",", "."), errors="coerce")).astype(float)
     if table.index.has_duplicates:

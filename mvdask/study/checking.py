@@ -62,7 +62,7 @@ def check(study: str | os.PathLike[str]) -> Findings:
 def check_study(
     url: str, for_writing: bool, also_excluded: Collection[str] = (), newcomers: Newcomers | None = None
 ) -> CheckedStudy:
-    """Run every check. With `for_writing`, the tables' values stay on the workers where they fit."""
+    """Run every check. With `for_writing`, the values that were parsed are kept where they fit."""
     study, findings = on_worker(read_study, url)
     if newcomers is not None:
         findings.raise_errors()
@@ -76,11 +76,12 @@ def check_study(
     if subjects is None:
         return CheckedStudy(findings)
     machines = resources()
+    keep_bytes = machines.task_bytes // 2 if for_writing else None
     tables = {path: spec for path, spec in study.views.items() if isinstance(spec, TableSpec)}
     images = {path: spec for path, spec in study.views.items() if isinstance(spec, ImageSpec)}
     sections: dict[str, Section] = {
-        **check_tables(tables, subjects, machines.task_bytes // 2 if for_writing else None, findings),
-        **check_images(images, subjects, machines.threads, findings),
+        **check_tables(tables, subjects, keep_bytes, findings),
+        **check_images(images, subjects, machines.threads, keep_bytes, findings),
     }
     in_order = [sections[path] for path in study.views if path in sections]
     checked = CheckedStudy(findings, subjects, in_order, study.absent)

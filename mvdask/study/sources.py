@@ -2,6 +2,7 @@
 
 import contextlib
 import gzip
+import io
 import os
 import re
 import shutil
@@ -69,7 +70,8 @@ def encoding_of(raw: bytes) -> str:
 
 
 def decoded(raw: bytes) -> str:
-    return raw.decode(encoding_of(raw))
+    """Return a whole file's text, with plain line ends."""
+    return io.TextIOWrapper(io.BytesIO(raw), encoding_of(raw)).read()
 
 
 def file_encoding(url: str) -> str:

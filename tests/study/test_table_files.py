@@ -8,7 +8,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import mvdask
-from mvdask.study.tables import delimited, reshaping
+from mvdask.study.tables import delimited, transposing
 
 TABLE = pd.DataFrame({"a": [1.5, -2.25, 3000.5], "b é": [0.125, np.nan, 7.0]}, pd.Index(["s3", "s1", "s2"], name="id"))
 PLAIN = TABLE.to_csv(lineterminator="\n")
@@ -113,7 +113,7 @@ def test_a_table_larger_than_memory_is_read_in_bands(folder, monkeypatch, transp
     monkeypatch.setattr("mvdask.cohort.chunks.CHUNK_CELLS", 2**12)
     monkeypatch.setattr(delimited, "BLOCK_BYTES", 2**14)
     monkeypatch.setattr(delimited, "BATCH_CELLS", 2**12)
-    monkeypatch.setattr(reshaping, "TRANSPOSED_CELLS", 2**13)
+    monkeypatch.setattr(transposing, "FEWEST_HELD_CELLS", 2**13)
     rng, ids = np.random.default_rng(0), [f"p{i}" for i in range(400)]
     table = pd.DataFrame(rng.normal(size=(400, 30)), ids).add_prefix("c").assign(kind=rng.choice(["u", "w"], 400))
     folder.write("subjects.csv", "\n".join(["id", *ids]))

@@ -14,7 +14,7 @@ from scipy import sparse
 import mvdask
 from mvdask.cohort import inputs
 from mvdask.models import reading
-from mvdask.study.tables import delimited, reshaping
+from mvdask.study.tables import delimited, transposing
 
 NAN = np.nan
 IDS = ["s1", "s2", "s3", "s4"]
@@ -72,7 +72,7 @@ def test_somascan_gives_its_reagents_alone(folder):
 
 @pytest.mark.parametrize("text_features", [0, 10])
 def test_annotations_beside_the_samples_of_a_transposed_table(folder, monkeypatch, text_features):
-    monkeypatch.setattr(reshaping, "TEXT_FEATURES", text_features)
+    monkeypatch.setattr(transposing, "TEXT_FEATURES", text_features)
     turned = TABLE.T.rename_axis("gene").reset_index().assign(length=[10, 20]).set_axis(["E1", "E2"])
     turned.to_csv(folder.path / "t.csv", na_rep="NA")
     view = 'table = "t.csv"\ntranspose = true\nnames_from = "gene"\nannotations = "length"'

@@ -3,7 +3,6 @@
 import io
 import json
 import math
-from collections import Counter
 from collections.abc import Iterator
 from typing import IO
 
@@ -15,6 +14,7 @@ from mvdask.study import sources
 from mvdask.study.images.formats import Grid, Image, check_size, is_image_name, read_image, read_whole
 from mvdask.study.images.text_arrays import Array, counting, text_matrix, text_table
 from mvdask.study.spec.records import ArrayOptions
+from mvdask.study.tables.rows import repeated
 
 
 def read_vector(url: str, file: IO[bytes], options: ArrayOptions) -> Image:
@@ -83,7 +83,7 @@ def _pairs(url: str, matrix: np.ndarray) -> np.ndarray:
 
 
 def _vector_grid(url: str, count: int, names: list[str]) -> Grid:
-    twice = [name for name, n_uses in Counter(names).items() if n_uses > 1]
+    twice = repeated(names)
     if twice:
         raise InputError(f"{url} uses the names {some(twice)} twice. Rename them.")
     return Grid("vector", (count,), None, json.dumps(names) if names else "")

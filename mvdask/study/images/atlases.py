@@ -15,7 +15,7 @@ from mvdask.study.images.formats import Grid, open_file, read_image, volume_plac
 from mvdask.study.spec.records import Layout, Volume
 from mvdask.study.tables import cells, sheets
 from mvdask.study.tables.columns import Header
-from mvdask.study.tables.rows import batches
+from mvdask.study.tables.header import read_text
 
 _NO_REGION = re.compile(r"unknown|\?+|.*medial.?wall.*", re.IGNORECASE)
 
@@ -104,10 +104,5 @@ def read_label_names(url: str) -> dict[str, str]:
     names = header.named("name") or header.named("label")
     if not numbers or not names:
         raise InputError(f"{url} needs the columns 'index' and 'name', as in a dseg.tsv. It has {some(sheet.names)}.")
-    labels: dict[str, str] = {}
-    for batch in batches(sheet, [numbers[0], names[0]]):
-        pairs = zip(
-            cells.as_text(batch.column(numbers[0])).to_pylist(), cells.as_text(batch.column(names[0])).to_pylist()
-        )
-        labels |= {cells.spellings(number)[0]: name for number, name in pairs if number and name}
-    return labels
+    pairs = zip(*(column.to_pylist() for column in read_text(sheet, [numbers[0], names[0]])))
+    return {cells.spellings(number)[0]: name for number, name in pairs if number and name}

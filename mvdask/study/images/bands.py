@@ -1,6 +1,7 @@
 """Read the scans of a band of consecutive subjects, and write their rows."""
 
 from collections.abc import Iterator
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,7 +12,7 @@ from mvdask.linalg.ranges import sample_features
 from mvdask.study import sources
 from mvdask.study.images.features import Extractor
 from mvdask.study.images.formats import FileReader, Grid, Image, open_file, volume_places
-from mvdask.study.images.scans import Scan, SubjectScans
+from mvdask.study.images.scans import Scan, SubjectFile, SubjectScans
 from mvdask.study.spec.records import Volume
 
 
@@ -76,15 +77,22 @@ class _ScanReader:
             start = stop
 
     def _features(self, scan: Scan) -> np.ndarray:
-        picked = [self._volumes(file.url, side) for side, file in enumerate(scan)]
+        picked = [self._volumes(file, side) for side, file in enumerate(scan)]
         if len({len(values) for values in picked}) > 1:
             raise InputError(f"{scan[0].url} and {scan[1].url} differ in their number of time points. Restore them.")
         return self._writer.extractor.combine(picked)
 
-    def _volumes(self, url: str, side: int) -> np.ndarray:
+    def _opened(self, file: SubjectFile) -> AbstractContextManager[Image]:
+        values = file.values
+        if values is None:
+            return open_file(file.url, self._writer.reader, self._archives)
+        return nullcontext(Image(file.grid, file.n_volumes, lambda places: iter(values[places])))
+
+    def _volumes(self, file: SubjectFile, side: int) -> np.ndarray:
         """Return the (volumes, picked values) of one file."""
         extractor = self._writer.extractor
-        with open_file(url, self._writer.reader, self._archives) as image:
+        url = file.url
+        with self._opened(file) as image:
             if extractor.connectivity:
                 return np.array(list(self._picked(url, image, side, list(range(image.n_volumes)))))
             wanted = np.array(volume_places(url, image, self._writer.volumes))

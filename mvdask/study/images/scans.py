@@ -2,10 +2,12 @@
 
 import functools
 import re
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
+
+import numpy as np
 
 from mvdask.errors import InputError, counted, some
 from mvdask.study import sources
@@ -25,6 +27,7 @@ from mvdask.study.images.templates import Finder, fill_template, readable
 from mvdask.study.spec.records import ImageSpec
 from mvdask.study.subjects import Subjects
 from mvdask.study.tables.exclusions import read_id_lines
+from mvdask.study.tables.rows import repeated
 
 _PARTICULARS = re.compile(r"'[^']*'|\(.*?\)|\[.*\]|[\d., ]+")
 
@@ -39,6 +42,7 @@ class SubjectFile:
     n_volumes: int
     first_line: FirstLine
     own_volume: int | None = None  # Counted from 0, in a file whose volumes are people.
+    values: np.ndarray | None = None  # (volumes, values), where checking the file has parsed them and there was room.
 
 
 Scan = list[SubjectFile]  # One file, or one for each hemisphere.
@@ -85,16 +89,17 @@ def subject_patterns(spec: ImageSpec, subjects: Subjects) -> list[Patterns]:
     return [Patterns(list(visit), list(baseline)) for visit, baseline in zip(visits, baselines)]
 
 
-def inspect_band(spec: ImageSpec, patterns: list[Patterns]) -> list[SubjectScans]:
-    """Find some subjects' files, and read their headers."""
+def inspect_band(spec: ImageSpec, patterns: list[Patterns], keep_bytes: int) -> list[SubjectScans]:
+    """Find some subjects' files, and read their headers. Up to `keep_bytes` of parsed arrays are kept."""
     with sources.Archives(headers_only=True) as archives:
-        inspector = _Inspector(spec, archives)
+        inspector = _Inspector(spec, archives, keep_bytes)
         return [inspector.subject(own) for own in patterns]
 
 
 class _Inspector:
-    def __init__(self, spec: ImageSpec, archives: sources.Archives) -> None:
+    def __init__(self, spec: ImageSpec, archives: sources.Archives, keep_bytes: int) -> None:
         self._spec = spec
+        self._room = keep_bytes
         self._archives = archives
         self._finder = Finder(archives)
         self._grids: dict[Grid, Grid] = {}  # Equal grids become one object, and so travel once.
@@ -145,7 +150,12 @@ class _Inspector:
         with open_file(url, reader_of(self._spec), self._archives) as image:
             _check_volumes(url, image, self._spec)
             grid = self._grids.setdefault(image.grid, image.grid)
-            return SubjectFile(url, image_stamp(url), grid, image.n_volumes, image.first_line), image.holds_values()
+            file = SubjectFile(url, image_stamp(url), grid, image.n_volumes, image.first_line)
+            if image.peek or grid.format not in ("vector", "matrix"):
+                return file, image.holds_values()
+            values = np.array(list(image.read(list(range(image.n_volumes)))))
+        self._room -= values.nbytes
+        return replace(file, values=values) if self._room >= 0 else file, not np.isnan(values).all()
 
 
 def _check_volumes(url: str, image: Image, spec: ImageSpec) -> None:
@@ -200,7 +210,7 @@ def _volume_ids(url: str, id_pattern: str | None) -> list[str]:
         if not found:
             raise InputError(f"{url} has the line {entry!r}, which does not fit 'id_pattern'. Widen it.")
         ids.append(found[1])
-    twice = [name for name, count in Counter(ids).items() if count > 1]
+    twice = repeated(ids)
     if twice:
         raise InputError(f"{url} lists {some(twice)} twice. Give each volume its own id.")
     return ids

@@ -38,10 +38,12 @@ from mvdask.study.planned import NEVER_COLLECTED, PlannedView, WrittenBand, view
 from mvdask.study.row_screen import describe_duplicates, duplicate_pairs, failed_rows
 from mvdask.study.spec.records import ImageSpec, Volume, view_title
 from mvdask.study.subjects import Subjects
+from mvdask.study.tables.rows import repeated
 
 BAND_SUBJECTS = 64
 STACK_BAND_SUBJECTS = 1024  # Each band decompresses the whole of a file whose volumes are people.
 BAND_BYTES = 2**30
+KEPT_BYTES = 2**27  # Kept arrays pass through the client.
 
 FilesByGrid = dict[Grid, list[str]]
 
@@ -94,9 +96,12 @@ class ImageSection:
 
 
 def check_images(
-    specs: dict[str, ImageSpec], subjects: Subjects, threads: int, findings: Findings
+    specs: dict[str, ImageSpec], subjects: Subjects, threads: int, keep_bytes: int | None, findings: Findings
 ) -> dict[str, ImageSection]:
-    """Find every subject's files and check their headers."""
+    """Find every subject's files and check their headers.
+
+    Vectors and matrices are parsed whole, so up to `keep_bytes` of them are kept for writing.
+    """
     graph = Graph()
     # There are few tasks, since each lists the folders anew.
     bands = feature_blocks(0, len(subjects), max(32, math.ceil(len(subjects) / (4 * threads))))
@@ -109,7 +114,11 @@ def check_images(
                 findings.absorb(stack_findings)
             else:
                 patterns[path] = subject_patterns(spec, subjects)
-    refs = [graph.add(inspect_band, specs[path], patterns[path][band]) for path in patterns for band in bands]
+    n_arrays = sum(spec.source != "images" for spec in specs.values())
+    bytes_each = min(keep_bytes or 0, KEPT_BYTES) // (len(bands) * max(1, n_arrays))
+    refs = [
+        graph.add(inspect_band, specs[path], patterns[path][band], bytes_each) for path in patterns for band in bands
+    ]
     results = iter(graph.compute(refs, "Reading headers"))
     for path in patterns:
         found[path] = [own for _ in bands for own in next(results)]
@@ -146,7 +155,7 @@ def _report_files(found: list[SubjectScans], patterns: list[Patterns], owner: st
         )
     elif lacking:
         findings.warn(owner, f"no file for {counted(len(lacking), 'subject')}, who will lack it: {some(lacking, 3)}.")
-    shared = [url for url, count in Counter(file.url for file in files_of(found)).items() if count > 1]
+    shared = repeated([file.url for file in files_of(found)])
     if shared:
         findings.error(owner, f"several subjects or visits have the same file: {some(shared, 3)}. Give each their own.")
 
@@ -166,7 +175,7 @@ def _settle_header(
     findings.warn(owner, "the 0 that starts every file is taken for pandas' header. If it is not, say header = false.")
 
     def shorter(scans: list[Scan]) -> list[Scan]:
-        return [[replace(file, grid=without_first(file.grid)) for file in scan] for scan in scans]
+        return [[replace(file, grid=without_first(file.grid), values=None) for file in scan] for scan in scans]
 
     found = [replace(own, visit=shorter(own.visit), baseline=shorter(own.baseline)) for own in found]
     return replace(spec, array=replace(spec.array, header=True)), found

@@ -89,7 +89,7 @@ def _load_toml(raw: bytes) -> Section:
     if len(raw) > MAX_STUDY_BYTES:
         raise InputError(f"it is over {MAX_STUDY_BYTES // 2**20} MB, the limit. Check that this is the study.toml.")
     try:
-        text = "\n".join(re.split(r"\r\n?", sources.decoded(raw)))
+        text = sources.decoded(raw)
         if _ENDLESS_KEY.search(text):
             raise RecursionError
         return tomllib.loads(text)

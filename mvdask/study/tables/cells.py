@@ -60,7 +60,7 @@ def as_floats(column: Column) -> pa.Array:
     whole = unchunked(column)
     # A failed cast is slow, so the first cells say whether it is worth trying.
     with contextlib.suppress(pa.ArrowInvalid):
-        whole[:PROBE_CELLS].cast(pa.float64(), safe=False)
+        whole[: min(PROBE_CELLS, len(whole) // 16)].cast(pa.float64(), safe=False)
         return whole.cast(pa.float64(), safe=False)
     return without_blanks(whole).cast(pa.float64(), safe=False)
 

@@ -112,6 +112,13 @@ def sheet_of_rows(url: str, rows: TextRows, layout: Layout, id_name: str | None)
     return name_columns(url, header, batches, id_name)
 
 
+def read_text(sheet: Sheet, places: list[int]) -> list[pa.Array]:
+    """Read some whole columns as text, null where empty."""
+    in_block = {place: k for k, place in enumerate(sorted(set(places)))}
+    pieces = [[as_text(block.column(in_block[j])) for j in places] for block in sheet.batches(list(in_block))]
+    return [pa.concat_arrays(own) for own in zip(*pieces)] or [pa.array([], pa.string())] * len(places)
+
+
 def unequal_row(url: str, n_cells: int, width: int, text: str) -> InputError:
     return InputError(
         f"{url} has a row with {n_cells} cells, not {width}: {text[:60]!r}. Complete the row, or remove it."

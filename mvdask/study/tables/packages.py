@@ -67,7 +67,7 @@ def open_somascan(url: str) -> Sheet:
     """Read an ADAT file. Its features are named by their SeqId."""
     parse_file = _library("somadata", url).parse_file
     with sources.opened(url) as file, sources.damage_named(url):
-        text = io.StringIO(sources.decoded(file.read()).rstrip(), newline=None)
+        text = io.StringIO(sources.decoded(file.read()).rstrip())
         values, samples, reagents, _ = parse_file(text, compatibility_mode=True)
         matrix = np.array(values, float).reshape(len(values), len(reagents["SeqId"]))
     leading = [pa.array(column, pa.string()) for column in samples.values()]

@@ -7,8 +7,9 @@ import pandas as pd
 
 from mvdask.errors import InputError
 from mvdask.study.spec.records import Layout
-from mvdask.study.tables import cells, sheets
-from mvdask.study.tables.rows import Selection, batches, lookalikes
+from mvdask.study.tables import sheets
+from mvdask.study.tables.header import read_text
+from mvdask.study.tables.rows import Selection, lookalikes
 
 FAMILY = "family"
 Pair = tuple[str, str]
@@ -59,6 +60,5 @@ def _read_pairs(url: str) -> list[Pair]:
     if places[1] >= len(names):
         raise InputError(f"{url} needs two columns of ids, with a pair of relatives in each row.")
     pairs = [] if headed else [(sheet.names[places[0]], sheet.names[places[1]])]  # It may have no header.
-    for batch in batches(sheet, places):
-        pairs += zip(*(cells.as_text(batch.column(j)).to_pylist() for j in places))
+    pairs += zip(*(column.to_pylist() for column in read_text(sheet, places)))
     return [pair for pair in pairs if all(pair)]

@@ -1,4 +1,4 @@
-"""Give a table a row for each subject: turn one with a column for each, pivot a long one, or join several."""
+"""Give a table a row for each subject: pivot a long one, or join several."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -13,68 +13,7 @@ from mvdask.study.spec.records import Layout
 from mvdask.study.tables import cells
 from mvdask.study.tables.blocks import Block, ColumnBlock, FlatBlock
 from mvdask.study.tables.columns import Header
-from mvdask.study.tables.header import BATCH_CELLS, Sheet
-
-TRANSPOSED_CELLS = 2**24
-TEXT_FEATURES = 2**12  # Up to this many features stay text when turned, since they may be ids or codes.
-
-
-def transposed(sheet: Sheet, layout: Layout, hold_bytes: float) -> Sheet:
-    """Turn a table of features by samples. One that outgrows `hold_bytes` is read again for each group of samples."""
-    header = Header(sheet)
-    label_place = header.one(layout.names_from, "names_from") if layout.names_from else sheet.first
-    others = {j for name in layout.annotations for j in header.require(name, "annotations")} | {
-        label_place,
-        sheet.first,
-    }
-    for message in header.unmet.values():
-        raise InputError(message)
-    labels = _read_text(sheet, [label_place])[0].to_pylist()
-    if not labels:
-        raise InputError(f"{sheet.url} has no rows below its header. Export it again.")
-    samples = [j for j, name in enumerate(sheet.names) if name and j not in others]
-    step = max(1, int(min(max(TRANSPOSED_CELLS, hold_bytes / 8), 2**27)) // len(labels))
-    height = max(1, 4 * BATCH_CELLS // len(labels))
-
-    def batches(places: list[int]) -> Iterator[Block]:
-        for start in range(0, len(samples), step):
-            group = samples[start : start + step]
-            ids = pa.array([sheet.names[k] for k in group])
-            are_many = len(labels) > TEXT_FEATURES and layout.decimal != ","
-            flat = _sample_numbers(sheet, group, len(labels)) if are_many else None
-            texts = _read_text(sheet, group) if flat is None else []
-            for top in range(0, len(group), height):
-                own_ids = ids[top : top + height]
-                start = top * len(labels)
-                if flat is None:
-                    own_cells = pa.concat_arrays(texts[top : top + height])
-                else:
-                    own_cells = flat.slice(start, len(own_ids) * len(labels))
-                yield FlatBlock.of_rows(own_cells, len(own_ids)).after([own_ids]).select(places)
-
-    return Sheet(sheet.url, [sheet.names[label_place], *(name or "" for name in labels)], batches)
-
-
-def _sample_numbers(sheet: Sheet, samples: list[int], n_features: int) -> pa.Array | None:
-    """Read cells sample after sample, if all are plain numbers or blanks. That halves their size."""
-    values = np.empty((len(samples), n_features))
-    start = 0
-    try:
-        for block in sheet.batches(samples):
-            stop = start + len(block.column(0))
-            for k, row in enumerate(values):
-                row[start:stop] = cells.to_numpy(cells.as_floats(block.column(k)))
-            start = stop
-    except pa.ArrowException:
-        return None
-    return pa.array(values.ravel())
-
-
-def _read_text(sheet: Sheet, places: list[int]) -> list[pa.Array]:
-    """Read some whole columns as text."""
-    wanted = sorted(set(places))
-    pieces = [[cells.as_text(block.column(wanted.index(j))) for j in places] for block in sheet.batches(wanted)]
-    return [pa.concat_arrays(own) for own in zip(*pieces)] or [pa.array([], pa.string())] * len(places)
+from mvdask.study.tables.header import Sheet, read_text
 
 
 def pivoted(sheet: Sheet, layout: Layout, usual_id: str | None) -> Sheet:
@@ -88,7 +27,7 @@ def pivoted(sheet: Sheet, layout: Layout, usual_id: str | None) -> Sheet:
         header.one(layout.pivot.values_from, "values_from"),
     ]
     places += [header.one(name, "where") for name, _ in layout.pivot.where]
-    ids, names, values, *tested = _read_text(sheet, places)
+    ids, names, values, *tested = read_text(sheet, places)
     kept = cells.to_numpy(pc.or_(ids.is_valid(), values.is_valid()))
     for column, (_, wanted) in zip(tested, layout.pivot.where):
         kept &= cells.meets(column, wanted)
@@ -123,11 +62,12 @@ def joined(sheets: list[Sheet], id_name: str | None) -> Sheet:
     beside = [sheet for sheet in sheets if sorted(sheet.names) != sorted(first.names)]
     id_places = [Header(sheet).id_place(None, first.names[id_place]) for sheet in beside]
     added = (name for sheet, own in zip(beside, id_places) for j, name in enumerate(sheet.names) if j != own)
-    names = first.names + [name for name in dict.fromkeys(added) if name and name not in first.names]
+    taken = {"", *first.names}
+    names = first.names + [name for name in dict.fromkeys(added) if name not in taken]
 
     def stacked_columns(places: list[int]) -> list[pa.Array]:
         own = [[j if sheet is first else sheet.names.index(names[j]) for j in places] for sheet in stacked]
-        return [pa.concat_arrays(parts) for parts in zip(*map(_read_text, stacked, own))]
+        return [pa.concat_arrays(parts) for parts in zip(*map(read_text, stacked, own))]
 
     def batches(places: list[int]) -> Iterator[Block]:
         base = sorted({id_place, *(j for j in places if j < len(first.names))})
@@ -135,7 +75,7 @@ def joined(sheets: list[Sheet], id_name: str | None) -> Sheet:
         ids = columns[id_place]
         for sheet, own_id in zip(beside, id_places):
             offered = [j for j in places if j != id_place and names[j] and names[j] in sheet.names]
-            own_ids, *own_columns = _read_text(sheet, [own_id, *(sheet.names.index(names[j]) for j in offered)])
+            own_ids, *own_columns = read_text(sheet, [own_id, *(sheet.names.index(names[j]) for j in offered)])
             rows = _rows_by_id(sheet.url, own_ids, ids)
             for j, column in zip(offered, own_columns):
                 columns[j] = _merged(sheet.url, names[j], columns.get(j), column.take(rows))

@@ -116,7 +116,7 @@ class Selection:
         self._place_array = np.array(self.places, int)
         self.names = list(chosen.values())
         self.asked_by_name = np.isin(self._place_array, list(asked))
-        twice = _repeated(self.names)
+        twice = repeated(self.names)
         if twice:
             raise InputError(f"{self.url} has several columns called {some(twice)}. Rename them, or 'drop' them.")
 
@@ -198,7 +198,7 @@ class Selection:
             )
         if self._unfit_ids:
             findings.error(owner, f"{url} has ids that do not fit 'id_pattern': {some(self._unfit_ids)}. Widen it.")
-        twice = _repeated(self.seen)
+        twice = repeated(self.seen)
         if twice:
             findings.error(
                 owner,
@@ -219,7 +219,8 @@ class Selection:
             )
 
 
-def _repeated(names: list[str]) -> list[str]:
+def repeated(names: list[str]) -> list[str]:
+    """List the names that occur more than once."""
     if len(set(names)) == len(names):
         return []
     return [name for name, count in Counter(names).items() if count > 1]

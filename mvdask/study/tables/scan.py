@@ -1,6 +1,5 @@
 """Read a table once for all the views that draw on it, checking every cell."""
 
-import math
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
@@ -73,8 +72,7 @@ def scan_table(
     first_path, first_spec = next(iter(specs.items()))
     with scan.findings.catching(view_title(first_path) + (" and others" if len(specs) > 1 else "")):
         stamp = sources.stamp(url)
-        hold_bytes = keep_bytes / 2 if keep_bytes and math.isfinite(keep_bytes) else 0
-        sheet = open_sheet(url, first_spec.layout, first_spec.id or subjects.id_name, hold_bytes)
+        sheet = open_sheet(url, first_spec.layout, first_spec.id or subjects.id_name, (keep_bytes or 0) / 2)
         header = Header(sheet)
         positions = {name: i for i, name in enumerate(subjects.ids)}
         collectors = {}

@@ -16,6 +16,7 @@ from mvdask.study.tables.blocks import Block, ColumnBlock
 from mvdask.study.tables.cells import tidy
 from mvdask.study.tables.delimited import open_delimited
 from mvdask.study.tables.header import BATCH_CELLS, Sheet, TextRows, sheet_of_rows
+from mvdask.study.tables.transposing import transposed
 
 if TYPE_CHECKING:
     from pyarrow.parquet import ParquetFile
@@ -31,7 +32,7 @@ def open_sheet(url: str, layout: Layout, id_name: str | None = None, hold_bytes:
     sheet = _open_format(url, layout, id_name)
     if layout.pivot:
         return reshaping.pivoted(sheet, layout, id_name)
-    return reshaping.transposed(sheet, layout, hold_bytes) if layout.transpose or sheet.is_by_feature else sheet
+    return transposed(sheet, layout, hold_bytes) if layout.transpose or sheet.is_by_feature else sheet
 
 
 def _open_format(url: str, layout: Layout, id_name: str | None) -> Sheet:

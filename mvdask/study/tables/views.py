@@ -13,6 +13,7 @@ from mvdask.cohort.chunks import StoredMatrix, as_slice
 from mvdask.cohort.views import feature_blocks
 from mvdask.errors import InputError, counted, some
 from mvdask.runtime.checkpoint import digest
+from mvdask.runtime.cores import map_on_cores
 from mvdask.runtime.graph import Graph, Ref
 from mvdask.study.anatomy import with_coordinates
 from mvdask.study.findings import Findings
@@ -187,7 +188,9 @@ def _warn_of_duplicates(sections: dict[str, TableSection], subjects: Subjects, f
 
 def _reread_table(section: TableSection, subjects: Subjects, matrix: StoredMatrix, band: slice) -> WrittenBand:
     path = section.view.path
-    scans = [scan_table(url, {path: section.spec}, subjects, math.inf, band) for url in section.spec.urls]
+    # Beside the band's values, there is room to turn as many cells of a transposed table.
+    keep_bytes = 2 * 8 * (band.stop - band.start) * sum(len(part.names) for part in section.parts)
+    scans = [scan_table(url, {path: section.spec}, subjects, keep_bytes, band) for url in section.spec.urls]
     for scan, part in zip(scans, section.parts):
         if path not in scan.parts:
             scan.findings.raise_errors()
@@ -202,21 +205,38 @@ def _write_table(section: TableSection, scans: list[Scan], matrix: StoredMatrix,
     levels = _levels(section.parts)
     if len(parts) == 1 and not levels:
         assert parts[0].values is not None
-        return WrittenBand(matrix.write(band.start, 0, parts[0].values)[None])
+        return WrittenBand(_write_on_cores(matrix, band.start, parts[0].values)[None])
     targets = [features.get_indexer(part.names) for part in parts]
     numeric_places = [np.flatnonzero([name not in levels for name in part.names]) for part in parts]
+    by_name = [{name: k for k, name in enumerate(part.names) if name in levels} for part in parts]
     observed = []
     for rows in feature_blocks(0, band.stop - band.start, matrix.chunks[0]):
         block = np.full((rows.stop - rows.start, len(features)), np.nan)
-        for part, places, numeric in zip(parts, targets, numeric_places):
+        for part, places, numeric, own_places in zip(parts, targets, numeric_places, by_name):
             assert part.values is not None
             values = part.values[rows]
             _fill(block, places[numeric], values[:, as_slice(numeric)])
             for name, own_levels in part.levels.items():
-                indicators = _indicators(values[:, part.names.index(name)], own_levels, levels[name])
+                indicators = _indicators(values[:, own_places[name]], own_levels, levels[name])
                 _fill(block, features.get_indexer(_level_names(name, levels[name])), indicators)
         observed.append(matrix.write(band.start + rows.start, 0, block))
     return WrittenBand(np.concatenate(observed)[None])
+
+
+def _write_on_cores(matrix: StoredMatrix, first_row: int, values: np.ndarray) -> np.ndarray:
+    """Write whole rows chunk by chunk, and return the number of observed cells in each."""
+    bands = feature_blocks(0, values.shape[0], matrix.chunks[0])
+    spans = feature_blocks(0, values.shape[1], matrix.chunks[1])
+    chunks = list(itertools.product(bands, spans))
+
+    def write(chunk: tuple[slice, slice]) -> np.ndarray:
+        rows, columns = chunk
+        return matrix.write(first_row + rows.start, columns.start, values[chunk])
+
+    observed = np.zeros(len(values), int)
+    for (rows, _), counts in zip(chunks, map_on_cores(write, chunks)):
+        observed[rows] += counts
+    return observed
 
 
 def _indicators(codes: np.ndarray, own_levels: list[str], levels: list[str]) -> np.ndarray:
