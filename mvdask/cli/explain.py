@@ -81,6 +81,9 @@ def _draw(terms: pd.DataFrame, label: object, template: str) -> None:
     if terms.empty:
         return
     from mvdask.report import plot_explanation, save_figure
+    from mvdask.report.canvas import blank_axes
 
     for subject, name in outcome_folders(list(terms.index)).items():
-        save_figure(plot_explanation(terms.loc[subject], label=label), template.format(name.rpartition("/")[2]))
+        save_figure(
+            plot_explanation(terms.loc[subject], blank_axes(), label=label), template.format(name.rpartition("/")[2])
+        )
