@@ -1,6 +1,8 @@
 """Read a table once for all the views that draw on it, checking every cell."""
 
+import operator
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -8,6 +10,7 @@ import pandas as pd
 
 from mvdask.errors import InputError, counted, some
 from mvdask.linalg.ranges import sample_features
+from mvdask.runtime.cores import map_on_cores
 from mvdask.study import sources
 from mvdask.study.findings import Findings
 from mvdask.study.row_screen import Pair, duplicate_pairs, failed_rows
@@ -126,7 +129,7 @@ class _Collector:
         self._values: np.ndarray | None = None
 
     def keep_values(self) -> None:
-        self._values = np.full((self._band.stop - self._band.start, len(self.selection.names)), np.nan)
+        self._values = np.empty((self._band.stop - self._band.start, len(self.selection.names)))
 
     def add(self, batch: Batch) -> None:
         rows = self.selection.rows(batch)
@@ -136,22 +139,46 @@ class _Collector:
             return
         rows = rows.take(wanted)
         positions = positions[wanted]
-        values = self._read(rows, positions)
+        values = self._read(rows)
+        # These steps share no state.
+        steps = [
+            partial(self._keep, values, positions),
+            partial(self._screen, values, positions, rows.ids),
+            partial(self._tally, values, positions, rows.numbers),
+        ]
+        list(map_on_cores(operator.call, steps))
+
+    def _keep(self, values: np.ndarray, positions: np.ndarray) -> None:
+        if self._values is not None:
+            self._values[positions - self._band.start] = values
+
+    def _screen(self, values: np.ndarray, positions: np.ndarray, ids: list[str]) -> None:
+        """Look for suspect cells among the numbers, and sample them for the checks of whole rows."""
+        if not self._numeric:
+            return
+        numbers = values[:, self._numeric] if self._levels else values
+        self._cell_screen.add(numbers, ids)
+        sample = numbers[:, self._sampled]
+        filled = ~np.isnan(sample).all(axis=1)
+        with np.errstate(over="ignore"):
+            self._samples.append(sample[filled].astype(np.float32, order="C"))
+        self._sample_positions.append(positions[filled])
+
+    def _tally(self, values: np.ndarray, positions: np.ndarray, row_numbers: np.ndarray) -> None:
+        """Note who has the view, and follow each column's signature and its likeness to the outcome."""
         empty = np.isnan(values)
         has_gaps = empty.any()
         self._present[positions] = ~empty.all(axis=1) if has_gaps else True
         self._signatures += self._weights[positions] @ (np.where(empty, 0, values) if has_gaps else values)
-        self._leaks.add(values, empty if has_gaps else None, positions, rows.numbers)
-        if self._values is not None:
-            self._values[positions - self._band.start] = values
+        self._leaks.add(values, empty if has_gaps else None, positions, row_numbers)
 
-    def _read(self, rows: Rows, positions: np.ndarray) -> np.ndarray:
+    def _read(self, rows: Rows) -> np.ndarray:
         """Return the (rows, columns) values, with each categorical cell as the place of its level."""
         if not self._levels:
-            return self._read_numbers(rows, positions)
+            return self._read_numbers(rows)
         values = np.empty((len(rows.ids), len(self.selection.names)), order="F")
         if self._numeric:
-            values[:, self._numeric] = self._read_numbers(rows, positions)
+            values[:, self._numeric] = self._read_numbers(rows)
         for k, levels in self._levels.items():
             codes, labels = pd.factorize(cells.to_numpy(cells.without_blanks(cells.as_text(rows.block.column(k)))))
             found = [cells.spellings(label)[0] for label in labels]
@@ -160,7 +187,7 @@ class _Collector:
             values[:, k] = np.append(pd.Index(levels).get_indexer(found), np.nan)[codes]  # An empty cell's code is -1.
         return values
 
-    def _read_numbers(self, rows: Rows, positions: np.ndarray) -> np.ndarray:
+    def _read_numbers(self, rows: Rows) -> np.ndarray:
         block = rows.block.select(self._numeric) if self._levels else rows.block
         numbers, is_text = block.numbers(self._numbers)
         with_text = np.flatnonzero(is_text.any(axis=0))
@@ -171,15 +198,11 @@ class _Collector:
             k = self._numeric[j]
             if k not in self._first_text:
                 self._first_text[k] = first_text(rows.block.column(k), is_text[:, j], rows.ids)
-        self._cell_screen.add(numbers, rows.ids)
-        sample = numbers[:, self._sampled]
-        filled = ~np.isnan(sample).all(axis=1)
-        with np.errstate(over="ignore"):
-            self._samples.append(sample[filled].astype(np.float32, order="C"))
-        self._sample_positions.append(positions[filled])
         return numbers
 
     def part(self, stamp: sources.Stamp) -> Part:
+        if self._values is not None:
+            self._values[~self._present[self._band]] = np.nan
         return Part(
             url=self.selection.url,
             stamp=stamp,

@@ -21,7 +21,7 @@ FEWEST_HELD_CELLS = 2**24
 MOST_HELD_CELLS = 2**27  # As text, more could overflow Arrow's offsets.
 TEXT_FEATURES = 2**12  # Up to this many features stay text when turned, since they may be ids or codes.
 FEW_SAMPLES = 2**11  # With more, the features are counted first, in case they are few and stay text.
-CONVERSIONS = 8  # A block's samples are converted in this many shares.
+SHARES = 8  # The cores take the samples in this many parts.
 
 
 class _Numbers(NamedTuple):
@@ -29,6 +29,16 @@ class _Numbers(NamedTuple):
 
     labels: list[str | None]
     strips: list[np.ndarray]  # Each is (samples, a run of features).
+
+    def flat(self, band: slice) -> pa.Array:
+        """Return the values of a band of samples, one sample after another."""
+        values = np.empty((band.stop - band.start, len(self.labels)))
+
+        def fill(rows: slice) -> None:
+            np.concatenate([strip[band][rows] for strip in self.strips], axis=1, out=values[rows])
+
+        list(map_on_cores(fill, _shares(len(values))))
+        return pa.array(values.ravel())
 
 
 def transposed(sheet: Sheet, layout: Layout, hold_bytes: float) -> Sheet:
@@ -58,7 +68,7 @@ def transposed(sheet: Sheet, layout: Layout, hold_bytes: float) -> Sheet:
         if has_points and len(labels) > TEXT_FEATURES:
             numbers = whole or _read_numbers(sheet, label_place, group, most_cells)
         if numbers:
-            yield from (pa.array(np.hstack([strip[band] for strip in numbers.strips]).ravel()) for band in bands)
+            yield from (numbers.flat(band) for band in bands)
         else:
             texts = read_text(sheet, group)
             yield from (pa.concat_arrays(texts[band]) for band in bands)
@@ -76,7 +86,6 @@ def transposed(sheet: Sheet, layout: Layout, hold_bytes: float) -> Sheet:
 def _read_numbers(sheet: Sheet, label_place: int, samples: list[int], most_cells: int) -> _Numbers | None:
     """Return None unless the cells fit and are all plain numbers or blanks, which then take less room than text."""
     numbers = _Numbers([], [])
-    shares = feature_blocks(0, len(samples), max(1, math.ceil(len(samples) / CONVERSIONS)))
     converting: Iterator[None] = iter(())
     try:
         for block in sheet.batches([*samples, label_place]):
@@ -87,11 +96,15 @@ def _read_numbers(sheet: Sheet, label_place: int, samples: list[int], most_cells
             numbers.strips.append(np.empty((len(samples), len(labels))))
             # Other cores convert each block while this one parses the next.
             list(converting)
-            converting = map_on_cores(partial(_convert, block, numbers.strips[-1]), shares)
+            converting = map_on_cores(partial(_convert, block, numbers.strips[-1]), _shares(len(samples)))
         list(converting)
     except pa.ArrowException:
         return None
     return numbers
+
+
+def _shares(n_samples: int) -> list[slice]:
+    return feature_blocks(0, n_samples, max(1, math.ceil(n_samples / SHARES)))
 
 
 def _convert(block: Block, strip: np.ndarray, samples: slice) -> None:
