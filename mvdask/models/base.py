@@ -1,11 +1,10 @@
 """What all estimators share: the steps of a fit and of a prediction, saving, and what `evaluate` asks of them."""
 
-import contextlib
 import copy
 import os
 import warnings
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import replace
 from numbers import Integral
 from typing import Any, ClassVar, Literal, Self, TypeAlias
 
@@ -18,9 +17,8 @@ from sklearn.utils.validation import check_is_fitted
 
 from mvdask.cohort.views import Data
 from mvdask.engine.plan import Costed, Machine
-from mvdask.engine.staging import staged
 from mvdask.engine.workspace import Workspace
-from mvdask.errors import InputError, some
+from mvdask.errors import InputError
 from mvdask.glm.folds import Splitter
 from mvdask.linalg.learn_scaling import as_standardize
 from mvdask.linalg.scaling import Standardize
@@ -28,13 +26,13 @@ from mvdask.models import reading
 from mvdask.models.analysis import Analysis, Groups, check_cv, make_analysis
 from mvdask.models.cross_fitting import CrossFit, Extras
 from mvdask.models.encoding import Encoding
-from mvdask.models.flags import Flags
 from mvdask.models.inputs_text import InputsRecord, groups_record
-from mvdask.models.matching import PerSubject, subject_table
+from mvdask.models.matching import PerSubject
+from mvdask.models.new_subjects import ExpectedInputs, Prediction
 from mvdask.models.preparation import prepared
-from mvdask.models.reading import CohortLike, Features, ReadViews, ViewChoice
+from mvdask.models.reading import CohortLike, Features, ViewChoice
 from mvdask.models.saving import save_model
-from mvdask.models.screening import Screening, ScreeningRule, ViewRanges, screen_new, screen_training
+from mvdask.models.screening import ScreeningRule, ViewRanges, screen_training
 
 Folding: TypeAlias = int | BaseCrossValidator
 Seed: TypeAlias = int | np.random.RandomState | None
@@ -45,22 +43,6 @@ OutcomeKind: TypeAlias = Literal["binary", "multiclass", "gaussian", "poisson", 
 FITTED = (
     "features_ n_features_in_ outcome_ n_subjects_ column_views_ feature_names_in_ _metadata_request _ranges _inputs"
 )
-
-
-@dataclass(frozen=True)
-class NewSubjects:
-    """Those whom a fitted model is applied to: matched to its features, and screened."""
-
-    data: Data  # As the model sees it, without failed scans.
-    covariates: pd.DataFrame | None
-    confounds: pd.DataFrame | None
-    screening: Screening
-    flags: Flags
-
-
-@dataclass(frozen=True)
-class Prediction(NewSubjects):
-    values: np.ndarray  # (subjects, classes) probabilities, or (subjects, 1) means or log relative hazards.
 
 
 class CohortEstimator(BaseEstimator):
@@ -181,8 +163,7 @@ class CohortEstimator(BaseEstimator):
         --------
         >>> model.coverage(new_cohort).query("no_view")  # doctest: +SKIP
         """
-        with self._staged_for_prediction(X) as data:
-            return self._coverage(self._screen(data, refuse=False).without_failed(data))
+        return self._expected().coverage(X)
 
     def prediction_table(
         self, X: CohortLike, covariates: PerSubject | None = None, confounds: PerSubject | None = None
@@ -206,7 +187,7 @@ class CohortEstimator(BaseEstimator):
         >>> model.prediction_table(cohort).query("out_of_range != ''")  # doctest: +SKIP
         """
         found = self.prediction(X, covariates, confounds)
-        return self._table(found, self._prediction_columns(found.values))
+        return self._expected().table(found, self._prediction_columns(found.values))
 
     # The steps of `fit` and `predict`, for `evaluate`, the commands and models that hold other models.
 
@@ -246,35 +227,34 @@ class CohortEstimator(BaseEstimator):
 
         It may leave out those who were never at risk, so predict for `ReadViews(analysis.data, None)`.
         """
-        data = self._prediction_data(X)
-        tables = self._variables(data, covariates, confounds)
+        expected = self._expected()
+        data = expected.views(X)
+        added = expected.variables(data, covariates, "covariates")
+        removed = expected.variables(data, confounds, "confounds")
         analysis = self._read(data, self._own_outcome(data) if y is None else y, groups, sample_weight=sample_weight)
         self._check_new(analysis)
         rows = data.subjects.isin(analysis.data.subjects)
-        kept = {role: None if table is None else table[rows] for role, table in tables.items()}
-        return replace(analysis, covariates=kept["covariates"], confounds=kept["confounds"])
+        return replace(
+            analysis,
+            covariates=None if added is None else added[rows],
+            confounds=None if removed is None else removed[rows],
+        )
 
     def was_fitted_on(self, analysis: Analysis) -> bool:
         """Whether the new subjects are just those that it trained on, judged by their number and their features."""
-        views = {path: analysis.data.views[path] for path in self._needed_views() if path in self._ranges}
         if len(analysis.y) != self.n_subjects_:
             return False
-        if not self._ranges:  # Format 1 kept none, so its outcome's mean has to tell.
-            columns = analysis.y[:, None] == self.classes_ if is_classifier(self) else analysis.y[:, None]
-            return bool(np.allclose(columns.astype(float).mean(axis=0), self.outcome_mean_, rtol=1e-9, atol=0))
-        if not views:
-            return False
-        with staged(replace(analysis.data, views=views)) as data:
-            found, _ = screen_training(replace(analysis, data=data), self.screening_rule())
-        pairs = [(found[path].ranges.centre, self._ranges[path].ranges.centre) for path in views]
-        new, own = np.hstack(pairs)
-        return bool(np.isfinite(own).any() and np.allclose(new, own, rtol=1e-6, atol=0, equal_nan=True))
+        if self._ranges:
+            return self._expected().has_the_training_centres(analysis, self.screening_rule())
+        # Format 1 kept no ranges, so its outcome's mean has to tell.
+        columns = analysis.y[:, None] == self.classes_ if is_classifier(self) else analysis.y[:, None]
+        return bool(np.allclose(columns.astype(float).mean(axis=0), self.outcome_mean_, rtol=1e-9, atol=0))
 
     def prediction(
         self, X: CohortLike, covariates: PerSubject | None = None, confounds: PerSubject | None = None
     ) -> Prediction:
         """The predictions, with all that is known of the subjects. It warns of nothing."""
-        with self._new_subjects(X, covariates, confounds) as new:
+        with self._expected().subjects(X, covariates, confounds) as new:
             return Prediction(**vars(new), values=self._predict(new.data, new.covariates, new.confounds))
 
     def check_analysis(self, analysis: Analysis) -> None:
@@ -292,7 +272,10 @@ class CohortEstimator(BaseEstimator):
     def fit_analysis(self, analysis: Analysis) -> Self:
         """Fit on an analysis that is `prepared`."""
         ranges, screening = screen_training(analysis, self.screening_rule())
-        self.fit_screened(replace(analysis, data=screening.without_failed(analysis.data)))
+        screened = replace(analysis, data=screening.without_failed(analysis.data))
+        self._check(screened)
+        self._note_inputs(screened)
+        self._fit(screened)
         self._ranges = ranges
         self._inputs = self._inputs_record()
         self._inputs["groups"] = groups_record(analysis)
@@ -301,13 +284,6 @@ class CohortEstimator(BaseEstimator):
         self._inputs["out_of_range"] = {path: len(rows) for path, rows in screening.out_of_range.items()}
         self._inputs["failed_scans"] = {path: len(rows) for path, rows in screening.failed.items()}
         self.failed_scans_ = {path: analysis.data.subjects[rows].tolist() for path, rows in screening.failed.items()}
-        return self
-
-    def fit_screened(self, analysis: Analysis) -> Self:
-        """Fit on a prepared analysis whose failed scans are set aside already."""
-        self._check(analysis)
-        self._note_inputs(analysis)
-        self._fit(analysis)
         return self
 
     def predict_screened(
@@ -319,6 +295,10 @@ class CohortEstimator(BaseEstimator):
     def plan_views(self, analysis: Analysis, sets: int, machine: Machine) -> list[Costed]:
         """How each view would be fitted on so many training sets, and at what cost. It reads no view."""
         raise NotImplementedError
+
+    def plan_branches(self, data: Data) -> dict[str, list[str]]:
+        """The children of each branch that a fit would stack."""
+        return {}
 
     def cross_fitting(self, analysis: Analysis, space: Workspace, extras: Extras) -> CrossFit[Any, Any]:
         """This model's work on the outer folds of an analysis that is prepared and screened."""
@@ -405,52 +385,17 @@ class CohortEstimator(BaseEstimator):
         found.flags.warn()
         return found.values
 
-    def _prediction_data(self, X: CohortLike) -> Data:
+    def _expected(self) -> ExpectedInputs:
         check_is_fitted(self)
-        if isinstance(X, ReadViews):
-            data = X.data
-        elif reading.has_separate_views(X):
-            data = reading.separate_views(X)
-        else:
-            data = reading.matrix_as_views(X, self.features_, getattr(self, "column_views_", None), type(self).__name__)
-        return reading.prediction_data(data, self.features_, self._needed_views())
-
-    @contextlib.contextmanager
-    def _staged_for_prediction(self, X: CohortLike) -> Iterator[Data]:
-        data = self._prediction_data(X)
-        with staged(replace(data, views={path: data.views[path] for path in self._needed_views()})) as needed:
-            yield replace(data, views=data.views | needed.views)
-
-    def _screen(self, data: Data, refuse: bool = True) -> Screening:
-        ranges = {path: self._ranges[path] for path in self._needed_views() if path in self._ranges}
-        return screen_new(data, ranges, refuse)
-
-    def _variables(
-        self, data: Data, covariates: PerSubject | None, confounds: PerSubject | None
-    ) -> dict[str, pd.DataFrame | None]:
-        encodings = self.encodings()
-        given = {"covariates": covariates, "confounds": confounds}
-        return {role: _variables(data, given[role], encodings.get(role), role) for role in given}
-
-    @contextlib.contextmanager
-    def _new_subjects(
-        self, X: CohortLike, covariates: PerSubject | None, confounds: PerSubject | None
-    ) -> Iterator[NewSubjects]:
-        with self._staged_for_prediction(X) as data:
-            tables = self._variables(data, covariates, confounds)
-            screening = self._screen(data)
-            encoded = [(encoding, tables[role]) for role, encoding in self.encodings().items()]
-            flags = Flags.of(data.subjects, screening, encoded)
-            yield NewSubjects(screening.without_failed(data), **tables, screening=screening, flags=flags)
-
-    def _table(self, found: Prediction, columns: dict[str, np.ndarray]) -> pd.DataFrame:
-        table = pd.DataFrame(columns, found.data.subjects)
-        return table.join([self._coverage(found.data), found.flags.table()]).rename_axis("subject")
-
-    def _coverage(self, data: Data) -> pd.DataFrame:
-        present = pd.DataFrame({path: view.reader.present for path, view in data.views.items()}, data.subjects)
-        used = present[self._needed_views()].sum(axis=1).astype(int)
-        return pd.DataFrame({"views_used": used, "no_view": ~present.any(axis=1)})
+        needed = self._needed_views()
+        return ExpectedInputs(
+            model=type(self).__name__,
+            features=self.features_,
+            column_views=getattr(self, "column_views_", None),
+            needed=needed,
+            ranges={path: self._ranges[path] for path in needed if path in self._ranges},
+            encodings=self.encodings(),
+        )
 
     def _inputs_record(self) -> InputsRecord:
         """As much as the encodings tell."""
@@ -474,18 +419,3 @@ def with_seed(cv: Folding, seed: int) -> Folding:
     seeded: Any = copy.copy(cv)
     seeded.random_state = seed
     return seeded
-
-
-def _variables(data: Data, given: PerSubject | None, encoding: Encoding | None, role: str) -> pd.DataFrame | None:
-    """New subjects' covariates or confounds: those that were passed, or else the cohort's own."""
-    if encoding is None:
-        if given is not None:
-            raise InputError(f"The model was fitted without {role}. Leave out {role}=, or fit it again with them.")
-        return None
-    names = list(encoding.levels)
-    if given is None and not set(names) <= set(data.variables):
-        raise InputError(f"The model was fitted with the {role} {some(names)}. Pass them as {role}=.")
-    table = subject_table(data, names if given is None else given, role)
-    if table is not None and isinstance(given, np.ndarray | pd.Categorical) and table.shape[1] == len(names):
-        return table.set_axis(names, axis=1)
-    return table

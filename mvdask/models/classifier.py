@@ -82,7 +82,7 @@ class CohortClassifier(ClassifierMixin, CohortEstimator):
         --------
         >>> model.score(new_cohort, "diagnosis")  # doctest: +SKIP
         """
-        new = self._read(self._prediction_data(X), y, sample_weight=sample_weight)
+        new = self._read(self._expected().views(X), y, sample_weight=sample_weight)
         return super().score(X, new.y, new.weights)
 
     def outcome_kind(self, y: np.ndarray) -> OutcomeKind:

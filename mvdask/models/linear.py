@@ -239,7 +239,7 @@ class LinearViewsEstimator(CohortEstimator, Generic[Fit]):
         --------
         >>> model.explain(new_cohort).loc["sub-007"].sort_values()  # doctest: +SKIP
         """
-        with self._new_subjects(X, covariates, confounds) as new:
+        with self._expected().subjects(X, covariates, confounds) as new:
             terms = self._terms(new.data, *self._encoded(new.covariates, new.confounds))
         new.flags.warn(stacklevel=3)
         tables = [own.table(new.data.subjects, self.covariates_) for own in terms]

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import TypeAlias
 
 import numpy as np
@@ -108,12 +108,6 @@ def matched(data: Data, needed: Mapping[str, Features], whose: str = "X") -> dic
         else:
             views[path] = View.empty(path, len(data.subjects), fitted.count, fitted.names, fitted.space)
     return views
-
-
-def prediction_data(data: Data, features: Mapping[str, Features], needed: Sequence[str]) -> Data:
-    """Every view that the model knows and the data has. The needed ones have their features matched."""
-    known = {path: view for path, view in data.views.items() if path in features}
-    return replace(data, views=known | matched(data, {path: features[path] for path in needed}))
 
 
 def matrix_as_views(X: CohortLike, features: Mapping[str, Features], paths: np.ndarray | None, model: str) -> Data:

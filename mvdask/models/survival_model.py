@@ -15,9 +15,10 @@ from mvdask.errors import InputError, counted, some
 from mvdask.glm.penalty import as_numbers
 from mvdask.linalg.concordance import concordance
 from mvdask.models.analysis import SMALLEST_CLASS, Analysis
-from mvdask.models.base import FITTED, CohortEstimator, OutcomeKind, Prediction
+from mvdask.models.base import FITTED, CohortEstimator, OutcomeKind
 from mvdask.models.baseline import Baseline
 from mvdask.models.matching import PerSubject, vector
+from mvdask.models.new_subjects import Prediction
 from mvdask.models.reading import CohortLike
 from mvdask.models.survival import checked_times, entry_of
 
@@ -125,7 +126,7 @@ class CohortSurvival(CohortEstimator):
         if spans is not None:
             risks = 1 - self._survival(found, spans, entry)
             columns |= {f"risk_{span:g}": risk for span, risk in zip(spans, risks.T)}
-        return self._table(found, columns)
+        return self._expected().table(found, columns)
 
     def score(self, X: CohortLike, y: PerSubject, sample_weight: PerSubject | None = None) -> float:
         """Measure Harrell's C: how often, of two subjects at risk, the one who has the event ranks higher.
@@ -145,7 +146,7 @@ class CohortSurvival(CohortEstimator):
         --------
         >>> model.score(new_cohort, ("years", "dementia"))  # doctest: +SKIP
         """
-        data = self._prediction_data(X)
+        data = self._expected().views(X)
         new = self._read(data, y, sample_weight=sample_weight)
         log_hazard = self.predict(X)[data.subjects.isin(new.data.subjects)]
         return concordance(new.y["time"], new.y["event"], log_hazard, entry_of(new.y), new.weights)
