@@ -18,7 +18,7 @@ from mvdask.linalg.scaling import Standardize
 from mvdask.models.analysis import Analysis, FoldResult, OuterFold
 from mvdask.models.baseline import Baseline
 from mvdask.models.cross_fitting import Extras
-from mvdask.models.encoding import Encoding, adjustments, with_ones
+from mvdask.models.encoding import Encoded, Encoding, with_ones
 from mvdask.models.readout import Readout
 from mvdask.models.survival import entry_of, is_survival
 
@@ -39,7 +39,8 @@ class Method:
         time = y["time"].copy() if is_survival(y) else None
         entry = entry_of(y)
         known = responses if time is None else np.column_stack([responses, time])
-        encodings, (covariates, confounds) = adjustments(analysis, fold, known)
+        covariates = Encoded.of(analysis, "covariates", fold, known)
+        confounds = Encoded.of(analysis, "confounds", fold, known)
         trainings = [
             TrainingSet(
                 train=fold.train,
@@ -49,8 +50,8 @@ class Method:
                 groups=None if analysis.groups is None else analysis.groups[fold.train],
                 splitter=self.splitter,
                 standardize=self.standardize,
-                confounds=with_ones(confounds),
-                covariates=covariates,
+                confounds=with_ones(confounds.matrix),
+                covariates=covariates.matrix,
                 keep_models=not (self.is_stacked and len(fold.test)),
                 is_stacked=self.is_stacked,
                 weight=None if analysis.weights is None else analysis.weights[fold.train],
@@ -59,7 +60,7 @@ class Method:
             )
             for response in responses.T
         ]
-        return EncodedFold(trainings, self.readout, y, *encodings)
+        return EncodedFold(trainings, self.readout, y, covariates.encoding, confounds.encoding)
 
 
 @dataclass(frozen=True)

@@ -167,19 +167,22 @@ def _determines(matrix: np.ndarray, y: np.ndarray) -> bool:
     return bool(np.any(np.sum(residual**2, axis=0) < 1e-10 * np.sum(centred**2, axis=0)))
 
 
-def adjustments(
-    analysis: Analysis, fold: OuterFold, y: np.ndarray
-) -> tuple[list[Encoding | None], list[np.ndarray | None]]:
-    """The encodings of covariates and confounds, and their matrices for the fold's training and then test rows."""
-    encodings: list[Encoding | None] = [None, None]
-    matrices: list[np.ndarray | None] = [None, None]
-    weights = None if analysis.weights is None else analysis.weights[fold.train]
-    for place, (role, table) in enumerate((("covariates", analysis.covariates), ("confounds", analysis.confounds))):
-        if table is not None:
-            encoding = Encoding.learn(table.iloc[fold.train], y, role, weights)
-            encodings[place] = encoding
-            matrices[place] = encoding.apply(table.iloc[np.r_[fold.train, fold.test]])
-    return encodings, matrices
+@dataclass(frozen=True)
+class Encoded:
+    """The covariates or the confounds of one fold. Both fields are None if the analysis has none."""
+
+    encoding: Encoding | None
+    matrix: np.ndarray | None  # (training and then test rows, columns)
+
+    @staticmethod
+    def of(analysis: Analysis, role: str, fold: OuterFold, y: np.ndarray) -> "Encoded":
+        """`y` is the training rows' outcome, as for `Encoding.learn`."""
+        table = analysis.adjusted_for.get(role)
+        if table is None:
+            return Encoded(None, None)
+        weights = None if analysis.weights is None else analysis.weights[fold.train]
+        encoding = Encoding.learn(table.iloc[fold.train], y, role, weights)
+        return Encoded(encoding, encoding.apply(table.iloc[np.r_[fold.train, fold.test]]))
 
 
 def with_ones(matrix: np.ndarray | None) -> np.ndarray | None:

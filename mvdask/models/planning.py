@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from dask.utils import format_bytes, format_time
 
-from mvdask.cohort.hierarchy import ROOT, Hierarchy
+from mvdask.cohort.hierarchy import ROOT
 from mvdask.engine.forms.direct import newton_seconds
 from mvdask.engine.plan import READ_BYTES_PER_SECOND, SECONDS_PER_TASK, Costed, Machine
 from mvdask.engine.planner import measure_machine
@@ -18,7 +18,6 @@ from mvdask.errors import InputError
 from mvdask.models.base import CohortEstimator
 from mvdask.models.matching import PerSubject
 from mvdask.models.reading import CohortLike
-from mvdask.models.staplr.model import StaPLRModel
 from mvdask.runtime.allocator import LARGEST_REUSED_BYTES
 from mvdask.runtime.cluster import PROCESS_BYTES
 from mvdask.runtime.settings import current
@@ -101,8 +100,7 @@ def plan(model: CohortEstimator, X: CohortLike, y: PerSubject, *, cv: int | None
     views = model.plan_views(analysis, sets, machine)
     if not views:
         raise InputError("No subject has any of the views, so there is nothing to plan.")
-    is_stacked = isinstance(model, StaPLRModel)
-    result = summarise(views, machine, Hierarchy(analysis.data.views).children if is_stacked else {})
+    result = summarise(views, machine, model.plan_branches(analysis.data))
     if result.scratch:
         check_scratch("The Gram tiles", result.scratch)
     return result
@@ -129,12 +127,11 @@ def summarise(views: list[Costed], machine: Machine, branches: dict[str, list[st
     solver = max(view.plan.client_bytes for view in views)
     # Whatever the form, the passes that check, scale and predict a view hold one block of it, with its copies.
     block = max(min(work.cells, BLOCK_CELLS) * (3 * work.itemsize + 8) for work in works)
+    kept_by_allocator = 2 * LARGEST_REUSED_BYTES
     return Plan(
         views=table,
         threads=threads,
-        memory_per_thread=int(
-            PROCESS_BYTES + 2 * LARGEST_REUSED_BYTES + block + held
-        ),  # the allocator keeps freed arrays
+        memory_per_thread=int(PROCESS_BYTES + kept_by_allocator + block + held),
         client_memory=PROCESS_BYTES + solver + 48 * int(table["features"].sum()) + 32 * n * len(table),
         scratch=int(table["scratch"].sum() if current().checkpoint else table["scratch"].max()),
         bytes_read=int(table["read"].sum()),

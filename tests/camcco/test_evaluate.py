@@ -10,6 +10,7 @@ import mvdask
 from mvdask import CaMCCoClassifier
 from mvdask.cli import main
 from mvdask.cohort.chunks import StoredMatrix
+from mvdask.cohort.hierarchy import branches_of
 from mvdask.models.camcco import components
 
 QUICK = {"cv": 3, "n_repeats": 1}
@@ -43,8 +44,10 @@ def test_evaluate_equals_the_plain_loop(monkeypatch, parameters, given):
         fitted = clone(model).fit(rows(views, train), y, **extra)
         expected = fitted.predict_proba(rows(views, test), extra.get("covariates"), extra.get("confounds"))
         assert_allclose(result.predictions[0, test], expected, atol=1e-4)
-        for name, values in fitted._details().items():
-            assert result.details["model"][name].loc[fit].to_dict() == values.to_dict()
+        details = result.details["model"]
+        assert details["level"].loc[fit, fitted.order_].tolist() == [1, 2, 2]
+        used = {*fitted.selected_views_, *branches_of(fitted.selected_views_)}
+        assert details["selected"].loc[fit].to_dict() == {node: node in used for node in [*views, "scan"]}
 
 
 def test_each_comparison_is_the_model_with_other_parameters():
@@ -124,3 +127,12 @@ def test_a_separate_test_cohort():
     model = CaMCCoClassifier(selection="all", **QUICK)
     result = mvdask.evaluate(model, views, y, test=(new, truth))
     assert_allclose(result.predictions[0, len(y) :], model.fit(views, y).predict_proba(new), atol=1e-4)
+
+
+def test_the_plan_counts_the_fits_of_staplr_levels():
+    views, y = stages()
+    fused = mvdask.plan(CaMCCoClassifier(modalities=["csf", "mri"]), views, y, cv=3)
+    stacked = mvdask.plan(CaMCCoClassifier(modalities=["csf", "mri"], fusion="staplr"), views, y, cv=3)
+    alone = mvdask.plan(mvdask.StaPLRClassifier(["csf", "mri"], cv=5), views, y, cv=3)
+    assert stacked.views["fits"].sum() == alone.views["fits"].sum() > fused.views["fits"].sum()
+    assert stacked.seconds > fused.seconds

@@ -1,6 +1,7 @@
 """Cascaded multiview canonical correlation (Singanamalli et al., 2017): a diagnosis in steps, each with its tests."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any, ClassVar, Literal
 
@@ -10,6 +11,7 @@ from sklearn.base import clone
 from sklearn.utils.validation import check_is_fitted
 
 from mvdask.cohort.views import Data
+from mvdask.engine.plan import Costed, Machine
 from mvdask.engine.workspace import Workspace
 from mvdask.errors import InputError, some
 from mvdask.linalg.scaling import Standardize
@@ -28,7 +30,7 @@ from mvdask.models.camcco.fusion import (
     check_paths,
     fusion_from_format_1,
 )
-from mvdask.models.camcco.outer_folds import COMPARISONS, CascadeFolds, details, rivals
+from mvdask.models.camcco.outer_folds import COMPARISONS, CascadeFolds, rivals
 from mvdask.models.camcco.routing import class_probabilities
 from mvdask.models.camcco.search import SELECTIONS, Strategy
 from mvdask.models.camcco.staplr_levels import StackedDecision, cross_fit_levels, fit_levels
@@ -181,15 +183,15 @@ class CaMCCoClassifier(FusionEstimator, CohortClassifier):
             dimensions = tuple(sorted({check_count("n_components", count, MOST_COMPONENTS) for count in given}))
         selection, fixed = self._selection(paths, len(classes))
         return Strategy(
-            self.strategy,
-            paths,
-            selection,
-            "pca" if self.fusion == "pca" else self.labels,
-            dimensions,
-            self._shrinkages(),
-            self._order(classes),
-            fixed,
-            self.positive_place(classes),
+            layout=self.strategy,
+            modalities=paths,
+            selection=selection,
+            method="pca" if self.fusion == "pca" else self.labels,
+            dimensions=dimensions,
+            shrinkages=self._shrinkages(),
+            order=self._order(classes),
+            fixed=fixed,
+            positive=self.positive_place(classes),
         )
 
     def _selection(self, paths: tuple[str, ...], n_classes: int) -> tuple[str, tuple[tuple[str, ...] | None, ...]]:
@@ -228,6 +230,21 @@ class CaMCCoClassifier(FusionEstimator, CohortClassifier):
             {level: search.ranking(strategy, sides) for level, sides in enumerate(layout, 1)}, self.modalities_
         ).rename_axis(index="modality", columns="level")
 
+    def plan_views(self, analysis: Analysis, sets: int, machine: Machine) -> list[Costed]:
+        planned = super().plan_views(analysis, sets, machine)
+        stacker = self._stacker(0)
+        if stacker is None:
+            return planned
+        # A stack for each class against the rest costs a little more than a cascade's levels do.
+        return planned + stacker.plan_views(replace(analysis, data=self._of_modalities(analysis.data)), sets, machine)
+
+    def plan_branches(self, data: Data) -> dict[str, list[str]]:
+        stacker = self._stacker(0)
+        return {} if stacker is None else stacker.plan_branches(self._of_modalities(data))
+
+    def _of_modalities(self, data: Data) -> Data:
+        return data.only(list(self._modalities(data)))
+
     def cross_fitting(self, analysis: Analysis, space: Workspace, extras: Extras) -> CascadeFolds:
         strategy = self._strategy(analysis)
         splitter = self._splitter()
@@ -264,10 +281,6 @@ class CaMCCoClassifier(FusionEstimator, CohortClassifier):
         products, design = self._products(data, confounds)
         answers += [decision.answer(its, design) for decision, its in zip(self.decisions_, products)]
         return class_probabilities(self.strategy_, answers, self.routing_ == "hard")
-
-    def _details(self) -> dict[str, pd.Series]:
-        layout = [level.sides for level in self._levels()]
-        return details(self.strategy_, layout, self._needed_views(), self.classes_, self.features_)
 
     @property
     def outcome_mean_(self) -> np.ndarray:

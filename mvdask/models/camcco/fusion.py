@@ -24,7 +24,7 @@ from mvdask.models.base import CohortEstimator
 from mvdask.models.camcco.components import Source, add_blocks, add_feature_weights, blocks_bytes, plan_modalities
 from mvdask.models.camcco.decisions import Decision
 from mvdask.models.camcco.search import SHRINKAGES, Search, Training
-from mvdask.models.encoding import Encoding, adjustments, with_ones
+from mvdask.models.encoding import Encoded, Encoding, with_ones
 from mvdask.models.matching import PerSubject
 from mvdask.models.reading import CohortLike
 from mvdask.runtime.graph import Graph
@@ -127,20 +127,21 @@ class FusionEstimator(CohortEstimator):
     def _training(self, analysis: Analysis, fold: OuterFold, splitter: Splitter) -> tuple[Training, Encoding | None]:
         """The engine's form of an outer fold, with the encoding of its confounds."""
         _, classes = np.unique(fold.of(analysis).y[fold.train], return_inverse=True)
-        (_, encoding), (_, confounds) = adjustments(replace(analysis, covariates=None), fold, classes)
+        confounds = Encoded.of(analysis, "confounds", fold, classes)
         groups = None if analysis.groups is None else analysis.groups[fold.train]
-        design = _design(confounds, len(fold.train) + len(fold.test))
-        return Training(classes, groups, design, splitter, int(self.n_repeats)), encoding
+        design = _design(confounds.matrix, len(fold.train) + len(fold.test))
+        return Training(classes, groups, design, splitter, int(self.n_repeats)), confounds.encoding
 
     def _search(self, analysis: Analysis, space: Workspace, splitter: Splitter) -> Search:
         """Reduce the modalities, and leave them on the workers for a search over all the subjects."""
-        everyone = np.arange(len(analysis.y))
-        no_one = everyone[:0]
+        whole = OuterFold.whole(analysis)
         sources = self._sources(analysis.data)
-        training, self.confounds_ = self._training(analysis, OuterFold(everyone, no_one), splitter)
+        training, self.confounds_ = self._training(analysis, whole, splitter)
         self.modalities_ = list(sources)
-        blocks_bytes(space.resources, list(sources.values()), everyone, len(everyone))  # refuses what would not fit
-        blocks = [add_blocks(space, source, [(everyone, no_one)])[0] for source in sources.values()]
+        blocks_bytes(
+            space.resources, list(sources.values()), whole.train, len(whole.train)
+        )  # refuses what is too large
+        blocks = [add_blocks(space, source, [(whole.train, whole.test)])[0] for source in sources.values()]
         held = space.graph.persist(blocks, "Reading the views")
         return Search(dict(zip(sources, held)), training, Graph)
 

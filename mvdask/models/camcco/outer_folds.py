@@ -115,8 +115,8 @@ class CascadeFolds:
         layout = self.strategy.layout
         return FoldResult(
             class_probabilities(layout, own.answers, self.hard),
-            compared(searched.traces, self.rivals, self.classes, self.hard),
-            details=details(layout, searched.layout, own.used, self.classes, self.space.data.views),
+            _compared(searched.traces, self.rivals, self.classes, self.hard),
+            details=_details(layout, searched.layout, own.used, self.classes, self.space.data.views),
         )
 
 
@@ -142,7 +142,7 @@ def search_fold(
     return SearchedFold(search.layout(own), traces)
 
 
-def compared(
+def _compared(
     traces: dict[str, Trace], strategies: dict[str, Strategy], classes: np.ndarray, hard: bool
 ) -> dict[str, np.ndarray]:
     """Each rival's probabilities. A binary task has NaN for the classes that it is not about."""
@@ -159,7 +159,7 @@ def compared(
     return found
 
 
-def details(
+def _details(
     strategy: str, layout: list[Sides], used: Collection[str], classes: np.ndarray, views: Iterable[str]
 ) -> dict[str, pd.Series]:
     """At which level each class left, and which views and branches were used. Outside a cascade there is one level."""

@@ -1,12 +1,13 @@
 """What a fitted elastic net keeps for one response."""
 
+from collections import defaultdict
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 import pandas as pd
 
-from mvdask.cohort.hierarchy import ROOT, is_within
+from mvdask.cohort.hierarchy import ROOT, branches_of
 from mvdask.cohort.views import Data
 from mvdask.engine.predict import project_views
 from mvdask.engine.readers import narrowed
@@ -33,8 +34,11 @@ class FittedNet:
         """`data` holds the training subjects."""
         widths = {path: view.reader.n_features for path, view in data.views.items()}
         table = display.count_table(data, dict(zip(sorted(data.views), net.empty_cells)))
-        own = {path: net.coef[at] for path, at in _places(net, widths).items()}
-        below = [np.concatenate([coef for path, coef in own.items() if is_within(path, node)]) for node in table.index]
+        by_node = defaultdict(list)
+        for path, at in _places(net, widths).items():
+            for node in (ROOT, *branches_of([path]), path):
+                by_node[node].append(net.coef[at])
+        below = [np.concatenate(by_node[node]) for node in table.index]
         nodes = table.assign(nonzero=[len(coef) for coef in below], l2_norm=[np.linalg.norm(coef) for coef in below])
         return FittedNet(net, l1_ratios, base_rate, widths, nodes)
 

@@ -58,7 +58,8 @@ class Experiment:
 
     def assemble(self, folds: Sequence[OuterFold], computed: Stacker, title: str) -> list[FoldResult]:
         recipes = [self.recipe, *self.flat.values()]
-        fits = iter(fit_recipes(computed, [(r, fold) for fold in map(self.encode, folds) for r in recipes], title))
+        jobs = [(recipe, fold) for fold in map(self.encode, folds) for recipe in recipes]
+        fits = iter(fit_recipes(computed, jobs, title))
         by_fold = [[next(fits) for _ in recipes] for _ in folds]
         results = [self._result(main, dict(zip(self.flat, flat))) for main, *flat in by_fold]
         mains = [main for main, *_ in by_fold]

@@ -60,10 +60,11 @@ class StaPLRModel(LinearViewsEstimator[FittedStack]):
             raise InputError(f"stack_on must be 'response' or 'link', not {self.stack_on!r}.")
         if self.imputer is not None and not hasattr(self.imputer, "transform"):
             raise InputError(f"imputer must be a scikit-learn imputer, such as KNNImputer(), not {self.imputer!r}.")
-        for name in ("base", "meta"):
-            check_keys(getattr(self, name), name, Hierarchy(analysis.data.views))
+        hierarchy = Hierarchy(analysis.data.views)
+        for name, choice in (("base", self.base), ("meta", self.meta)):
+            check_keys(choice, name, hierarchy)
             if analysis.weights is not None:
-                check_weighted(getattr(self, name))
+                check_weighted(choice)
 
     def _recipe(self, data: Data, method: Method) -> Recipe:
         seed = method.splitter.seed
@@ -95,8 +96,9 @@ class StaPLRModel(LinearViewsEstimator[FittedStack]):
         encoded = [method.encode(analysis, fold) for fold in folds]
         recipe = self._recipe(analysis.data, method)
         if analysis.groups is not None or not isinstance(self.cv, int):
-            for training in (training for fold in encoded for training in fold.trainings):
-                training.folds()  # Such folds can fail, and should before any read.
+            for fold in encoded:
+                for training in fold.trainings:
+                    training.folds()  # Such folds can fail, and should before any read.
         return fit_recipes(Stacker(Workspace(analysis.data)), [(recipe, fold) for fold in encoded], "Fitting")
 
     def _keep_stacks(self, fit: StackedFit, data: Data) -> None:
@@ -121,6 +123,9 @@ class StaPLRModel(LinearViewsEstimator[FittedStack]):
             for learner in recipe.base[path].for_shape(int(reader.present.sum()), reader.n_features).values()
         ]
         return plan_with_costs(workloads, machine)
+
+    def plan_branches(self, data: Data) -> dict[str, list[str]]:
+        return Hierarchy(data.views).children
 
     def cross_fitting(self, analysis: Analysis, space: Workspace, extras: Extras) -> Experiment:
         method = self._method(analysis.y)
