@@ -126,7 +126,7 @@ def search_fold(
     """Run each wanted strategy's search on one fold. The blocks hold its training and then its test subjects."""
     named = dict(zip(paths, blocks))
     test = slice(len(training.classes), None)
-    search = Search(named, training, Inline)
+    search = Search({path: Inline().share(block) for path, block in named.items()}, training, Inline)
 
     def answer(decision: Decision) -> Answer:
         products = {

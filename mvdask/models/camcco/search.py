@@ -254,7 +254,7 @@ class Search:
     def _inputs(self, paths: Sequence[str]) -> list[Ref]:
         return [self.blocks[path] for path in paths]
 
-    def _neighbours(self, graph: AnyGraph, trial: Trial, subjects: Subjects) -> Ref:
+    def _neighbours(self, graph: AnyGraph, trial: Trial, subjects: Subjects) -> Ref | None:
         if trial.method != "soft":
             return None
         return graph.add(
