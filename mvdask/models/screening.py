@@ -7,7 +7,8 @@ import numpy as np
 
 from mvdask.cohort.views import ABSENT, Data, Reader
 from mvdask.errors import InputError
-from mvdask.linalg.ranges import Ranges, evenly_spaced, learn_ranges, sample_features
+from mvdask.linalg.ranges import Ranges, evenly_spaced, sample_features
+from mvdask.linalg.units import are_below, learn_ordinary, least_size
 from mvdask.models.analysis import Analysis, OuterFold
 from mvdask.models.samples import for_each_view, read_sample
 from mvdask.runtime.schemas import saved
@@ -29,14 +30,21 @@ class ScreeningRule:
     by_class: bool  # Whether the outcome is a class.
 
 
-@saved("ViewRanges", "features ranges sets_aside")
+@saved("ViewRanges", "features ranges least_size sets_aside")
 @dataclass(frozen=True)
 class ViewRanges:
     """What a fitted model knows of one view's ordinary values."""
 
     features: np.ndarray
     ranges: Ranges
+    least_size: float  # A cohort whose rows are mostly smaller is in other units.
     sets_aside: bool
+
+    def is_shrunk(self, cohort: np.ndarray) -> bool:
+        """Whether these (subjects, sampled features), who all have the view, are together on a far smaller scale."""
+        if len(cohort) < SMALLEST_COHORT or not self.ranges.is_wide:
+            return False
+        return self.ranges.shrunk(cohort) or are_below(self.least_size, cohort, self.ranges)
 
 
 @dataclass(frozen=True)
@@ -79,7 +87,10 @@ def screen_training(analysis: Analysis, rule: ScreeningRule) -> tuple[dict[str, 
 
 
 def screen_folds(analysis: Analysis, folds: Sequence[OuterFold], rule: ScreeningRule) -> list[Screening]:
-    """For each fold, all subjects who are outside the ranges of its training subjects."""
+    """For each fold, all subjects who are outside the ranges of its training subjects.
+
+    So are all its test subjects in a view that has shrunk, which a fitted model would refuse.
+    """
     views = analysis.data.views
     found = for_each_view(_judge_folds, [view.reader for view in views.values()], analysis.y, folds, rule)
     return [Screening.of(dict(zip(views, verdicts))) for verdicts in zip(*found)]
@@ -100,28 +111,36 @@ def screen_new(data: Data, ranges: Mapping[str, ViewRanges], refuse: bool = True
     return Screening.of(verdicts)
 
 
-def _learn(block: np.ndarray, reader: Reader, train: np.ndarray, y: np.ndarray, rule: ScreeningRule) -> Ranges:
-    rows = np.sort(train[reader.present[train]])
-    rows = rows[evenly_spaced(len(rows), MOST_ROWS)]
-    return learn_ranges(block[rows], y[rows] if rule.by_class else None)
-
-
-def _judge(block: np.ndarray, ranges: Ranges, rule: ScreeningRule) -> _Verdict:
-    return _Verdict(np.flatnonzero(ranges.off(block)), rule.sets_aside and ranges.is_wide)
+def _learn(
+    block: np.ndarray, features: np.ndarray, train: np.ndarray, y: np.ndarray, rule: ScreeningRule
+) -> ViewRanges:
+    """`block` and `y` hold all subjects, and `train` lists the training subjects who have the view."""
+    rows = np.sort(train)[evenly_spaced(len(train), MOST_ROWS)]
+    training = block[rows]
+    ranges = learn_ordinary(training, y[rows], rule.by_class)
+    return ViewRanges(features, ranges, least_size(training, ranges), rule.sets_aside and ranges.is_wide)
 
 
 def _learn_view(reader: Reader, y: np.ndarray, rule: ScreeningRule) -> tuple[ViewRanges, _Verdict]:
     features = sample_features(reader.n_features)
     block = read_sample(reader, features)
-    ranges = _learn(block, reader, np.arange(len(y)), y, rule)
-    verdict = _judge(block, ranges, rule)
-    return ViewRanges(features, ranges, verdict.sets_aside), verdict
+    known = _learn(block, features, np.flatnonzero(reader.present), y, rule)
+    return known, _Verdict(np.flatnonzero(known.ranges.off(block)), known.sets_aside)
 
 
 def _judge_folds(reader: Reader, y: np.ndarray, folds: Sequence[OuterFold], rule: ScreeningRule) -> list[_Verdict]:
-    block = read_sample(reader)
-    learnt = (_learn(block, reader, fold.train, y if fold.y is None else fold.y, rule) for fold in folds)
-    return [_judge(block, ranges, rule) for ranges in learnt]
+    features = sample_features(reader.n_features)
+    block = read_sample(reader, features)
+    present = reader.present
+    verdicts = []
+    for fold in folds:
+        known = _learn(block, features, fold.train[present[fold.train]], y if fold.y is None else fold.y, rule)
+        off = known.ranges.off(block)
+        test = fold.test[present[fold.test]]
+        if known.is_shrunk(block[test]):
+            off[test] = True
+        verdicts.append(_Verdict(np.flatnonzero(off), known.sets_aside))
+    return verdicts
 
 
 def _judge_new(reader: Reader, ranges: Mapping[str, ViewRanges]) -> _Verdict:
@@ -130,7 +149,7 @@ def _judge_new(reader: Reader, ranges: Mapping[str, ViewRanges]) -> _Verdict:
     off = np.flatnonzero(known.ranges.off(block))
     present = block[reader.present]
     if len(present) >= SMALLEST_COHORT and known.ranges.is_wide:
-        cohort_is_off = known.ranges.off(present, COHORT_REACH).mean() > 0.5 or known.ranges.shrunk(present)
+        cohort_is_off = known.ranges.off(present, COHORT_REACH).mean() > 0.5 or known.is_shrunk(present)
     else:
         cohort_is_off = len(off) >= FEWEST_REFUSED and 2 * len(off) > len(present)
     return _Verdict(off, known.sets_aside, bool(cohort_is_off))
