@@ -1,7 +1,7 @@
 """One decision between groups of classes: fuse some modalities, then apply naive Bayes. Scored on folds, or fitted."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 import numpy as np
@@ -144,6 +144,7 @@ class _Fold:
     test: np.ndarray
     views: dict[str, Adjusted]
     design: np.ndarray  # (subjects, columns)
+    _components: dict[tuple[str, int], Fusion] = field(default_factory=dict)
 
     @staticmethod
     def of(blocks: dict[str, Block], subjects: Subjects, train: np.ndarray, test: np.ndarray) -> "_Fold":
@@ -168,12 +169,19 @@ class _Fold:
             return None
         count = max(trial.dimensions)
         if trial.method == "alone" and precision is SEARCHING:
-            return fuse_pca([Axes.leading(views[0].values, len(self.train), count)], count, precision)
+            return self._leading_components(trial.modalities[0], count)
         axes = [view.axes for view in views]
         if trial.method in ("alone", "pca"):
             return fuse_pca(axes, count, precision)
         labels = None if trial.method == "unlabelled" else label_block(sides, self.train, neighbours)
         return fuse_cca(axes, labels, trial.shrinkages, count, precision)
+
+    def _leading_components(self, path: str, count: int) -> Fusion:
+        """One modality's principal components. They know no labels, so they serve the trials of every class."""
+        if (path, count) not in self._components:
+            axes = Axes.leading(self.views[path].values, len(self.train), count)
+            self._components[path, count] = fuse_pca([axes], count, SEARCHING)
+        return self._components[path, count]
 
     def equalised(self, values: np.ndarray, seen: np.ndarray) -> tuple[np.ndarray, VarianceModel | None]:
         """Values (..., variables, subjects) less the confounds' effect on their variance, and the model of it."""
