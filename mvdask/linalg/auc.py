@@ -19,7 +19,7 @@ def auc(scores: np.ndarray, case: np.ndarray, tie: float = 0.0, weight: np.ndarr
     cases = np.sort(rows.compress(case, axis=1))
     controls = np.sort(rows.compress(~case, axis=1))
     pairs = cases.shape[1] * controls.shape[1]
-    return (_wins(cases, controls, tie).sum(axis=1) / pairs).reshape(scores.shape[:-1])
+    return (_wins(cases, controls, tie) / pairs).reshape(scores.shape[:-1])
 
 
 def _weighted_auc(scores: np.ndarray, case: np.ndarray, tie: float, weight: np.ndarray) -> float:
@@ -34,16 +34,18 @@ def _weighted_auc(scores: np.ndarray, case: np.ndarray, tie: float, weight: np.n
 
 @kernel
 def _wins(scores: np.ndarray, others: np.ndarray, tie: float) -> np.ndarray:
-    """(rows, m): how many of its row's `others`, (rows, n), each of `scores`, (rows, m), beats. Rows are sorted."""
-    wins = np.empty(scores.shape)
+    """(rows,): the pairs of `scores`, (rows, m), and `others`, (rows, n), that the first wins. Rows are sorted."""
+    wins = np.empty(len(scores))
     n = others.shape[1]
     for row in range(len(scores)):
         below = 0
         not_above = 0
-        for place, score in enumerate(scores[row]):
+        twice = 0
+        for score in scores[row]:
             while below < n and others[row, below] < score - tie:
                 below += 1
             while not_above < n and others[row, not_above] <= score + tie:
                 not_above += 1
-            wins[row, place] = (below + not_above) / 2
+            twice += below + not_above
+        wins[row] = twice / 2
     return wins

@@ -12,6 +12,7 @@ import numpy as np
 
 from mvdask.errors import InputError
 from mvdask.linalg.moments import Moments
+from mvdask.linalg.quantiles import sorted_quantiles
 from mvdask.linalg.scaling import HeavyTails, LearntScaling, Scaling, Standardize
 
 LIMIT = 6.0  # in standard deviations
@@ -115,15 +116,6 @@ def _sorted_sample(bands: Iterable[np.ndarray], rows: np.ndarray, features: np.n
     return sample
 
 
-def _quantile(sample: np.ndarray, share: float) -> np.ndarray:
-    """Of each sorted row, leaving out its NaN. NumPy's own is a Python loop over rows once there is any NaN."""
-    place = share * np.maximum(np.count_nonzero(~np.isnan(sample), axis=1) - 1, 0)
-    rows = np.arange(len(sample))
-    below = sample[rows, np.floor(place).astype(int)].astype(float)
-    above = sample[rows, np.ceil(place).astype(int)].astype(float)
-    return below + (place % 1) * (above - below)
-
-
 def _has_few_values(sample: np.ndarray) -> np.ndarray:
     """Rounding repeats a few values. A real measurement, on a large offset or in a small unit, has many."""
     distinct = 1 + np.count_nonzero(np.diff(sample, axis=1) > 0, axis=1)
@@ -131,9 +123,9 @@ def _has_few_values(sample: np.ndarray) -> np.ndarray:
 
 
 def _heavy_tails(features: np.ndarray, sample: np.ndarray, moments: Moments) -> HeavyTails:
-    median = _quantile(sample, 0.5)
+    lower_quartile, median, upper_quartile = sorted_quantiles(sample.T, [0.25, 0.5, 0.75])
     median = np.where(np.isnan(median), moments.mean[features], median)
-    spread = (_quantile(sample, 0.75) - _quantile(sample, 0.25)) / NORMAL_IQR
+    spread = (upper_quartile - lower_quartile) / NORMAL_IQR
     noise = FLOAT64_NOISE * np.abs(median)
     # Where most values are equal, as with rare variants or species, the others' typical distance is the spread.
     tied = ~(spread > noise)

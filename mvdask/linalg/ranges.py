@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from mvdask.linalg.kernels import kernel, read_only
+from mvdask.linalg.quantiles import sorted_quantiles
 
 SAMPLE_SIZE = 64
 STRIP = 4096  # Neighbouring features are stored together, so a sample from two strips costs two chunks of a store.
@@ -72,7 +73,7 @@ class Ranges:
         own_last = self.centre + DECILE * self.above
         if not _may_huddle(_cells(block), (own_last - own_first) / SHRUNK):  # this spares nearly every cohort a sort
             return False
-        first, last = _quantiles(block, np.array([0.1, 0.9]))
+        first, last = sorted_quantiles(np.sort(block, axis=0), [0.1, 0.9])
         huddled = (first < last) & (SHRUNK * np.maximum(-first, last) < own_last - own_first)
         beyond = (last < own_first) | (first > own_last)
         return bool(2 * np.count_nonzero(huddled & beyond) > np.count_nonzero(~np.isnan(self.centre + first)))
@@ -179,7 +180,7 @@ def _from_deciles(block: np.ndarray, fewest_rows: int) -> Ranges:
     blank = 2 * (is_zero & mostly_nonzero).sum(axis=1) > (observed & mostly_nonzero).sum(axis=1)
     if blank.sum() < RARE * len(block):
         block = block[~blank]
-    first, lower_middle, upper_middle, last = _quantiles(block, np.array([0.1, 0.4, 0.6, 0.9]))
+    first, lower_middle, upper_middle, last = sorted_quantiles(np.sort(block, axis=0), [0.1, 0.4, 0.6, 0.9])
     judged = (last - first > 1e-6 * np.abs(last)) & ((~np.isnan(block)).sum(axis=0) >= fewest_rows)
     centre = np.where(judged, (lower_middle + upper_middle) / 2, np.nan)  # A median would be one subject's value.
     below = (centre - first) / DECILE
@@ -192,18 +193,6 @@ def _from_deciles(block: np.ndarray, fewest_rows: int) -> Ranges:
         positive=np.count_nonzero(block <= 0, axis=0) == 0,
         zero_is_off=bool(judged.sum() >= FEWEST_FEATURES and n_zeros <= 0.01 * len(block) * judged.sum()),
     )
-
-
-def _quantiles(block: np.ndarray, shares: np.ndarray) -> np.ndarray:
-    """(shares, features). `np.nanquantile` gives the same, but loops over the features in Python."""
-    if not len(block):
-        return np.full((len(shares), block.shape[1]), np.nan)
-    ordered = np.sort(block, axis=0)
-    last_place = np.maximum((~np.isnan(block)).sum(axis=0) - 1, 0)
-    places = shares[:, None] * last_place
-    before = np.take_along_axis(ordered, np.floor(places).astype(int), axis=0)
-    after = np.take_along_axis(ordered, np.ceil(places).astype(int), axis=0)
-    return before + (after - before) * (places % 1)
 
 
 def _widened(ranges: Ranges, other: Ranges) -> Ranges:

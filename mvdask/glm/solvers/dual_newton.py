@@ -85,7 +85,7 @@ class DualNewtonSolver(RidgePathSolver):
         if not self.objective.loss.separable:
             for j, lam in enumerate(lambdas):
                 directions = steps[j : j + 1] if last is None else np.array([steps[j], last[j]])
-                steps[j] = self._best_blend(directions, states[j], lam, weights[j])
+                steps[j] = self._step_within(directions, states[j], lam, weights[j])
             dual_steps = steps[:, self._dual]
             effects = self._effects(steps)
         squared_norms = np.maximum(_dots(dual_steps, effects), 1e-300)
@@ -101,10 +101,10 @@ class DualNewtonSolver(RidgePathSolver):
         states += lengths[:, None] * steps
         return (gains <= enough) & (np.mean(eta_steps**2, axis=1) <= 100 * tolerance), steps
 
-    def _best_blend(self, directions: np.ndarray, state: np.ndarray, lam: float, weights: np.ndarray) -> np.ndarray:
+    def _step_within(self, directions: np.ndarray, state: np.ndarray, lam: float, weights: np.ndarray) -> np.ndarray:
         """Newton's step within the span of the directions, under the exact Hessian.
 
-        A step on a bound on the curvature falls short. Blended with the last one, it makes conjugate gradients.
+        A step on a bound on the curvature falls short. Combined with the last one, it makes conjugate gradients.
         """
         slope, curvature = np.zeros((2, len(weights)))
         derivatives(self._compiled, state[self._eta], weights, slope, curvature)
@@ -115,9 +115,9 @@ class DualNewtonSolver(RidgePathSolver):
         gradient = etas @ slope + lam * effects @ state[self._dual]
         sizes = np.sqrt(np.abs(hessian.diagonal())) + 1e-150
         shares = np.linalg.pinv(hessian / np.outer(sizes, sizes), rtol=1e-8) @ (gradient / sizes) / sizes
-        blend = -shares @ directions
+        step = -shares @ directions
         # A stretched step overshoots in the Gram's null space, and rounding would take over. A plain step undoes that.
-        return blend if lam * np.abs(blend[self._dual]).max() <= MOST_OVERSHOOT * np.abs(slope).max() else directions[0]
+        return step if lam * np.abs(step[self._dual]).max() <= MOST_OVERSHOOT * np.abs(slope).max() else directions[0]
 
     def _effects(self, steps: np.ndarray) -> np.ndarray:
         """The features' part of each step's linear predictor."""
@@ -158,13 +158,12 @@ class _NewtonSystem:
             going &= product > 0
             direction = step + (going * product / last_product)[:, None] * direction
             last_product = np.where(going, product, 1)
-            image = self._lambdas * direction
-            image[going] += self._roots[going] * self._solver.multiply(
-                self._fits[going], (self._roots * direction)[going]
-            )
-            length = np.divide(product, _dots(direction, image), out=np.zeros_like(product), where=going)[:, None]
+            effects = self._solver.multiply(self._fits[going], (self._roots * direction)[going])
+            multiplied = self._lambdas * direction
+            multiplied[going] += self._roots[going] * effects
+            length = np.divide(product, _dots(direction, multiplied), out=np.zeros_like(product), where=going)[:, None]
             solution += length * direction
-            shift, remainder = self._split(remainder - length * image)
+            shift, remainder = self._split(remainder - length * multiplied)
             free_steps += shift
         raise ConvergenceError(f"the ridge solver did not converge at lambda {self._lambdas.max():.3g}")
 
@@ -200,7 +199,7 @@ def _nystrom_factor(gram: GramOperator) -> np.ndarray:
     noise = np.random.default_rng(0).standard_normal((min(SKETCH_RANK, n), n))
     probes = np.linalg.qr(gram.multiply(noise).T)[0].T
     shift = 1e-14 * gram.trace  # keeps the small matrix positive under rounding
-    images = gram.multiply(probes) + shift * probes
-    factor = scipy.linalg.solve_triangular(np.linalg.cholesky(images @ probes.T), images, lower=True)
+    products = gram.multiply(probes) + shift * probes
+    factor = scipy.linalg.solve_triangular(np.linalg.cholesky(products @ probes.T), products, lower=True)
     _, sizes, axes = np.linalg.svd(factor, full_matrices=False)
     return np.sqrt(np.maximum(sizes**2 - shift, 0))[:, None] * axes

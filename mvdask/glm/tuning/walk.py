@@ -207,7 +207,6 @@ class Walk:
             if self.metric == "error":
                 scores[j] = weights[held_out] @ ((eta[held_out] > 0) != case)
             else:
-                scores[j] = (
-                    1 - np.nan_to_num(auc(eta[held_out], case, weight=weights[held_out]), nan=0.5)
-                ) * self.sizes[j]
+                area = np.nan_to_num(auc(eta[held_out], case, weight=weights[held_out]), nan=0.5)
+                scores[j] = (1 - area) * self.sizes[j]
         return scores

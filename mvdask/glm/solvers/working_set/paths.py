@@ -54,12 +54,14 @@ class Paths:
 
     def settle(self, wanted: dict[PathKey, list[float]], tolerance: float) -> None:
         """Solve each path at its lambdas."""
+        most_kept = max(FEW_FEATURES, 2 * self.penalised.objective.n_rows)
         todo = {key: self._not_null(key, lambdas) for key, lambdas in wanted.items()}
         while True:
             todo = {key: self._unsolved(key, lambdas, tolerance) for key, lambdas in todo.items()}
-            segments = [
-                part for key, left in todo.items() if left for part in self._next_segments(key, left, tolerance)
-            ]
+            segments: list[Segment] = []
+            for key, left in todo.items():
+                if left:
+                    segments += self._next_segments(key, left, tolerance)
             if not segments:
                 return
             segments.sort(key=lambda segment: (segment.chain, -segment.l1_ratio))
@@ -67,9 +69,7 @@ class Paths:
             answers = iter(checks)
             for segment, found in zip(segments, solved):
                 self._record(segment, found, next(answers) if len(found.queried) else None)
-                if not segment.l1_ratio and len(segment.candidates) > max(
-                    FEW_FEATURES, 2 * self.penalised.objective.n_rows
-                ):
+                if not segment.l1_ratio and len(segment.candidates) > most_kept:
                     # A ridge's solutions are dense: too large to keep, and easily found again.
                     key = (segment.l1_ratio, segment.fit)
                     self._solved[key] = {lam: self._solved[key][lam] for lam in wanted[key]}
