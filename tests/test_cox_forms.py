@@ -1,5 +1,7 @@
 """Every form fits the Cox model that a general optimiser finds."""
 
+from functools import cache
+
 import numpy as np
 import pytest
 from engines import fit_in
@@ -53,7 +55,11 @@ def minimised(rows, lam, l1_ratio):
     return eta - eta[rows].mean()
 
 
-def tuned(rows, l1_ratio):
+@cache
+def tuned(first_row, l1_ratio):
+    """The lambda and the predictions of a model that trains on the rows from this one on."""
+    rows = np.arange(first_row, N)
+
     def cross_validated(lam):
         fits = [(rows[train], minimised(rows[train], lam, l1_ratio)) for train, _ in KFold(3).split(rows)]
         return sum(partial_likelihood(eta, rows)[0] - partial_likelihood(eta, train)[0] for train, eta in fits)
@@ -72,11 +78,10 @@ def test_cox_in_every_form(form, l1_ratio):
     training = TrainingSet(train, test, COX, EVENT, None, Splitter(KFold(3), 0, False), True, time=TIME, entry=ENTRY)
     [found] = fit_in(form, X, Penalty(l1_ratio, lambdas=LAMBDAS), [training])
 
-    lam, eta = tuned(train, l1_ratio)
+    lam, eta = tuned(0, l1_ratio)
     assert found.lam == lam
     assert_allclose(found.test, eta[test], atol=1e-3)
-    rows, held_out = next(KFold(3).split(train))
-    assert_allclose(found.out_of_fold[held_out], tuned(rows, l1_ratio)[1][held_out], atol=1e-3)
+    assert_allclose(found.out_of_fold[: N // 3], tuned(N // 3, l1_ratio)[1][: N // 3], atol=1e-3)
 
 
 def hard_case(name):

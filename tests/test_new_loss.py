@@ -1,5 +1,7 @@
 """A loss that no solver has heard of is one small class, and fits in every form."""
 
+from functools import cache
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -49,6 +51,18 @@ def minimised(rows, lam, l1_ratio):
     return b[0] + Z @ (b[1:9] - b[9:])
 
 
+@cache
+def tuned(l1_ratio):
+    """The lambda and the predictions of a model that trains on the first 80 rows."""
+    train = np.arange(80)
+
+    def held_out_loss(lam):
+        return sum(PseudoHuber.value(minimised(a, lam, l1_ratio)[b], Y[b], 1) for a, b in KFold(2).split(train))
+
+    lam = min(LAMBDAS, key=held_out_loss)
+    return lam, minimised(train, lam, l1_ratio)
+
+
 @pytest.mark.parametrize(
     ("form", "l1_ratio"),
     [(form, 0) for form in ("direct", "gram", "tiled", "tall", "working_set")]
@@ -63,8 +77,6 @@ def test_a_new_loss_fits_in_every_form(form, l1_ratio):
         request = Request.of(space, data.views["v"].reader, Penalty(l1_ratio, lambdas=LAMBDAS), training)
         [fit] = space.graph.compute(list(fit_views(space, [request]).values()))
 
-    def held_out_loss(lam):
-        return sum(PseudoHuber.value(minimised(a, lam, l1_ratio)[b], Y[b], 1) for a, b in KFold(2).split(train))
-
-    assert fit.lam == min(LAMBDAS, key=held_out_loss)
-    assert_allclose(fit.test, minimised(train, fit.lam, l1_ratio)[test], atol=1e-3)
+    lam, predictions = tuned(l1_ratio)
+    assert fit.lam == lam
+    assert_allclose(fit.test, predictions[test], atol=1e-3)
