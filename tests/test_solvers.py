@@ -1,6 +1,6 @@
 """Each solver against float64 Newton and optimality conditions, on the inputs that break a bare iteration."""
 
-from functools import partial
+from functools import cache, partial
 
 import numpy as np
 import oracle
@@ -88,12 +88,17 @@ CASES = ["plain", "wide", "outlier", "separable", "near square", "rare", "huge f
 CASES += ["gaussian offset", "gaussian near square", "poisson"]
 
 
-def assert_matches_newton(out_of_fold, name, folds, atol=2e-3):
+@cache
+def newton_means(name, train):
     X, y, family, lam = hard_case(name)
+    return oracle.MEANS[family](oracle.linear(partial(oracle.ridge, family=family), X, y, np.array(train), lam))
+
+
+def assert_matches_newton(out_of_fold, name, folds, atol=2e-3):
+    _, y, family, _ = hard_case(name)
     for roles in folds.roles[1 : folds.n_models]:
-        eta = oracle.linear(lambda *a: oracle.ridge(*a, family), X, y, roles == TRAIN, lam)
         unit = 1 if family == "binomial" else y.std()
-        expected = oracle.MEANS[family](eta[roles == HELD_OUT])
+        expected = newton_means(name, tuple(roles == TRAIN))[roles == HELD_OUT]
         assert_allclose(out_of_fold[roles == HELD_OUT], expected, atol=atol * unit, rtol=0)
 
 
@@ -142,6 +147,16 @@ def test_weights_offsets_covariates_and_rare_confound_levels(form):
             hessian = (design[rows].T * mean * (1 - mean)) @ design[rows] / len(rows) + strength
             b -= np.linalg.solve(hessian, design[rows].T @ (mean - y[rows]) / len(rows) + strength @ b)
         assert_allclose(found[roles == HELD_OUT], expit(design @ b + offset)[roles == HELD_OUT], atol=2e-4)
+
+
+@pytest.mark.parametrize("unit", [1e-9, 1e5, 1e10])
+@pytest.mark.parametrize("name", ["plain", "wide"])
+def test_float32_products_serve_an_outcome_in_any_unit(name, unit):
+    X = hard_case(name)[0]
+    y = X[:, 0] - X[:, 1] + np.random.default_rng(0).normal(size=len(X))
+    expected = fit("features", X, make_objective(y, "gaussian", 2), Penalty()).out_of_fold
+    found = fit("products", X, make_objective(unit * y, "gaussian", 2), Penalty()).out_of_fold
+    assert_allclose(found / unit, expected, atol=1e-2)
 
 
 def test_products_serve_a_gram_of_very_low_rank():

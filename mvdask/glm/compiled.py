@@ -18,7 +18,7 @@ from numba.extending import intrinsic
 from mvdask.glm.folds import HELD_OUT, TRAIN
 from mvdask.glm.losses import Loss
 from mvdask.glm.target import Target
-from mvdask.linalg.kernels import CAN_CACHE, FASTMATH, kernel, read_only
+from mvdask.linalg.kernels import CAN_CACHE, FASTMATH, kernel, read_only, subroutine
 
 _VECTOR = types.float64[::1]
 _OUTCOME = _VECTOR.copy(readonly=True)
@@ -160,7 +160,7 @@ def held_out_loss(objective: CompiledObjective, fit: int, eta: np.ndarray) -> fl
     return derivatives_and_held_out_loss(objective, fit, eta, weights, np.empty(n), np.empty(n))
 
 
-@kernel
+@subroutine
 def derivatives_and_held_out_loss(
     objective: CompiledObjective,
     fit: int,
@@ -184,7 +184,7 @@ def derivatives_and_held_out_loss(
     return added * objective.n_train[fit]
 
 
-@kernel
+@subroutine
 def _held_out_rows(roles: np.ndarray) -> np.ndarray:
     """Found without a branch, which would be hard to predict."""
     rows = np.empty(len(roles), np.uint32)
@@ -195,7 +195,7 @@ def _held_out_rows(roles: np.ndarray) -> np.ndarray:
     return rows[: np.int64(count)]
 
 
-@kernel
+@subroutine
 def _held_out_sum(objective: CompiledObjective, roles: np.ndarray, eta: np.ndarray) -> float:
     """Few rows are held out, so they are gathered first."""
     rows = _held_out_rows(roles)
@@ -208,10 +208,15 @@ def _held_out_sum(objective: CompiledObjective, roles: np.ndarray, eta: np.ndarr
     return _call_value(objective.value, gathered[0], gathered[1], gathered[2])  # type: ignore[call-arg]
 
 
-@kernel
+@subroutine
 def _with_offset(objective: CompiledObjective, eta: np.ndarray) -> np.ndarray:
     rows = eta[: len(objective.y)]
-    return rows + objective.offset if len(objective.offset) else rows
+    if not len(objective.offset):
+        return rows
+    shifted = np.empty(len(rows))
+    for i in range(len(rows)):
+        shifted[i] = rows[i] + objective.offset[i]
+    return shifted
 
 
 @kernel

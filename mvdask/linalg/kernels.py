@@ -2,7 +2,7 @@
 
 import numpy as np
 from numba import njit, types
-from numba.extending import intrinsic
+from numba.extending import intrinsic, register_jitable
 
 # Sums may be reordered to vectorise, but NaN must survive to be caught.
 FASTMATH = {"reassoc", "contract", "nsz", "arcp"}
@@ -19,6 +19,8 @@ def _can_cache() -> bool:
 
 CAN_CACHE = _can_cache()
 kernel = njit(nogil=True, cache=CAN_CACHE, error_model="numpy", fastmath=FASTMATH)
+# For what only compiled code calls. It gets no entry from Python, which takes as long to compile as a small kernel.
+subroutine = register_jitable(cache=CAN_CACHE, error_model="numpy", fastmath=FASTMATH)
 
 
 @kernel

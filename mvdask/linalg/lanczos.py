@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg.lapack import dstemr
 
-from mvdask.linalg.kernels import dot, kernel, read_only
+from mvdask.linalg.kernels import dot, kernel, read_only, subroutine
 
 FIRST_CHECK = 24
 MOST_STEPS = 400
@@ -144,7 +144,7 @@ def _extend(operator: _Operator, krylov: _Krylov, start: int, stop: int) -> None
             _append(basis, k + 1, product)
 
 
-@kernel
+@subroutine
 def _symmetric_product(matrix: np.ndarray, reach: np.ndarray, vector: np.ndarray, product: np.ndarray) -> None:
     """Fill `product` (m,) with A @ vector. Each entry of `matrix` (m, m) is read once, for both of its places in A."""
     for i in range(len(vector)):
@@ -157,7 +157,7 @@ def _symmetric_product(matrix: np.ndarray, reach: np.ndarray, vector: np.ndarray
         product[i] = total
 
 
-@kernel
+@subroutine
 def _append(basis: np.ndarray, count: int, vector: np.ndarray) -> float:
     """Make the next basis vector from what the first `count` leave of `vector`, and return that part's length."""
     within = np.dot(np.dot(basis[:count], vector), basis[:count])

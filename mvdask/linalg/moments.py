@@ -5,11 +5,10 @@ from functools import cached_property
 
 import numpy as np
 
-from mvdask.linalg.kernels import kernel, read_only
+from mvdask.linalg.kernels import kernel, read_only, subroutine
 
-# The rows of `Moments.sums`: the total weight, the first four powers, and the extremes.
-_WEIGHT, _FIRST, _SECOND, _THIRD, _FOURTH, _LOWEST, _HIGHEST = range(7)
-_PIVOT = 7
+# The rows of `Moments.sums`: the total weight, the first four powers, the extremes, and what they are taken about.
+_WEIGHT, _FIRST, _SECOND, _THIRD, _FOURTH, _LOWEST, _HIGHEST, _PIVOT = range(8)
 _STRIP = 512  # features whose sums stay in the first-level cache
 
 
@@ -110,13 +109,13 @@ def _accumulate(block: np.ndarray, weight: np.ndarray | None, sums: np.ndarray) 
                 sums[part, start + j] = near[part * _STRIP + j]
 
 
-@kernel
+@subroutine
 def _weight_of(weight: np.ndarray | None, row: int) -> float:
     """Without weights this compiles to a constant, and the products with it vanish."""
     return 1.0 if weight is None else weight[row]
 
 
-@kernel
+@subroutine
 def _offset(value: float, pivot: float, counts: bool) -> tuple[float, float]:
     """A cell's distance from the pivot, and 1; or two zeros if it is empty or does not count."""
     seen = (value == value) & counts

@@ -6,7 +6,7 @@ factor. So one rough scaling U serves them all, and each set needs only its own 
 
 import numpy as np
 
-from mvdask.linalg.kernels import kernel, read_only
+from mvdask.linalg.kernels import kernel, read_only, subroutine
 from mvdask.linalg.learn_scaling import FLOAT32_NOISE, LIMIT, MOST_KURTOSIS, RESIDUE
 from mvdask.linalg.moments import Moments
 from mvdask.linalg.scaling import Standardize
@@ -98,7 +98,7 @@ def _add_powers(rough: np.ndarray, usual: np.ndarray, differences: np.ndarray, p
                     target[j] += source[j]
 
 
-@kernel
+@subroutine
 def _add_rows(rough: np.ndarray, left: int, width: int, weights: np.ndarray, sums: np.ndarray) -> None:
     """Add a run of features' weighted powers. In one flat array the compiler sees that the four sums do not overlap."""
     for i in range(len(rough)):

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from mvdask.linalg.kernels import kernel, read_only
+from mvdask.linalg.kernels import kernel, read_only, subroutine
 
 MOST_VECTORS = 40
 RUN = 2048  # of columns, so that four rows of the matrix stay in the first-level cache
@@ -35,7 +35,7 @@ def _add_products(block: np.ndarray, matrix: np.ndarray, product: np.ndarray) ->
                         product[first + a, top + i] += sums[a, i]
 
 
-@kernel
+@subroutine
 def _twelve_sums(
     block: np.ndarray,
     vectors: tuple[int, int, int],

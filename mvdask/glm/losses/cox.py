@@ -12,7 +12,7 @@ from mvdask.glm.losses.base import Loss
 from mvdask.glm.losses.risk_sets import RiskSets, event_totals, sums_at_risk, sums_of_few, sums_over_follow_up, unpacked
 from mvdask.glm.losses.risk_tree import find_peaks, tree_sums_at_risk, tree_sums_over_follow_up
 from mvdask.glm.target import Target
-from mvdask.linalg.kernels import dot, exp, kernel, log, total
+from mvdask.linalg.kernels import dot, exp, kernel, log, subroutine, total
 
 ETA_RANGE = 300.0  # within which risks, and their ratios, are float64 numbers
 MOST_CANCELLATION = 1e7  # a running sum over the difference that is taken from it
@@ -141,7 +141,7 @@ def _breslow(sets: RiskSets, eta: np.ndarray, weights: np.ndarray, risks: np.nda
     return _Breslow(events, totals, hazards, subtracted, peaks)
 
 
-@kernel
+@subroutine
 def _value(sets: RiskSets, eta: np.ndarray, weights: np.ndarray) -> float:
     breslow = _breslow(sets, eta, weights, np.empty(len(eta)), np.empty(len(eta)))
     loss = dot(breslow.peaks[len(breslow.events) :], breslow.events)
@@ -152,7 +152,7 @@ def _value(sets: RiskSets, eta: np.ndarray, weights: np.ndarray) -> float:
     return loss
 
 
-@kernel
+@subroutine
 def _derivatives(
     sets: RiskSets, eta: np.ndarray, weights: np.ndarray, gradient: np.ndarray, curvature: np.ndarray
 ) -> _Breslow:
@@ -166,7 +166,7 @@ def _derivatives(
     return breslow
 
 
-@kernel
+@subroutine
 def _added_by_few(sets: RiskSets, breslow: _Breslow, eta: np.ndarray, rows: np.ndarray, weights: np.ndarray) -> float:
     """What these rows, with these weights, add to the loss behind `breslow`. NaN if running sums will not do."""
     events = np.zeros(len(breslow.events) + 1)
@@ -190,12 +190,12 @@ def _added_by_few(sets: RiskSets, breslow: _Breslow, eta: np.ndarray, rows: np.n
     return np.nan if doubts else added
 
 
-@kernel
+@subroutine
 def _at_risk(sets: RiskSets, eta: np.ndarray, peaks: np.ndarray, values: np.ndarray, room: np.ndarray) -> np.ndarray:
     return tree_sums_at_risk(sets, eta, peaks, values) if len(peaks) else sums_at_risk(sets, values, room)[0]
 
 
-@kernel
+@subroutine
 def _over_follow_up(sets: RiskSets, eta: np.ndarray, peaks: np.ndarray, values: np.ndarray, sums: np.ndarray) -> None:
     if len(peaks):
         tree_sums_over_follow_up(sets, eta, peaks, values, sums)

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from mvdask.glm.target import Target
-from mvdask.linalg.kernels import kernel
+from mvdask.linalg.kernels import kernel, subroutine
 
 
 class RiskSets(NamedTuple):
@@ -50,7 +50,7 @@ def _falling(places: np.ndarray, n_times: int) -> tuple[np.ndarray, np.ndarray, 
     return places, order, above[:n_times]
 
 
-@kernel
+@subroutine
 def unpacked(packed: np.ndarray) -> RiskSets:
     words = packed.view(np.uint32)
     return RiskSets(
@@ -65,7 +65,7 @@ def unpacked(packed: np.ndarray) -> RiskSets:
     )
 
 
-@kernel
+@subroutine
 def event_totals(sets: RiskSets, weights: np.ndarray) -> np.ndarray:
     """The weight of the events at each time, (m,), from the rows' `weights`, (n,)."""
     totals = np.zeros(len(sets.stop_counts))
@@ -74,7 +74,7 @@ def event_totals(sets: RiskSets, weights: np.ndarray) -> np.ndarray:
     return totals
 
 
-@kernel
+@subroutine
 def sums_at_risk(sets: RiskSets, values: np.ndarray, room: np.ndarray) -> tuple[np.ndarray, float]:
     """For each time, (m,), the sum of `values`, (n,), over its risk set; and the sum over all who enter late.
 
@@ -87,7 +87,7 @@ def sums_at_risk(sets: RiskSets, values: np.ndarray, room: np.ndarray) -> tuple[
     return sums, _add_running_sums(sets.by_first, sets.first_counts, values, -1.0, room, sums)
 
 
-@kernel
+@subroutine
 def sums_of_few(sets: RiskSets, rows: np.ndarray, values: np.ndarray) -> np.ndarray:
     """The first result of `sums_at_risk`, where only these rows have `values`."""
     sums = np.zeros(len(sets.stop_counts) + 1)
@@ -117,7 +117,7 @@ def sums_over_follow_up(sets: RiskSets, values: np.ndarray, sums: np.ndarray) ->
         sums[i] -= running[sets.first[i]]
 
 
-@kernel
+@subroutine
 def _add_running_sums(
     order: np.ndarray, counts: np.ndarray, values: np.ndarray, sign: float, running: np.ndarray, sums: np.ndarray
 ) -> float:

@@ -8,13 +8,13 @@ overflows, and nothing is subtracted. Shapes use n rows and m times.
 import numpy as np
 
 from mvdask.glm.losses.risk_sets import RiskSets
-from mvdask.linalg.kernels import kernel
+from mvdask.linalg.kernels import subroutine
 
 NO_PEAK = -1e300
 MOST_NODES = 64  # that cover one row
 
 
-@kernel
+@subroutine
 def find_peaks(sets: RiskSets, eta: np.ndarray, weights: np.ndarray) -> np.ndarray:
     """Of shape (2 m,), over the rows that have a weight."""
     peaks = np.full(2 * len(sets.stop_counts), NO_PEAK)
@@ -28,7 +28,7 @@ def find_peaks(sets: RiskSets, eta: np.ndarray, weights: np.ndarray) -> np.ndarr
     return peaks
 
 
-@kernel
+@subroutine
 def tree_sums_at_risk(sets: RiskSets, eta: np.ndarray, peaks: np.ndarray, values: np.ndarray) -> np.ndarray:
     """For each time, (m,), the sum over its risk set of `values`, (n,), times exp(eta - the time's peak)."""
     tree = np.zeros(len(peaks))
@@ -41,7 +41,7 @@ def tree_sums_at_risk(sets: RiskSets, eta: np.ndarray, peaks: np.ndarray, values
     return tree[len(tree) // 2 :]
 
 
-@kernel
+@subroutine
 def tree_sums_over_follow_up(
     sets: RiskSets, eta: np.ndarray, peaks: np.ndarray, values: np.ndarray, sums: np.ndarray
 ) -> None:
@@ -59,13 +59,13 @@ def tree_sums_over_follow_up(
             sums[i] += tree[node] * _ratio(eta[i], peaks[node])
 
 
-@kernel
+@subroutine
 def _ratio(eta: float, peak: float) -> float:
     """Only a row without weight can lie above a peak."""
     return np.exp(min(eta - peak, 0.0))
 
 
-@kernel
+@subroutine
 def _cover(sets: RiskSets, row: int, room: np.ndarray) -> np.ndarray:
     """The nodes that cover a row's times, as a part of `room`."""
     m = len(sets.stop_counts)

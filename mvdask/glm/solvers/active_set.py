@@ -3,10 +3,10 @@
 import numpy as np
 
 from mvdask.glm.solvers.penalised import Penalties
-from mvdask.linalg.kernels import dot, kernel
+from mvdask.linalg.kernels import dot, subroutine
 
 
-@kernel
+@subroutine
 def solve_quadratic(
     hessian: np.ndarray,
     gradient: np.ndarray,
@@ -76,7 +76,7 @@ def solve_quadratic(
     return gain
 
 
-@kernel
+@subroutine
 def _cholesky_solve(hessian: np.ndarray, free: np.ndarray, factor: np.ndarray, x: np.ndarray) -> None:
     """Overwrite the start of x with H[free, free]^-1 x. `factor` is room of the Hessian's shape."""
     for a in range(len(free)):

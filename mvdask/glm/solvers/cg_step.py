@@ -18,7 +18,7 @@ from mvdask.glm.compiled import (
 )
 from mvdask.glm.solvers.designs import Preconditioned
 from mvdask.glm.solvers.warm_starts import Settings
-from mvdask.linalg.kernels import dot, kernel
+from mvdask.linalg.kernels import dot, kernel, subroutine
 
 MAX_HALVINGS = 60
 LEAST_SHARE = 1e-5  # of a float32 bound on the curvature, that is more than its rounding
@@ -64,12 +64,13 @@ class Descent(NamedTuple):
 
 class Stopping(NamedTuple):
     tolerance: float
+    reach: float  # the most that a row may move in a step that is safe: one unit of the linear predictor
     leverage: float  # how far a held-out row lies along the directions that only the penalty holds, squared
     is_dual: bool
     is_careful: bool  # whether steps allow for the coupling of a loss that is not separable
 
 
-@kernel
+@subroutine
 def _keep_derivatives(descent: Descent, j: int, place: int, slope: np.ndarray, curvature: np.ndarray) -> None:
     """Keep fit j's derivatives, each (n,), for the next product, with its slope in row `place`."""
     for i in range(len(slope)):
@@ -116,7 +117,7 @@ def held_out_losses(objective: CompiledObjective, fits: np.ndarray, states: np.n
     return losses
 
 
-@kernel
+@subroutine
 def _inner_products(
     descent: Descent, j: int, gradient: np.ndarray, metric: np.ndarray
 ) -> tuple[float, float, float, float]:
@@ -137,7 +138,7 @@ def _inner_products(
     return free_product, product, overlap, carried
 
 
-@kernel
+@subroutine
 def _turn(descent: Descent, j: int, beta: float, steps: Preconditioned, row: int) -> tuple[float, float, float]:
     """Set fit j's direction to d = beta * d - z. Returns d' M d, c' M d and the loss's curvature along d."""
     n_free, n = descent.free_columns.shape
@@ -165,7 +166,7 @@ def _turn(descent: Descent, j: int, beta: float, steps: Preconditioned, row: int
     return squared_norm, cross, curvature
 
 
-@kernel
+@subroutine
 def _coupled_curvature(
     objective: CompiledObjective, descent: Descent, j: int, weights: np.ndarray, bound: float, is_careful: bool
 ) -> float:
@@ -226,7 +227,7 @@ def advance(
         far = 0
         drift = 0.0  # a held-out outlier feels an error that no training row does
         for i in range(n):
-            far += (abs(t * effect[i]) > 1) & (weights[i] > 0)
+            far += (abs(t * effect[i]) > stopping.reach) & (weights[i] > 0)
             drift += (t * effect[i]) ** 2 / n
         change = t
         for _ in range(MAX_HALVINGS):
@@ -249,7 +250,7 @@ def advance(
     return remaining
 
 
-@kernel
+@subroutine
 def _remember(descent: Descent, j: int, gradient: np.ndarray, product: float) -> float:
     """Keep fit j's gradient, (w,), and its g' z for the next iteration. Returns the gradient's squared norm."""
     descent.last_products[j] = product

@@ -4,13 +4,13 @@ import numpy as np
 
 from mvdask.glm.compiled import CompiledObjective, loss_value
 from mvdask.glm.solvers.penalised import Penalties
-from mvdask.linalg.kernels import kernel
+from mvdask.linalg.kernels import kernel, subroutine
 
 LEAST_CURVATURE = 1e-4  # ends fits that separate the classes on unpenalised columns, whose optimum is infinite
 MAX_HALVINGS = 200
 
 
-@kernel
+@subroutine
 def combine(columns: np.ndarray, b: np.ndarray, eta: np.ndarray) -> None:
     """eta = b @ columns, skipping the zeros of b. Shapes: `columns` (width, rows); `b` (width,); `eta` (rows,)."""
     for i in range(len(eta)):

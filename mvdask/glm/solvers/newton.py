@@ -23,7 +23,7 @@ from mvdask.glm.objective import Objective
 from mvdask.glm.solvers.active_set import solve_quadratic
 from mvdask.glm.solvers.line_search import LEAST_CURVATURE, combine, step_length
 from mvdask.glm.solvers.penalised import Penalties
-from mvdask.linalg.kernels import dot, kernel, total
+from mvdask.linalg.kernels import dot, kernel, subroutine, total
 
 MAX_ITERATIONS = 200
 ROWS_IN_CACHE = 512
@@ -140,7 +140,7 @@ def minimise_each(
     return losses
 
 
-@kernel
+@subroutine
 def _subtract_coupling(coupling: Coupling, columns: np.ndarray, working: np.ndarray, hessian: np.ndarray) -> None:
     """Make `hessian` exact where the curvature only bounds it. The intercept's column has no coupling."""
     for first in range(1, len(working), COUPLED_AT_ONCE):
@@ -155,7 +155,7 @@ def _subtract_coupling(coupling: Coupling, columns: np.ndarray, working: np.ndar
                 hessian[a, c] -= dot(columns[working[c]], products[a - first])
 
 
-@kernel
+@subroutine
 def _hessian(columns: np.ndarray, curvature: np.ndarray, l2: np.ndarray, working: np.ndarray) -> np.ndarray:
     """The lower triangle for the working columns, (size, size), summed over runs of rows that stay in the cache."""
     size = len(working)

@@ -12,8 +12,9 @@ from mvdask.glm.shrinkage import Shrinkage
 from mvdask.glm.solvers.penalised import PenalisedSolver, Penalties
 from mvdask.glm.solvers.protocol import Solver
 from mvdask.glm.solvers.streaming import Iterate, Passes, SecondMoments, StreamingRidgeSolver
-from mvdask.glm.solvers.working_set.quadratic import LANES, Accuracy, newton_step
-from mvdask.linalg.kernels import kernel
+from mvdask.glm.solvers.working_set.columns import Design
+from mvdask.glm.solvers.working_set.quadratic import LANES, Accuracy, minimise, model_at
+from mvdask.linalg.kernels import kernel, read_only, subroutine
 
 LEAST_EIGENVALUE = 1e-6  # of the correlations, below which their float32 sums are rounding
 FORCING = 1e-4  # a pass costs far more than a model, so each model is solved closely
@@ -53,39 +54,50 @@ class ProximalPasses:
         return self.passes.descend(fits, penalties, states, tolerance, self._propose)
 
     def _propose(self, at: Iterate, penalties: Penalties, tolerance: float) -> np.ndarray:
-        return _proximal_steps(self._root, at, penalties, tolerance, NO_COUPLING)
+        room = np.empty_like(self._root)
+        design = Design(read_only(room), np.arange(self.width))
+        return _proximal_steps((self._root, room), design, at, penalties, tolerance, NO_COUPLING)
 
 
 @kernel
 def _proximal_steps(
-    root: np.ndarray, at: Iterate, penalties: Penalties, tolerance: float, coupling: Coupling
+    roots: tuple[np.ndarray, np.ndarray],
+    design: Design,
+    at: Iterate,
+    penalties: Penalties,
+    tolerance: float,
+    coupling: Coupling,
 ) -> np.ndarray:
-    """Each fit's step, as (k, width). `root` is F, (width, n), whose last column is spare."""
+    """Each fit's step, as (k, width).
+
+    `roots` holds the starting F, (width, n), whose last column is spare, and room for a fit's own. `design` reads that.
+    """
+    start, root = roots
     width, n = root.shape
-    steps = np.empty_like(at.states)
-    design = np.empty((width, n), np.float32)
+    steps = np.empty(at.states.shape)
     slope = np.empty(n)
     curvature = np.empty(n)
-    unused = np.empty(n)
     for j in range(len(steps)):
         for a in range(width):
             for i in range(n):
-                design[a, i] = root[a, i]
+                root[a, i] = start[a, i]
         for h in range(len(at.moves)):
-            _bfgs_update(design, at.moves[h, j], at.changes[h, j], at.curvatures[j])
+            _bfgs_update(root, at.moves[h, j], at.changes[h, j], at.curvatures[j])
         # The spare last row has a slope but no curvature, and so carries the gradient.
         for i in range(n):
             slope[i] = i == n - 1
             curvature[i] = at.curvatures[j] * (i < n - 1)
         for a in range(width):
-            design[a, n - 1] = at.gradients[j, a]
+            root[a, n - 1] = at.gradients[j, a]
         own = Penalties(penalties.l1[j], penalties.l2[j], penalties.positive)
-        accuracy = Accuracy(FORCING, tolerance * at.curvatures[j])
-        newton_step(design, (slope, curvature, coupling), at.states[j], own, accuracy, (steps[j], unused))
+        model = model_at(design, (slope, curvature, coupling), at.states[j], own, True)
+        minimise(model, own, Accuracy(FORCING, tolerance * at.curvatures[j]))
+        for a in range(width):
+            steps[j, a] = model.target[a] - at.states[j, a]
     return steps
 
 
-@kernel
+@subroutine
 def _bfgs_update(root: np.ndarray, move: np.ndarray, change: np.ndarray, curvature: float) -> None:
     """With v = F's and c = sqrt(y's / v'v), F + (y - c F v) v' / (c v'v) is a root of the BFGS update for (s, y).
 

@@ -60,7 +60,8 @@ class RidgeSolver(RidgePathSolver):
         descent = cg_step.Descent.starting(settings, states, self._free_columns, design.width)
         # Where only the penalty holds a direction, a small gradient can hide a large error in held-out rows.
         leverage = design.mean_variance / 100 if design.can_interpolate else 0.0
-        stopping = cg_step.Stopping(tolerance * self.objective.unit, leverage, design.is_dual, tolerance <= TIGHT)
+        unit = self.objective.unit
+        stopping = cg_step.Stopping(tolerance * unit, unit**0.5, leverage, design.is_dual, tolerance <= TIGHT)
         cg_step.start(self._compiled, descent)
         active = np.arange(len(states))
         for iteration in range(MAX_ITERATIONS):

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from numba import njit
 
-from mvdask.linalg.kernels import FASTMATH, kernel
+from mvdask.linalg.kernels import FASTMATH, subroutine
 
 inlined = njit(inline="always", error_model="numpy", fastmath=FASTMATH)
 Four = tuple[int, int, int, int]  # rows of a table
@@ -61,7 +61,7 @@ def add_four(table: np.ndarray, four: Four, multiples: np.ndarray, vector: np.nd
         vector[i] += ma * table[a, i] + mb * table[b, i] + mc * table[c, i] + md * table[d, i]
 
 
-@kernel
+@subroutine
 def add_one(table: np.ndarray, place: int, multiple: np.float32, vector: np.ndarray) -> None:
     """vector += multiple * table[place]"""
     for i in range(len(vector)):
@@ -121,7 +121,7 @@ def local_model(
     hessian[3, 3] = dd
 
 
-@kernel
+@subroutine
 def zero_gradients(design: Design, b: np.ndarray, slopes: np.ndarray, gradients: np.ndarray) -> None:
     """Fill in `gradients`, (k, m), for `slopes`, (k, n), wherever `b`, (k, m), is zero. Each column is read once."""
     table, places = design

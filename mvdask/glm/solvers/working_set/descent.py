@@ -17,7 +17,7 @@ from mvdask.glm.solvers.line_search import LEAST_CURVATURE, step_length
 from mvdask.glm.solvers.penalised import Penalties
 from mvdask.glm.solvers.working_set.columns import Design, add_four, four_places, zero_gradients
 from mvdask.glm.solvers.working_set.quadratic import SWEEP_SHARE, Accuracy, minimise, model_at, read_step
-from mvdask.linalg.kernels import kernel, total
+from mvdask.linalg.kernels import kernel, subroutine, total
 
 MAX_STEPS = 50
 FORCING = 2e-2
@@ -94,7 +94,7 @@ def follow(
     return k
 
 
-@kernel
+@subroutine
 def _extrapolate(path: Path, guide: Guide, before: int, top: int, row: int) -> None:
     """Start a row by moving from `top` as the guide does, or else as the path did. No coefficient changes sign."""
     lambdas = path.lambdas
@@ -111,7 +111,7 @@ def _extrapolate(path: Path, guide: Guide, before: int, top: int, row: int) -> N
         b[row, a] = guess if guess * sign > 0 else 0.0
 
 
-@kernel
+@subroutine
 def _predict(design: Design, path: Path, row: int) -> None:
     """Fill in a row's linear predictor, in float64."""
     table, places = design
@@ -132,7 +132,7 @@ def _predict(design: Design, path: Path, row: int) -> None:
         add_four(table, four_places(places, used, first), multiples, eta)
 
 
-@kernel
+@subroutine
 def _solve_run(problem: _Problem, path: Path, guide: Guide, top: int, end: int) -> bool:
     """Solve the rows after `top`, down to `end`. Returns whether all converged."""
     curvatures = np.empty(end - top)  # of each row's loss, in all
@@ -155,14 +155,14 @@ def _solve_run(problem: _Problem, path: Path, guide: Guide, top: int, end: int) 
         for j in range(len(gains)):
             if gains[j] > MODEL_SHARE * problem.stopping.tolerance * curvatures[j]:
                 is_solved = False
-                if np.isnan(_solve_row(problem, path, top + 1 + j, j >= 0)):
+                if np.isnan(_solve_row(problem, path, top + 1 + j, True)):
                     return False
         if is_solved:
             return True
     return False
 
 
-@kernel
+@subroutine
 def _interpolate(path: Path, guide: Guide, above: int, row: int, below: int) -> None:
     """Start a row on the line between two solutions, bent as the guide is. Its linear predictor follows for free."""
     share = np.log(path.lambdas[above] / path.lambdas[row]) / np.log(path.lambdas[above] / path.lambdas[below])
@@ -174,7 +174,7 @@ def _interpolate(path: Path, guide: Guide, above: int, row: int, below: int) -> 
                 values[row, j] += guiding[row, j] - (1 - share) * guiding[above, j] - share * guiding[below, j]
 
 
-@kernel
+@subroutine
 def _solve_row(problem: _Problem, path: Path, row: int, may_enter: bool) -> float:
     """Take Newton steps from where the row stands. Returns the loss's total curvature, or NaN if they failed."""
     objective, design, unit, weights, (tolerance, confirms) = problem
@@ -218,7 +218,7 @@ def _solve_row(problem: _Problem, path: Path, row: int, may_enter: bool) -> floa
     return np.nan
 
 
-@kernel
+@subroutine
 def _gains_from_zeros(problem: _Problem, path: Path, first: int, curvatures: np.ndarray) -> np.ndarray:
     """About what each of these rows would gain from moving its zero coefficients. `curvatures` has one for each."""
     table, places = problem.design

@@ -23,7 +23,7 @@ from mvdask.glm.solvers.working_set.columns import (
     local_model,
     zero_gradients,
 )
-from mvdask.linalg.kernels import dot, kernel
+from mvdask.linalg.kernels import dot, subroutine
 
 LANES = 64  # rows are padded to a multiple of this, so that vectorised loops leave no remainder
 MAX_CYCLES = 40
@@ -54,26 +54,7 @@ class Model(NamedTuple):
     carried: np.ndarray  # (n,) the coupling times the effect, which has been taken from `slope`; or empty
 
 
-@kernel
-def newton_step(
-    columns: np.ndarray,
-    derivatives: tuple[np.ndarray, np.ndarray, Coupling],
-    b: np.ndarray,
-    penalties: Penalties,
-    accuracy: Accuracy,
-    result: tuple[np.ndarray, np.ndarray],
-) -> float:
-    """Fill `result` with the step s, (m,), and its effect on each row, (n,). Returns s'Hs, or NaN if it failed.
-
-    `columns` is (m, n) in float32. `derivatives` holds the loss's slopes, curvatures and coupling at `b`.
-    """
-    model = model_at(Design(columns, np.arange(len(b))), derivatives, b, penalties, len(b) > 0)
-    last_change = minimise(model, penalties, accuracy)
-    gain = read_step(model, b, penalties, result)
-    return gain if last_change >= 0 else np.nan
-
-
-@kernel
+@subroutine
 def model_at(
     design: Design,
     derivatives: tuple[np.ndarray, np.ndarray, Coupling],
@@ -104,7 +85,7 @@ def model_at(
     return Model(design, slope, curvature, effect, b.copy(), np.empty(len(b)), working[:size], coupling, carried)
 
 
-@kernel
+@subroutine
 def _coupled(model: Model, effect: np.ndarray) -> np.ndarray:
     """The coupling times an effect, (n,). It is empty for a separable loss, so that loops over it do nothing."""
     if not model.coupling.address:
@@ -115,7 +96,7 @@ def _coupled(model: Model, effect: np.ndarray) -> np.ndarray:
     return coupled(model.coupling, direction)[0]
 
 
-@kernel
+@subroutine
 def _carry(model: Model, change: np.ndarray) -> None:
     """Allow in the slope for a change in the coupling times the effect."""
     for i in range(len(change)):
@@ -123,7 +104,7 @@ def _carry(model: Model, change: np.ndarray) -> None:
         model.slope[i] -= change[i]
 
 
-@kernel
+@subroutine
 def minimise(model: Model, penalties: Penalties, accuracy: Accuracy) -> float:
     """Move the model's target to its minimum. Returns what the last sweep gained, or NaN if it failed."""
     change = _sweep(model, penalties)
@@ -136,7 +117,7 @@ def minimise(model: Model, penalties: Penalties, accuracy: Accuracy) -> float:
     return np.nan
 
 
-@kernel
+@subroutine
 def read_step(model: Model, b: np.ndarray, penalties: Penalties, result: tuple[np.ndarray, np.ndarray]) -> float:
     """Fill `result` with the step s from `b` to the target, and with its effect. Returns s'Hs."""
     step, effect = result
@@ -150,7 +131,7 @@ def read_step(model: Model, b: np.ndarray, penalties: Penalties, result: tuple[n
     return max(gain - dot(model.carried, effect), 0.0) if len(model.carried) else gain
 
 
-@kernel
+@subroutine
 def _sweep(model: Model, penalties: Penalties) -> float:
     """Minimise over each coefficient in turn, by soft thresholding. Returns about twice the objective's fall."""
     (table, places), slope, curvature, effect, target, diagonal, working, _, carried = model
@@ -177,7 +158,10 @@ def _sweep(model: Model, penalties: Penalties) -> float:
             target[a] = best
         add_four(table, four, moves, effect)
     if len(carried):
-        _carry(model, _coupled(model, effect) - carried)
+        shared = _coupled(model, effect)
+        for i in range(len(shared)):
+            shared[i] -= carried[i]
+        _carry(model, shared)
     return change
 
 
@@ -190,7 +174,7 @@ class _Face(NamedTuple):
     effect: np.ndarray  # (n,) in float32
 
 
-@kernel
+@subroutine
 def _conjugate_step(model: Model, penalties: Penalties, goal: float) -> None:
     """Minimise over the non-zero coefficients as if their signs were fixed, then stop at zero those that cross it."""
     (table, places), _, curvature, effect, target, _, _, _, _ = model
@@ -223,7 +207,7 @@ def _conjugate_step(model: Model, penalties: Penalties, goal: float) -> None:
         t /= 2
 
 
-@kernel
+@subroutine
 def _conjugate_gradients(model: Model, penalties: Penalties, goal: float) -> _Face:
     """Solve H[free, free] move = -gradient, until the signs that it implies are more wrong than its values."""
     _, slope, curvature, effect, target, diagonal, working, _, _ = model
@@ -284,7 +268,7 @@ def _conjugate_gradients(model: Model, penalties: Penalties, goal: float) -> _Fa
     return face
 
 
-@kernel
+@subroutine
 def _update_remainder(
     model: Model, free: np.ndarray, weighted: np.ndarray, remainder: np.ndarray, effect: np.ndarray
 ) -> float:
