@@ -22,7 +22,7 @@ from mvdask.models.survival import is_survival
 
 
 @dataclass(frozen=True)
-class Variables:
+class GivenVariables:
     """The subject variables of a call, as the caller gave them."""
 
     y: PerSubject
@@ -33,7 +33,7 @@ class Variables:
 
 
 def with_test_cohort(
-    model: CohortEstimator, analysis: Analysis, test: CohortLike | tuple[CohortLike, PerSubject], given: Variables
+    model: CohortEstimator, analysis: Analysis, test: CohortLike | tuple[CohortLike, PerSubject], given: GivenVariables
 ) -> Analysis:
     """The analysis with the test subjects after its own. What is `given` must cover them too."""
     has_outcome = isinstance(test, tuple) and len(test) == 2
@@ -49,6 +49,8 @@ def with_test_cohort(
     other = make_analysis(
         data, y, given.groups, given.covariates, given.confounds, given.sample_weight, is_survival(analysis.y)
     )
+    if is_classifier(model):
+        other = with_classes(other, pd.unique(analysis.y))
     joined = _appended(analysis.data, other.data)
     both = replace(
         analysis,
@@ -60,7 +62,8 @@ def with_test_cohort(
         confounds=_stacked(analysis.confounds, other.confounds, joined.subjects),
         grouping=other.grouping if analysis.groups is None else analysis.grouping,
     )
-    _check_outcome(model, analysis, other, both)
+    if not is_classifier(model):
+        model.check_analysis(both)
     return both
 
 
@@ -72,16 +75,17 @@ def _outcomes(train: np.ndarray, test: np.ndarray) -> np.ndarray:
     return np.concatenate([train, test])
 
 
-def _check_outcome(model: CohortEstimator, train: Analysis, test: Analysis, both: Analysis) -> None:
-    if not is_classifier(model):
-        model.check_analysis(both)
-        return
-    unknown = set(test.y.tolist()) - set(train.y.tolist())
+def with_classes(test: Analysis, classes: np.ndarray) -> Analysis:
+    """A test cohort with its outcome in the training cohort's type. One may have 0 and 1 for the other's flags."""
+    places = {label: place for place, label in enumerate(classes.tolist())}
+    labels = test.y.tolist()
+    unknown = set(labels) - places.keys()
     if unknown:
         raise InputError(
             f"The test cohort has the classes {some(unknown)}, which the training cohort lacks. "
             "Use the same labels in both, or leave those subjects out."
         )
+    return replace(test, y=classes[[places[label] for label in labels]])
 
 
 def _names_or_ids(value: PerSubject, train: Data, test: Data) -> bool:

@@ -20,7 +20,7 @@ from mvdask.evaluation.comparisons import (
     read_comparisons,
     rival_analysis,
 )
-from mvdask.evaluation.external import Variables, with_test_cohort
+from mvdask.evaluation.external import GivenVariables, with_test_cohort
 from mvdask.evaluation.features import stability_tables
 from mvdask.evaluation.out_of_range import out_of_range_counts, out_of_range_table
 from mvdask.evaluation.outer_folds import OuterCV, OuterFolds
@@ -158,7 +158,7 @@ def evaluate(  # type: ignore[misc]  # The second overload leaves out the argume
     unprepared = model.read_analysis(X, y, groups, covariates, confounds, sample_weight)
     n_train = len(unprepared.y)
     if test is not None:
-        given = Variables(y, groups, covariates, confounds, sample_weight)
+        given = GivenVariables(y, groups, covariates, confounds, sample_weight)
         unprepared = with_test_cohort(model, unprepared, test, given)
     with prepared(unprepared) as analysis:
         if test is not None:
@@ -174,7 +174,7 @@ def evaluate(  # type: ignore[misc]  # The second overload leaves out the argume
         # A site that is left out is new to every fit, so a model of it alone could say nothing.
         learnable = variables.drop(columns=list(left_out), errors="ignore")
         sites = {} if test is not None else ignored_sites(analysis, folds, left_out, not is_stratified(model))
-        job = _Job(
+        plan = _Plan(
             model=model,
             analysis=analysis,
             whole=whole,
@@ -189,11 +189,11 @@ def evaluate(  # type: ignore[misc]  # The second overload leaves out the argume
             ignored_sites=list(sites),
             seed=int(random_state),
         )
-        job.check()
+        plan.check()
         with sharing_grams(whole, model.screening_rule()):
             if share is None:
-                return job.run()
-            job.run_part(share)
+                return plan.run()
+            plan.run_part(share)
         return None
 
 
@@ -224,7 +224,7 @@ def _shuffled(analysis: Analysis, folds: OuterFolds, count: int, seed: int) -> l
 
 
 @dataclass(frozen=True)
-class _Job:
+class _Plan:
     """An evaluation that is planned, on an analysis that is prepared."""
 
     model: CohortEstimator

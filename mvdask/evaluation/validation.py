@@ -16,6 +16,7 @@ from mvdask.errors import InputError, counted, some
 from mvdask.evaluation import gathering, outer_folds
 from mvdask.evaluation.comparisons import MODEL, is_evaluable, is_stratified
 from mvdask.evaluation.disclosure import SMALLEST_SHOWN
+from mvdask.evaluation.external import with_classes
 from mvdask.evaluation.findings import AS_GIVEN
 from mvdask.evaluation.gathering import Lessons, Target
 from mvdask.evaluation.nested import FOLDS, check_count
@@ -95,6 +96,8 @@ def validate(
     check_count("random_state", random_state, 0)
     check_threshold(threshold)
     new = fitted.read_new(X, y, groups, sample_weight, covariates, confounds)
+    if isinstance(fitted, CohortClassifier):
+        new = with_classes(new, fitted.classes_)
     # The model has decided how its variables are read, so `prepared` is not asked whether they are codes.
     with prepared(replace(new, covariates=None, confounds=None)) as ready:
         analysis = replace(ready, covariates=new.covariates, confounds=new.confounds)

@@ -190,6 +190,14 @@ def test_a_test_cohort_is_matched_by_name_and_never_trained_on():
     assert_allclose(plain.predictions[0, 60:], expected[4:], atol=1e-3)
 
 
+@pytest.mark.parametrize(("trained", "tested"), [(bool, int), (int, bool), (bool, float), (int, float)])
+def test_a_test_cohort_may_store_the_same_classes_in_another_type(trained, tested):
+    train, test = ({"blood": VIEWS["blood"][rows]} for rows in (slice(60), slice(60, N)))
+    result = evaluate(MODEL, train, Y[:60].astype(trained), test=(test, Y[60:].astype(tested)))
+    assert_array_equal(result.cases, Y)
+    assert result.score() == pytest.approx(roc_auc_score(Y[60:], result.model.predict_proba(test)[:, 1]), abs=0.01)
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [

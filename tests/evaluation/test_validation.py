@@ -68,6 +68,14 @@ def test_a_loaded_model_is_scored_as_it_is(studies, kind, tmp_path):
     assert "weight" in loaded.features("mri", 1 if kind == "multiclass" else None) and len(loaded.importance()) == 2
 
 
+@pytest.mark.parametrize(("trained", "tested"), [(bool, int), (int, bool), (bool, float), (int, float)])
+def test_the_same_classes_may_be_stored_in_another_type(trained, tested):
+    views, y = make_views(90, {"blood": 3})
+    model = mvdask.StaPLRClassifier(cv=3).fit({"blood": views["blood"][:60]}, y[:60].astype(trained))
+    result = mvdask.validate(model, {"blood": views["blood"][60:]}, y[60:].astype(tested))
+    np.testing.assert_array_equal(result.cases, y[60:])
+
+
 @pytest.mark.parametrize("kind", ["binary", "poisson"])
 def test_it_agrees_with_evaluating_on_a_test_cohort(studies, kind):
     study = studies[kind]
