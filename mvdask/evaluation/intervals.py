@@ -19,6 +19,7 @@ POSITIVE = (0, np.inf)
 EXPLAINED = (-np.inf, 1)
 UNBOUNDED = (-np.inf, np.inf)
 NEGLIGIBLE = 1e-20  # of a variance
+LARGEST_LOG_FACTOR = 7.0  # Two or three fits leave a scale open, and a factor of a thousand says so.
 
 
 class Interval(NamedTuple):
@@ -44,6 +45,12 @@ class Design:
     def quantile(self, tests: int = 1) -> float:
         """How many standard errors an interval spans each way, with Bonferroni's correction for so many tests."""
         return float(stdtrit(self.groups - 1, 1 - ALPHA / 2 / tests))
+
+    def quantile_of_a_fit(self, tests: int = 1) -> float:
+        """How many of the fits' SDs one more fit may lie from their mean: Student's prediction interval."""
+        if self.fits < 2:
+            return 0.0
+        return float(stdtrit(self.fits - 1, 1 - ALPHA / 2 / tests) * np.sqrt(1 + 1 / self.fits))
 
     def variance(self, by_group: np.ndarray, by_fit: np.ndarray) -> float:
         """The larger of what the subjects show and what the folds show, since folds may differ as sites do."""
@@ -103,7 +110,8 @@ class Estimate:
         if self.limits == POSITIVE and value > 0:
             factor = np.exp(margin / value)
             return Interval(value, value / factor, value * factor)
-        lower, higher = np.sort(value * np.expm1(quantile * self.drift * np.array([-1, 1])))
+        log_factor = min(self.design.quantile_of_a_fit(tests) * self.drift, LARGEST_LOG_FACTOR)
+        lower, higher = np.sort(value * np.expm1([-log_factor, log_factor]))
         low = value - np.hypot(margin, lower)
         high = value + np.hypot(margin, higher)
         if np.isfinite(self.trials):

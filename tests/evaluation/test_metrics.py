@@ -148,7 +148,9 @@ def test_whole_weights_equal_repeated_rows_but_add_no_certainty(kind):
     for metric, estimate in weighted.score(predicted[None], METRICS[kind]).items():
         assert estimate.mean == pytest.approx(expected[metric].mean, abs=1e-6), metric
         assert estimate.interval() == pytest.approx(scaled[metric].interval()), metric
-        assert width(estimate) == pytest.approx(width(expected[metric]), rel=0.1), metric
+        # Copies of a subject make the fits' scales look less alike, which is no matter of the weights.
+        ours, theirs = (replace(each, drift=0.0) for each in (estimate, expected[metric]))
+        assert width(ours) == pytest.approx(width(theirs), rel=0.1), metric
 
 
 def test_a_test_cohort_gets_wilsons_interval_and_refitting_doubles_the_variance():
@@ -172,6 +174,20 @@ def test_fits_that_shrink_unequally_leave_the_final_fits_calibration_slope_in_do
     )
     _, low, high = unsteady.interval()
     assert low < (steady.mean / factors).min() and (steady.mean / factors).max() < high and width(steady) < 0.6
+
+
+def test_the_calibration_slope_of_one_more_fit_is_covered_with_few_folds():
+    """Each fit scales calibrated log-odds by a factor of its own, so the final one's slope is one over its factor."""
+    rng = np.random.default_rng(0)
+    log_odds = rng.normal(0, 1.5, 3000)
+    y = (rng.random(3000) < expit(log_odds)).astype(int)
+    judge = scorer("binary", y)
+    held = []
+    for *factors, final in rng.lognormal(0, 0.4, (200, 4)):
+        risk = expit(log_odds * np.resize(factors, 3000))
+        _, low, high = judge.score(np.c_[1 - risk, risk][None], ["calibration_slope"])["calibration_slope"].interval()
+        held.append(low < 1 / final < high)
+    assert np.mean(held) > 0.9
 
 
 def test_copies_of_a_subject_add_no_certainty():
