@@ -45,7 +45,8 @@ def write_features(result: Fitted, folder: str | os.PathLike[str], views: Sequen
     >>> mvdask.write_features(result, "features")
     """
     root = files.locate(folder)
-    folders: list[tuple[Label | None, str]] = [*class_folders(root, classes_of(result)).items()] or [(None, root)]
+    classes = features.classes_of(model_of(result))
+    folders: list[tuple[Label | None, str]] = [*class_folders(root, classes).items()] or [(None, root)]
     written = []
     for label, own in folders:
         for view in linear_views(result, label) if views is None else views:
@@ -66,12 +67,6 @@ def model_of(result: Fitted) -> CohortEstimator:
     model = result.model if isinstance(result, Evaluation) else result
     check_is_fitted(model)
     return model
-
-
-def classes_of(result: Fitted) -> list[Label]:
-    """The classes, if each has its own features. Two classes share theirs."""
-    labels = np.asarray(getattr(model_of(result), "classes_", [])).tolist()
-    return labels if len(labels) > 2 else []
 
 
 def linear_views(result: Fitted, label: Label | None = None) -> list[str]:

@@ -34,7 +34,8 @@ def of_model(model: CohortEstimator, view: str, label: Label | None = None) -> p
 
 def views_of(model: CohortEstimator, label: Label | None = None) -> list[str]:
     """The views that `of_model` can describe, whether or not they are selected."""
-    fit = _fit_of(model, model.classes_[0] if label is None and _has_many_classes(model) else label)
+    classes = classes_of(model)
+    fit = _fit_of(model, classes[0] if label is None and classes else label)
     return [] if fit is None else [view for view in model.features_ if _columns(fit, view)]
 
 
@@ -43,18 +44,20 @@ def _columns(fit: LinearFit, view: str) -> dict[str, np.ndarray]:
     return {name: values for name, values in columns.items() if values is not None}
 
 
-def _has_many_classes(model: CohortEstimator) -> bool:
-    return len(getattr(model, "classes_", ())) > 2
+def classes_of(model: CohortEstimator) -> list[Label]:
+    """The classes, if each has its own features. Two classes share theirs."""
+    labels = np.asarray(getattr(model, "classes_", [])).tolist()
+    return labels if len(labels) > 2 else []
 
 
 def _fit_of(model: CohortEstimator, label: Label | None) -> LinearFit | None:
     """The part of a model that has one weight for each feature."""
     if not isinstance(model, LinearViewsEstimator):
         return None
-    if not _has_many_classes(model):
+    if not classes_of(model):
         return model.fits_[0]
     if label is None:
-        raise InputError(f"Each class has its own features. Give label=, one of {some(model.classes_.tolist(), 20)}.")
+        raise InputError(f"Each class has its own features. Give label=, one of {some(classes_of(model), 20)}.")
     return model.for_class(label).fits_[0]
 
 
@@ -63,7 +66,8 @@ def stability_tables(
 ) -> dict[str, pd.DataFrame]:
     """What an evaluation keeps of its outer fits' features. `model` is the final one."""
     tables = {}
-    for place, label in enumerate(model.classes_) if _has_many_classes(model) else [(None, None)]:
+    classes = classes_of(model)
+    for place, label in enumerate(classes) if classes else [(None, None)]:
         fit = _fit_of(model, label)
         for view, by_class in tallies.items():
             tally = by_class[place or 0]
@@ -90,7 +94,7 @@ def _stability(tally: FeatureTally, pattern: np.ndarray, test_to_train: float) -
 
 def features(result: Performance, model: CohortEstimator, view: str, place: int | None) -> pd.DataFrame:
     """See `Evaluation.features`. `place` is that of a class."""
-    table = of_model(model, view, None if place is None else model.classes_.tolist()[place])
+    table = of_model(model, view, None if place is None else classes_of(model)[place])
     stability = result.tables.get(_table_name(view, place))
     if stability is None:
         return table

@@ -57,20 +57,35 @@ def population(result: Performance) -> str:
     return f"{subjects} ({listed(f'{count:,} {_class_name(label)}' for count, label in zip(counts, result.labels))})"
 
 
+def target_name(result: Performance) -> str:
+    """What is predicted, such as "diagnosis" or "the time to stroke"."""
+    return f"{'the time to ' if result.kind == 'survival' else ''}{result.record['outcome']}"
+
+
 def _class_name(label: Hashable) -> str:
     return label if isinstance(label, str) and not label[:1].isdigit() else f"of class {label}"
 
 
 def covariate_gain(result: Performance) -> Interval | None:
-    """What the views add to the leading metric of the covariates alone, if there are any."""
-    if COVARIATES not in result.models:
-        return None
-    row = result.comparison().loc[COVARIATES]
-    return Interval(-row["difference"], -row["difference_high"], -row["difference_low"])
+    """What the views add to the leading metric of the covariates alone, if there are any.
+
+    It is the one question that covariates ask, so its interval is not adjusted for whatever else was compared.
+    """
+    return result.estimate().minus(result.estimate(COVARIATES)) if COVARIATES in result.models else None
 
 
 def beats_chance(result: Performance, model: str = MODEL) -> bool:
     return result.estimate(model).interval().low > CHANCE[result.scorer.primary]
+
+
+def telling_sites(result: Performance) -> list[str]:
+    """The variables that are named like a site, are not adjusted for, and predict the outcome by themselves."""
+    return [name for name in result.record.get("ignored_sites", []) if beats_chance(result, f"{name} alone")]
+
+
+def absence_tells(result: Performance) -> bool:
+    """Whether the pattern of absent views predicts the outcome by itself."""
+    return AVAILABILITY in result.models and beats_chance(result, AVAILABILITY)
 
 
 def confirmed(result: Performance) -> pd.Series:
@@ -97,9 +112,9 @@ def _design(result: Performance) -> str:
     record = result.record
     positive = f" The positive class is {result.labels[result.scorer.positive]}." if result.kind == "binary" else ""
     origin = f", as fitted on {record['trained_on']:,} other subjects," if result.is_validation else ""
-    outcome = f"the time to {record['outcome']}" if result.kind == "survival" else record["outcome"]
+    views = counted(len(result.tables["views"]), "view")
     return (
-        f"{record['model']}{origin} predicted {outcome} from {counted(len(result.tables['views']), 'view')}. "
+        f"{record['model']}{origin} predicted {target_name(result)} from {views}. "
         f"It was tested on {population(result)}, using {record['design']}.{positive}"
     )
 
@@ -238,7 +253,7 @@ def _rivals(result: Performance) -> str:
 
 
 def _sites(result: Performance) -> str:
-    telling = [name for name in result.record.get("ignored_sites", []) if beats_chance(result, f"{name} alone")]
+    telling = telling_sites(result)
     if not telling:
         return ""
     name = max(telling, key=lambda name: result.score(f"{name} alone"))
@@ -250,7 +265,7 @@ def _sites(result: Performance) -> str:
 
 
 def _absence(result: Performance) -> str:
-    if AVAILABILITY not in result.models or not beats_chance(result, AVAILABILITY):
+    if not absence_tells(result):
         return ""
     return (
         "Caution: which views are absent predicts the outcome by itself "

@@ -101,17 +101,17 @@ def _fit_glm(
 ) -> tuple[np.ndarray, float]:
     """The intercepts and the slope of a multinomial or Poisson regression. Both arrays are (subjects, columns)."""
     centre = linear.mean(axis=0)
-    tilt = (linear - centre) * fits_slope
+    centred = (linear - centre) * fits_slope  # Zeros hold the slope at 1.
     total = weight @ observed.sum(axis=1) or 1.0
 
     def loss(values: np.ndarray) -> tuple[float, np.ndarray]:
         change = values[-1]
-        eta = linear + values[:-1] + change * tilt
+        eta = linear + values[:-1] + change * centred
         means = _mean(kind, eta)
         cumulant = means[:, 0] if kind == "poisson" else logsumexp(eta, axis=1)
         value = weight @ (cumulant - (observed * eta).sum(axis=1)) + SLOPE_PRECISION * change**2 / 2
         residuals = weight[:, None] * (means - observed)
-        gradient = np.r_[residuals.sum(axis=0), (residuals * tilt).sum() + SLOPE_PRECISION * change]
+        gradient = np.r_[residuals.sum(axis=0), (residuals * centred).sum() + SLOPE_PRECISION * change]
         return value / total, gradient / total
 
     values = minimize(loss, np.zeros(linear.shape[1] + 1), jac=True, tol=1e-7).x

@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Sequence
-from html import escape
 from typing import Any
 
 import numpy as np
@@ -19,7 +18,7 @@ from mvdask.evaluation.tables.clinical import ClinicalTables
 from mvdask.evaluation.tables.gaps import GapTables
 from mvdask.evaluation.tables.subjects import SubjectTables
 from mvdask.evaluation.tables.survival import SurvivalTables
-from mvdask.evaluation.wording import readable
+from mvdask.evaluation.wording import readable, summary_html
 from mvdask.models.base import CohortEstimator, Label
 
 
@@ -104,7 +103,7 @@ class Evaluation(ClinicalTables, GapTables, SurvivalTables, SubjectTables):
         --------
         >>> result.importance().query("p < 0.05")[["mrm", "lost"]]
         """
-        table = importance.importance(self, self._place_of(label))
+        table = importance.importance(self, self.place_of(label))
         return table.join(importance.of_model(self.model, label)) if self.is_validation else table
 
     @property
@@ -137,7 +136,7 @@ class Evaluation(ClinicalTables, GapTables, SurvivalTables, SubjectTables):
         --------
         >>> result.features("functional/alff").query("abs(z) > 3")
         """
-        return features.features(self, self.model, view, self._place_of(label))
+        return features.features(self, self.model, view, self.place_of(label))
 
     def recalibrated(self, predictions: ArrayLike, entry: ArrayLike | None = None) -> np.ndarray:
         """Apply the recalibration that `validate` learnt from all of its subjects to further ones.
@@ -252,8 +251,7 @@ class Evaluation(ClinicalTables, GapTables, SurvivalTables, SubjectTables):
         return self.describe()
 
     def _repr_html_(self) -> str:
-        items = "".join(f"<li>{escape(line)}</li>" for line in findings(self))
-        return f"<div><ul>{items}</ul>{readable(self.metrics()).to_html(index_names=False)}</div>"
+        return summary_html(findings(self), readable(self.metrics()))
 
 
 def load_evaluation(path: str | os.PathLike[str], trusted: Sequence[str] = ()) -> Evaluation:

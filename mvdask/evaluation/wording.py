@@ -1,6 +1,7 @@
 """Numbers, names and tables as text, for the terminal, notebooks and the report."""
 
 from collections.abc import Iterable
+from html import escape
 
 import numpy as np
 import pandas as pd
@@ -28,6 +29,12 @@ def readable(table: pd.DataFrame) -> pd.DataFrame:
     if table["sd"].notna().any():
         text["SD over repeats"] = table["sd"].map(number)
     return text.rename(index=title_of) if table.index.name == "metric" else text
+
+
+def summary_html(findings: Iterable[str], table: pd.DataFrame) -> str:
+    """A result as a notebook shows it."""
+    items = "".join(f"<li>{escape(line)}</li>" for line in findings)
+    return f"<div><ul>{items}</ul>{table.to_html(index_names=False)}</div>"
 
 
 def listed(items: Iterable[object], most: int = MOST_NAMED) -> str:

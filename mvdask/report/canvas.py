@@ -160,10 +160,15 @@ def draw_diagonal(ax: Axes, low: float, high: float) -> None:
 
 
 def start_rows(
-    ax: Axes | None, names: Sequence[object], notes: Sequence[str], out_of: int = 0, row_height: float = 0.25
+    ax: Axes | None,
+    names: Sequence[object],
+    notes: Sequence[str],
+    out_of: int = 0,
+    row_height: float = 0.25,
+    width: float = WIDE,
 ) -> Axes:
     """Axes with a named row for each item, top down, and a note at the right of each."""
-    ax = start(ax, (WIDE, 0.9 + len(names) * (0.2 if len(names) > FEW_ROWS else row_height)))
+    ax = start(ax, (width, 0.9 + len(names) * (0.2 if len(names) > FEW_ROWS else row_height)))
     if out_of > len(names):
         ax.set_title(f"{len(names)} of {out_of:,} shown", loc="left", size=FONT_SIZE, color=MUTED)
     ax.set_yticks(range(len(names)), [literal(name) for name in names])

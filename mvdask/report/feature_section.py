@@ -7,7 +7,8 @@ import numpy as np
 
 from mvdask.cohort import anatomy
 from mvdask.evaluation import Evaluation
-from mvdask.evaluation.feature_files import classes_of, linear_views
+from mvdask.evaluation.feature_files import linear_views
+from mvdask.evaluation.features import classes_of
 from mvdask.evaluation.intervals import ALPHA
 from mvdask.models.base import Label
 from mvdask.report.blocks import Block, Fold, Picture
@@ -51,7 +52,7 @@ def _fold_title(result: Evaluation, first_p: float) -> str:
 def _choices(result: Evaluation) -> list[_Choice]:
     """The leading views. Of several classes, each gets its own first view before any gets its second."""
     candidates = []
-    labels: list[Label | None] = [*classes_of(result)] or [None]
+    labels: list[Label | None] = [*classes_of(result.model)] or [None]
     for label in labels:
         table = result.importance(label)
         drawable = [view for view in linear_views(result, label) if table.at[view, "features"] > 1]

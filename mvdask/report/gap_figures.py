@@ -33,7 +33,7 @@ def plot_predictions(result: Evaluation, ax: Axes | None = None, *, subjects: bo
     """
     if result.kind not in ("gaussian", "poisson"):
         raise InputError("This figure needs a numeric outcome. Use plot_calibration.")
-    rows = result.tested & (result.scorer.weight > 0)
+    rows = result.scored
     y = result.scorer.y[rows]
     predicted = np.nanmean(result.predictions_of()[:, rows, 0], axis=0)
     table = _by_outcome(y, predicted, result.scorer.weight[rows])[["subjects", "outcome", "mean", "sd"]]

@@ -5,10 +5,10 @@ import re
 from mvdask.errors import counted
 from mvdask.evaluation import Evaluation, importance
 from mvdask.evaluation.comparisons import MODEL
-from mvdask.evaluation.findings import inputs, population
+from mvdask.evaluation.findings import inputs, population, target_name
 from mvdask.evaluation.metrics import title_of
 from mvdask.evaluation.wording import listed
-from mvdask.report.scales import child_output, mrm_range, stacks_on_link, target_name, time_name
+from mvdask.report.scales import child_output, mrm_range, stacks_on_link, time_name
 
 _FUSIONS = {
     "smvcca": "Gaussian naive Bayes on modalities fused by supervised multiview canonical correlation analysis",

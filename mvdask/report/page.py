@@ -9,7 +9,7 @@ import matplotlib.style
 from mvdask.cohort.tables import write_table
 from mvdask.errors import InputError
 from mvdask.evaluation import Evaluation
-from mvdask.evaluation.findings import findings
+from mvdask.evaluation.findings import findings, target_name
 from mvdask.evaluation.scan.result import Scan
 from mvdask.report import tables
 from mvdask.report.blocks import Picture, Table, unfolded
@@ -19,7 +19,6 @@ from mvdask.report.cautions import cautions
 from mvdask.report.contents import Contents
 from mvdask.report.folder import save_report
 from mvdask.report.methods import methods
-from mvdask.report.scales import target_name
 from mvdask.report.scan_page import scan_contents
 from mvdask.report.sections import sections
 from mvdask.runtime import files, written
@@ -85,7 +84,7 @@ def _contents(result: Evaluation) -> Contents:
 
 
 def _for_phones(contents: Contents) -> dict[str, str]:
-    """The narrow form of each chart that has one, as a data URL. Folded ones go without, to save the time."""
+    """The narrow form of each chart that has one, as a data URL. Folded ones scroll instead, to save the time."""
     pictures = [block for section in contents.sections for block in section.blocks if isinstance(block, Picture)]
     narrow = {picture.name: to_narrow_svg(picture.ax) for picture in pictures}
     return {name: _data_url("image/svg+xml", svg) for name, svg in narrow.items() if svg}

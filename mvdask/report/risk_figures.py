@@ -10,7 +10,7 @@ from mvdask.evaluation import Evaluation, disclosure
 from mvdask.evaluation.findings import COVARIATES
 from mvdask.report import binning, canvas
 from mvdask.report.canvas import BLUE, GREY, INK, PALETTE
-from mvdask.report.scales import class_name, time_name
+from mvdask.report.scales import THIS_MODEL, class_name, time_name
 from mvdask.report.score_figures import class_colours
 
 ZOOM_BELOW = 0.6  # Risks that all lie under this get axes of their own size.
@@ -65,7 +65,7 @@ def plot_calibration(result: Evaluation, ax: Axes | None = None, *, time: float 
 
 def _binned(result: Evaluation, place: int) -> pd.DataFrame:
     """For each bin of a column of the predictions: their mean, the mean outcome with its interval, and the count."""
-    rows = result.tested & (result.scorer.weight > 0)
+    rows = result.scored
     weight = result.scorer.weight[rows]
     predicted = np.nanmean(result.predictions_of()[:, rows, place], axis=0)
     y = result.scorer.y[rows]
@@ -109,7 +109,7 @@ def plot_decision_curve(result: Evaluation, ax: Axes | None = None, *, time: flo
     ax = canvas.start(ax, (canvas.WIDE, 3.2))
     known = table.dropna(subset="net_benefit")
     ax.fill_between(known.index, known["low"], known["high"], color=BLUE, alpha=0.15, linewidth=0)
-    ax.plot(known["net_benefit"], color=BLUE, linewidth=1.8, marker="o", markersize=2.5, label="This model")
+    ax.plot(known["net_benefit"], color=BLUE, linewidth=1.8, marker="o", markersize=2.5, label=THIS_MODEL)
     if COVARIATES in result.models:
         table["covariates"] = result.decision_curve(table.index, COVARIATES, time, hide_small=True)["net_benefit"]
         ax.plot(table["covariates"].dropna(), color=PALETTE[0], linewidth=1.4, label="Covariates alone")

@@ -1,9 +1,11 @@
-"""What scale each kind of coefficient is on, in words."""
+"""The words of figures and captions: the names of models, classes and times, and each coefficient's scale."""
 
 from collections.abc import Hashable
 
 from mvdask.evaluation import Evaluation
 from mvdask.linalg.scaling import Standardize
+
+THIS_MODEL = "This model"
 
 
 def feature_unit(standardize: Standardize) -> str:
@@ -34,10 +36,6 @@ def higher_means(result: Evaluation, label: Hashable = None) -> str:
     if not result.labels:
         return f"higher {outcome}"
     return class_name(result, result.labels[result.scorer.positive] if label is None else label)
-
-
-def target_name(result: Evaluation) -> str:
-    return f"{'the time to ' if result.kind == 'survival' else ''}{result.record['outcome']}"
 
 
 def class_name(result: Evaluation, label: Hashable) -> str:

@@ -132,7 +132,7 @@ def _start_grid(ax: Axes | None, table: pd.DataFrame, whole: tuple[int, int]) ->
     """Axes with a named row for each outcome, top down, and a named column for each view."""
     rows = [canvas.literal(name, LONGEST_LABEL) for name in table.index]
     columns = [canvas.literal(name, LONGEST_LABEL) for name in table.columns]
-    height = len(rows) * (0.2 if len(rows) > 12 else 0.3)
+    height = len(rows) * (0.2 if len(rows) > canvas.FEW_ROWS else 0.3)
     width = min(canvas.WIDE, max(canvas.NARROW, _width(table) + LETTER * max(map(len, rows)) + 1.6))
     ax = canvas.start(ax, (width, 0.7 + height + LETTER * max(map(len, columns))))
     ax.set_box_aspect(height / _width(table))

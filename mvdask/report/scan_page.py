@@ -3,7 +3,7 @@
 import pandas as pd
 
 from mvdask.errors import counted
-from mvdask.evaluation.findings import AVAILABILITY, beats_chance
+from mvdask.evaluation.comparisons import MODEL
 from mvdask.evaluation.intervals import ALPHA
 from mvdask.evaluation.metrics import title_of
 from mvdask.evaluation.scan.result import Scan, scan_findings
@@ -38,7 +38,7 @@ def _views(scan: Scan) -> Section:
     caption = "Whether a view carries signal beyond any covariates and confounds, adjusted for the outcome's views."
     section = Section("views", "Views")
     section.blocks.append(Picture.draw("signal", "Outcomes by views", f"{caption} {_DOTS}", plot_scan_views, scan))
-    if any("selected" in result.details["model"] for result in scan.values()):
+    if any("selected" in result.details[MODEL] for result in scan.values()):
         caption = f"The share of the outer fits that used each view. {_DOTS}"
         section.blocks.append(Picture.draw("selected", "Views selected", caption, plot_scan_views, scan, "selected"))
     return section
@@ -72,11 +72,6 @@ def _cautions(scan: Scan) -> list[str]:
     perfect = [name for name, result in scan.items() if result.score() >= SUSPICIOUS]
     if perfect:
         found.append(f"The prediction of {listed(perfect)} is almost perfect. Check that no feature defines it.")
-    by_absence = [
-        name for name, result in scan.items() if AVAILABILITY in result.models and beats_chance(result, AVAILABILITY)
-    ]
-    if by_absence:
-        found.append(f"Which views are absent predicts {listed(by_absence)}. A score may rest on who was measured.")
     return [
         *found,
         "The best scores of many were partly lucky, and their intervals do not allow for that choice.",

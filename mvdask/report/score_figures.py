@@ -14,7 +14,7 @@ from mvdask.evaluation.metrics import Detection, title_of
 from mvdask.evaluation.wording import number
 from mvdask.report import canvas
 from mvdask.report.canvas import BLUE, GREY, PALETTE
-from mvdask.report.scales import class_name
+from mvdask.report.scales import THIS_MODEL, class_name
 
 ROC_POINTS = 501
 BEST_SINGLE_VIEWS = 8
@@ -146,7 +146,7 @@ def main_comparisons(result: Evaluation, table: pd.DataFrame) -> pd.DataFrame:
 
 def draw_models(table: pd.DataFrame, ax: Axes | None) -> Axes:
     """A row for each model, with its score and interval."""
-    names = ["This model" if name == MODEL else name for name in table.index]
+    names = [THIS_MODEL if name == MODEL else name for name in table.index]
     ax = canvas.start_rows(ax, names, list(map(number, table["mean"])))
     if MODEL in table.index:
         ax.axvline(table.at[MODEL, "mean"], color=PALETTE[0], linewidth=0.8, linestyle="--")

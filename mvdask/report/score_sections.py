@@ -61,7 +61,7 @@ def _of_survival(result: Evaluation) -> Iterator[Block]:
         "Thirds of the subjects, by the risk that was predicted for each when unseen, with 95% bands. A third with "
         "1 to 4 events is merged with its neighbour, and ties stay together. So that no subject's own time "
         "shows, the estimates are at round times with no 1 to 4 events between them, and straight lines join them. "
-        "Numbers at risk that would give away so few are left out."
+        "A dash stands for a number at risk that would give away so few."
     )
     curves = draw("kaplan-meier", "Kaplan-Meier curves", caption, survival_figures.plot_kaplan_meier, result)
     if len(curves.numbers):

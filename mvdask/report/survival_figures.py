@@ -12,10 +12,9 @@ from mvdask.evaluation.comparisons import MODEL
 from mvdask.evaluation.findings import COVARIATES
 from mvdask.report import canvas
 from mvdask.report.canvas import BLUE, FONT_SIZE, GREY, INK, PALETTE
-from mvdask.report.scales import time_label
+from mvdask.report.scales import THIS_MODEL, time_label
 
 ROW_POINTS = 13  # Between the rows of numbers at risk.
-MOST_AT_RISK = 9  # In a row.
 _BY_RISK = LinearSegmentedColormap.from_list("risk", [BLUE, PALETTE[4], PALETTE[0]])
 _TITLES = {
     "time_auc": "AUC",
@@ -49,31 +48,31 @@ def plot_kaplan_meier(result: Evaluation, ax: Axes | None = None, *, groups: int
     >>> report.plot_kaplan_meier(result, groups=2)
     """
     table = result.kaplan_meier(groups)
-    curves = {name: _without_tail(table.loc[name]) for name in table.index.unique("group")}
+    at_risk = result.numbers_at_risk(groups)
+    curves = {name: table.loc[name] for name in at_risk.index}
     ax = canvas.start(ax, (canvas.WIDE, 3.6 + 0.2 * len(curves)))
     colours = dict(zip(curves, map(to_hex, _BY_RISK(np.linspace(0, 1, len(curves))))))
     for name, curve in curves.items():
         ax.fill_between(curve.index, curve["low"], curve["high"], color=colours[name], alpha=0.13, linewidth=0)
         ax.plot(curve["survival"], color=colours[name], marker="o", markersize=3, label=_group_name(name))
-    ax.set_xlim(0, None)
+    ax.set_xticks(at_risk.columns)
+    ax.set_xlim(0, max(ax.get_xlim()[1], 1.02 * at_risk.columns[-1]))
     ax.set_ylim(max(ax.get_ylim()[0], 0), None)
     ax.grid(axis="y", color=canvas.FAINT)
     if curves:
         canvas.line_legend(ax)
-        _write_at_risk(ax, curves, colours)
-    return canvas.finish(ax, table, time_label(result), "Share without the event")
-
-
-def _without_tail(curve: pd.DataFrame) -> pd.DataFrame:
-    """A curve ends one step after its last number at risk, since the rest may describe only a few subjects."""
-    return curve.head(2 + np.flatnonzero(curve["at_risk"] > 0).max(initial=0))
+        _write_at_risk(ax, at_risk, colours)
+    numbers = table.join(at_risk.stack().rename("at_risk"), how="outer").loc[list(curves)]
+    return canvas.finish(ax, numbers, time_label(result), "Share without the event")
 
 
 def _group_name(name: str) -> str:
-    return "Everyone" if name == "all" else f"Group {name}" if name[0].isdigit() else f"{name.capitalize()} risk"
+    if name == "all":
+        return "Everyone"
+    return f"Group {name}" if name[0].isdigit() else f"{name.capitalize()} risk"
 
 
-def _write_at_risk(ax: Axes, curves: dict[str, pd.DataFrame], colours: dict[str, str]) -> None:
+def _write_at_risk(ax: Axes, at_risk: pd.DataFrame, colours: dict[str, str]) -> None:
     """A row for each group, below the axis's label."""
 
     def write(text: str, time: float, row: int, left: float = 0, **style: object) -> None:
@@ -81,21 +80,10 @@ def _write_at_risk(ax: Axes, curves: dict[str, pd.DataFrame], colours: dict[str,
         ax.text(time, 0, text, {"size": FONT_SIZE, "va": "top", **style}, transform=below)
 
     write("At risk", 0, 0, left=24, ha="right", color=INK, weight="bold")
-    for row, (name, curve) in enumerate(curves.items(), 1):
+    for row, (name, counts) in enumerate(at_risk.iterrows(), 1):
         write(_group_name(name), 0, row, left=24, ha="right", color=colours[name])
-        counts = curve["at_risk"].dropna()
-        for time in _spaced(counts.index.to_numpy(), ax.get_xticks(), ax.get_xlim()[1] / MOST_AT_RISK):
-            write(f"{counts[time]:,.0f}", time, row, ha="center", color=INK)
-
-
-def _spaced(times: np.ndarray, ticks: np.ndarray, gap: float) -> list[float]:
-    """Those of a group's times that have room for a number. Times at the axis's ticks come first."""
-    is_tick = np.isclose(times[:, None], ticks).any(axis=1)
-    kept: list[float] = []
-    for time in (*times[is_tick], *times[~is_tick]):
-        if all(abs(time - other) >= gap for other in kept):
-            kept.append(time)
-    return kept
+        for time, count in counts.items():
+            write("–" if np.isnan(count) else f"{count:,.0f}", time, row, ha="center", color=INK)
 
 
 def plot_time_metric(result: Evaluation, metric: str = "time_auc", ax: Axes | None = None) -> Axes:
@@ -125,7 +113,7 @@ def plot_time_metric(result: Evaluation, metric: str = "time_auc", ax: Axes | No
     ax = canvas.start(ax, (canvas.SQUARE[0], 3))
     own = tables[MODEL]
     ax.vlines(own.index, own["low"], own["high"], colors=BLUE, linewidth=1.2)
-    ax.plot(own["mean"], color=BLUE, marker="o", markersize=5, label="This model")
+    ax.plot(own["mean"], color=BLUE, marker="o", markersize=5, label=THIS_MODEL)
     if COVARIATES in tables:
         ax.plot(tables[COVARIATES]["mean"], color=PALETTE[0], marker="s", markersize=4, label="Covariates alone")
         canvas.line_legend(ax)

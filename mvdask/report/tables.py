@@ -9,11 +9,10 @@ from mvdask.evaluation.comparisons import MODEL
 from mvdask.evaluation.metrics import title_of
 from mvdask.evaluation.wording import interval, number, readable
 from mvdask.report.blocks import Table
-from mvdask.report.scales import class_name, time_name
+from mvdask.report.scales import THIS_MODEL, class_name, time_name
 from mvdask.report.score_figures import main_comparisons
 from mvdask.report.tree_table import cell
 
-THIS_MODEL = "This model"
 _ABBREVIATIONS = {
     "accuracy": "ACC",
     "balanced_accuracy": "BACC",

@@ -159,8 +159,7 @@ def plot_mrm(result: Evaluation, ax: Axes | None = None, *, label: Label | None 
     >>> report.plot_mrm(result)
     """
     intervals = result.importance(label).filter(["mrm_low", "mrm_high"])
-    place = result.labels.index(label) if label is not None and result.kind == "multiclass" else None
-    values = _detail(result, of_class("mrm", place), "a StaPLR model")
+    values = _detail(result, of_class("mrm", result.place_of(label)), "a StaPLR model")
     subjects = result.tables["views"]["subjects"]
     total = result.dataset.sizes["subject"]
     table = values.describe().T.join(intervals)
@@ -200,10 +199,9 @@ def plot_class_mrm(result: Evaluation, ax: Axes | None = None) -> Axes:
     mrm = table.xs("mrm", axis=1, level=1)
     shown = mrm.loc[canvas.largest(mrm.abs().max(axis=1))]
     is_confirmed = table.xs("p", axis=1, level=1).loc[shown.index].to_numpy() < ALPHA
-    ax = canvas.start_rows(ax, list(shown.index), [], len(mrm))
     # A few classes get a narrow figure, which stays legible on a phone.
     width = min(canvas.WIDE, 0.08 * min(shown.index.str.len().max(), 44) + 0.5 + 1.2 * len(result.labels))
-    canvas.start(ax, (width, canvas.figure_of(ax).get_figheight()))
+    ax = canvas.start_rows(ax, list(shown.index), [], len(mrm), width=width)
     text = shown.map("{:z.2f}".format).to_numpy() + np.where(is_confirmed, "*", "")
     canvas.draw_cells(ax, shown.abs().to_numpy() / max(shown.abs().max(axis=None), 0.1), text)
     ax.set_xticks(

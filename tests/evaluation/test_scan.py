@@ -93,6 +93,19 @@ def test_an_outcome_is_what_evaluate_gives_on_its_subjects(scan, cohort, study, 
     assert list(row[["score", "low", "high"]]) == list(scan[name].metrics().iloc[0][["mean", "low", "high"]])
 
 
+def test_a_cluster_gives_the_local_scan_and_leaves_checkpoints(scan, cohort, on_cluster, tmp_path):
+    names = ["diagnosis", MARKUP, "infinite"]
+    with mvdask.settings(checkpoint=tmp_path):
+        with on_cluster():
+            remote = mvdask.scan(MODEL, cohort, names, **OPTIONS)
+        with counting_evaluations() as evaluate:
+            resumed = mvdask.scan(MODEL, cohort, list(remote), **OPTIONS)
+    assert list(remote) == names[:2] and "finite" in remote.table().at["infinite", "reason"]
+    assert evaluate.call_count == 0 and resumed.table()["score"].equals(remote.table()["score"].dropna())
+    for name in remote:
+        assert_same(remote[name], scan[name])
+
+
 def test_an_outcome_is_not_its_own_covariate(scan):
     assert scan["age"].record["covariates"] == []
     assert scan["age"].score() < 0.3
@@ -127,6 +140,25 @@ def test_p_agrees_with_the_intervals_and_q_is_benjamini_hochbergs(scan):
     tests = 0.05 / table.at[MARKUP, "p"]
     gain = result.estimate().minus(result.estimate("covariates alone"), tests)
     assert min(result.estimate().interval(tests).low, gain.low) == pytest.approx(0, abs=1e-4)
+
+
+def test_a_breakdown_does_not_widen_the_gain(scan, cohort):
+    plain = mvdask.scan(MODEL, cohort, MARKUP, cv=3, covariates=["age"])
+    only_comparison = plain[MARKUP].comparison().loc["covariates alone", ["difference_high", "difference_low"]]
+    assert list(scan.table().loc[MARKUP, ["gain_low", "gain_high"]]) == pytest.approx(list(-only_comparison), abs=1e-3)
+
+
+def test_the_summary_cautions_on_sites_and_absent_views(scan, tmp_path):
+    rng = np.random.default_rng(0)
+    site = np.arange(N) % 2
+    scanned = np.arange(N) < N // 2
+    views = {"mri": rng.normal(site[:, None], size=(N, 3)), "pet": rng.normal(size=(N, 2))}
+    views["pet"][~scanned] = np.nan
+    outcomes = {"memory": rng.normal(5 * site), "mood": rng.normal(5 * scanned)}
+    cohort = mvdask.write_cohort(tmp_path / "c", views, pd.DataFrame({"site": np.array(["a", "b"])[site], **outcomes}))
+    text = mvdask.scan(MODEL, cohort, list(outcomes), cv=4).describe()
+    assert "Caution: site predicts memory by itself" in text and "which views are absent predicts mood." in text
+    assert "Caution" not in scan.describe()
 
 
 def test_what_only_a_covariate_predicts_is_no_finding():

@@ -66,8 +66,30 @@ def test_the_tables_over_time_match_scikit_survival(study, result):
     assert list(curve["survival"]) == pytest.approx(np.r_[1, survival][np.searchsorted(times, curve.index, "right")])
     assert (curve["low"] <= curve["survival"]).all() and (curve["survival"] <= curve["high"]).all()
     events = np.histogram(high["time"][high["event"]], [*curve.index, np.inf])[0]
-    assert not {*events, *-curve["at_risk"].dropna().diff().dropna()} & {1, 2, 3, 4}
-    assert curve["at_risk"].iloc[1] == (high["time"] > curve.index[1]).sum()
+    assert not set(events) & {1, 2, 3, 4}
+
+
+@pytest.mark.parametrize("groups", [2, 12])
+def test_the_numbers_at_risk_share_their_times_and_give_away_no_few(study, result, groups):
+    table = result.numbers_at_risk(groups)
+    assert list(table.index) == list(result.kaplan_meier(groups).index.unique("group"))
+    assert list(table) == [0, 0.5, 1, 1.5, 2, 2.5] and table[0].sum() == N
+    assert table.isna().any(axis=None) or groups == 2
+    for _, counts in table.iterrows():
+        assert not {*counts.dropna(), *-counts.dropna().diff()} & {1, 2, 3, 4}
+    given = table.iloc[-1].dropna()
+    highest = study[2]["time"][np.argsort(result.predictions_of()[0, :, 0])[-int(given[0]) :]]
+    assert len(given) > 1 and list(given) == [np.sum(highest > time) for time in given.index]
+
+
+def test_without_censoring_the_curves_and_the_numbers_at_risk_together_give_away_no_few(study):
+    views, table, _ = study
+    years = table["years"] * np.random.default_rng(0).uniform(0.5, 1, N)
+    result = mvdask.evaluate(MODEL, {"blood": views["blood"]}, survival_outcome(years, np.ones(N, bool)), 2)
+    for name, at_risk in result.numbers_at_risk().iterrows():
+        on_curve = (at_risk[0] * result.kaplan_meier().loc[name, "survival"]).round()
+        steps = np.diff(np.union1d(on_curve, at_risk.dropna()))
+        assert len(steps) > 5 and steps.min() >= 5
 
 
 def test_risks_are_calibrated_and_worth_acting_on(result):

@@ -110,18 +110,26 @@ def test_survival(tmp_path):
     assert all((page.folder / f"{name}.svg").exists() for name in ("time-auc", "time-brier", "calibration"))
     high = SUBJECTS.iloc[np.argsort(result.predictions_of()[0, :, 0])[2 * N // 3 :]]
     times, survival = kaplan_meier_estimator(high["dementia"], high["years"])
-    curve = page.table("kaplan-meier").query("group == 'high' and time > 0")
+    curve = page.table("kaplan-meier").query("group == 'high' and time > 0").dropna(subset="survival")
     assert_allclose(curve["survival"], survival[np.searchsorted(times, curve["time"], "right") - 1])
     ax = report.plot_kaplan_meier(result, canvas.blank_axes())
     written = [(text.get_position()[0], text.get_text()) for text in ax.texts]
     last_row = written[written.index((0, "High risk")) + 1 :]
-    at_risk = [np.sum(high["years"] > time) for time, _ in last_row]
-    assert len(last_row) > 3
-    assert [text for _, text in last_row] == list(map(str, at_risk))
+    assert np.sum(high["years"] > 10) == 3
+    assert last_row == [*((time, str(np.sum(high["years"] > time))) for time in range(0, 10, 2)), (10, "–")]
+    first_row = written[2 : written.index((0, "Middle risk"))]
+    assert [time for time, _ in first_row] == [time for time, _ in last_row] == list(ax.get_xticks())
     assert "Cox regression" in page.text and "Death" not in page.text
     result.record["follow_up"] = {"time": "years", "entry": None, "deaths_censored": 40, "left_out": {}}
     assert "Death before the event was treated as censoring" in methods(result)
     assert any("overstate the real risk" in line for line in cautions(result))
+
+
+def test_too_few_events_give_no_curve():
+    outcome = pd.DataFrame({"time": np.arange(1.0, 61), "event": np.arange(60) % 15 == 0})
+    result = mvdask.evaluate(mvdask.StaPLRSurvival(cv=3), {"blood": VIEWS["blood"].to_numpy()[:60]}, outcome, cv=4)
+    ax = report.plot_kaplan_meier(result, canvas.blank_axes())
+    assert report.numbers_of(ax).empty and not ax.texts
 
 
 def test_each_class_gets_its_own_views(tmp_path):

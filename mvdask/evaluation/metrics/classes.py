@@ -77,8 +77,8 @@ class Detection:
             # fold's only case would have no influence.
             case = self.case[ranking.rows]
             weight = self.weight[ranking.rows]
-            pull = weight / np.where(case, weight @ case, weight @ ~case) - weight / weight.sum()
-            influence[ranking.rows] = ranking.weight * (score.influence + pull * (score.value - value))
+            on_weight = weight / np.where(case, weight @ case, weight @ ~case) - weight / weight.sum()
+            influence[ranking.rows] = ranking.weight * (score.influence + on_weight * (score.value - value))
         return Score(value, influence, 1 / np.sum(weights**2 / [score.trials for score in scores]))
 
     def rankings(self) -> list[Ranking]:
@@ -114,8 +114,8 @@ class Detection:
         precision = cases[::-1].cumsum()[::-1] / flagged
         score = mean(precision[level], of_cases)
         # A subject also moves the precision of every case at or below their own risk.
-        pull = cases / flagged / (cases.sum() or 1)
-        others = self.case * pull.cumsum()[level] - (pull * precision).cumsum()[level]
+        on_precision = cases / flagged / (cases.sum() or 1)
+        others = self.case * on_precision.cumsum()[level] - (on_precision * precision).cumsum()[level]
         return Score(score.value, score.influence + self.weight * others, max(effective_count(of_cases), 1))
 
     def accuracy(self) -> Score:

@@ -92,7 +92,7 @@ class OutcomeChoice:
         known = dict(variables.items()) | dict(table.items())
         own = _by_outcome(self.estimators, list(table))
         outcomes = []
-        for name in table.columns.drop(_flattened(times), errors="ignore"):
+        for name in table.columns.drop(list(_flattened(times)), errors="ignore"):
             is_timed = name in times and (name not in own or role_of(own[name]) == "survival model")
             columns = pd.DataFrame({each: _column(known, each) for each in (name, *(times[name] if is_timed else ()))})
             rows = np.flatnonzero(columns.notna().all(axis=1))
@@ -112,8 +112,8 @@ class OutcomeChoice:
             for name, known in data.history.follow_up.items()
             if name in names
         }
-        by_pattern = self.time if isinstance(self.time, Mapping) else {"*": self.time} if self.time else {}
-        for name, given in _by_outcome(by_pattern, names).items():
+        time = self.time or {}
+        for name, given in _by_outcome(time if isinstance(time, Mapping) else {"*": time}, names).items():
             parts = (given,) if isinstance(given, str) else given
             if not isinstance(parts, tuple | list) or len(parts) > 2 or not all(isinstance(p, str) for p in parts):
                 raise InputError(f"time must name a variable, or a pair of them, (time, entry); not {given!r}.")
@@ -121,7 +121,8 @@ class OutcomeChoice:
             if own != found.get(name, ())[:1]:  # A declared time keeps its entry.
                 found[name] = own
         # A pattern such as "icd_*" may match the times too.
-        return {name: own for name, own in found.items() if name not in _flattened(found)}
+        time_names = _flattened(found)
+        return {name: own for name, own in found.items() if name not in time_names}
 
     def _suited(self, values: pd.Series, is_timed: bool, data: Data) -> CohortEstimator:
         if self.default is None:
@@ -138,8 +139,8 @@ def _by_outcome(by_pattern: Mapping[str, T], names: list[str]) -> dict[str, T]:
     return own
 
 
-def _flattened(times: Mapping[str, tuple[str, ...]]) -> list[str]:
-    return list({name for names in times.values() for name in names})
+def _flattened(times: Mapping[str, tuple[str, ...]]) -> set[str]:
+    return {name for names in times.values() for name in names}
 
 
 def _column(known: Mapping[str, pd.Series], name: str) -> pd.Series:

@@ -3,16 +3,17 @@
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
-from html import escape
+from itertools import chain
 
 import pandas as pd
 
 from mvdask.errors import InputError, counted, some
+from mvdask.evaluation.findings import absence_tells, telling_sites
 from mvdask.evaluation.intervals import ALPHA
 from mvdask.evaluation.result import Evaluation
 from mvdask.evaluation.scan.saving import Failure, read_scan, save_scan
 from mvdask.evaluation.scan.table import readable, scan_table, shareable
-from mvdask.evaluation.wording import listed
+from mvdask.evaluation.wording import listed, summary_html
 
 MOST_PRINTED = 30
 
@@ -144,8 +145,7 @@ class Scan(Mapping[str, Evaluation]):
         return self.describe()
 
     def _repr_html_(self) -> str:
-        items = "".join(f"<li>{escape(line)}</li>" for line in scan_findings(self))
-        return f"<div><ul>{items}</ul>{readable(self._table).head(MOST_PRINTED).to_html(index_names=False)}</div>"
+        return summary_html(scan_findings(self), readable(self._table).head(MOST_PRINTED))
 
 
 def scan_findings(scan: Scan) -> list[str]:
@@ -159,10 +159,25 @@ def scan_findings(scan: Scan) -> list[str]:
             f"At a false-discovery rate of {ALPHA:.0%}, the views predict {len(found):,} of "
             f"{counted(len(scan), 'outcome')} better than {baseline}{': ' if len(found) else ''}{listed(found, 10)}."
         )
+    lines += _cautions(scan)
     failed = table.index[table["reason"].notna()]
     if len(failed):
         lines.append(f"{counted(len(failed), 'outcome')} could not be fitted: {listed(failed)}.")
     return lines
+
+
+def _cautions(scan: Scan) -> Iterator[str]:
+    """What else may be behind the scores, as each outcome's own summary says."""
+    sites = {name: telling_sites(result) for name, result in scan.items()}
+    for site in dict.fromkeys(chain.from_iterable(sites.values())):
+        outcomes = listed(name for name in sites if site in sites[name])
+        yield (
+            f"Caution: {site} predicts {outcomes} by itself, and is not adjusted for. The views may owe their scores "
+            f"to it. Give {site} as a confound, or leave out one {site} at a time."
+        )
+    by_absence = [name for name, result in scan.items() if absence_tells(result)]
+    if by_absence:
+        yield f"Caution: which views are absent predicts {listed(by_absence)}. A score may rest on who was measured."
 
 
 def load_scan(path: str | os.PathLike[str], trusted: Sequence[str] = ()) -> Scan:

@@ -141,11 +141,11 @@ def scan(  # type: ignore[misc]  # The overloads leave out the arguments that do
     options = {"repeats": repeats, "ablate": ablate, "permutations": permutations, "random_state": random_state}
     results: dict[str, Evaluation | Failure] = {}
     with staged(views.data) as data, _sharing_grams(data, chosen, other):
-        job = _Job(replace(views, data=data), variables, other, cv, compare, threshold, times, options)
+        shared = _SharedInputs(replace(views, data=data), variables, other, cv, compare, threshold, times, options)
         shares = _shares(chosen, part)
         with progress_bar("Outcomes", len(shares), "outcome") as bar:
             for outcome, share in shares:
-                found = job.attempt(outcome, share)
+                found = shared.attempt(outcome, share)
                 if found is not None and part is None:
                     results[outcome.name] = found
                 bar.update()
@@ -197,7 +197,7 @@ def _refuse_common_fault(results: list[Evaluation | Failure]) -> None:
 
 
 @dataclass(frozen=True)
-class _Job:
+class _SharedInputs:
     """All that the outcomes of a scan share."""
 
     views: ReadViews  # Staged.

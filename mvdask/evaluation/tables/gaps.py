@@ -75,7 +75,7 @@ class GapTables(Performance):
         --------
         >>> result.gap_summary().loc["corrected_gap", ["mean", "low", "high"]]
         """
-        rows = self.tested & (self.scorer.weight > 0)
+        rows = self.scored
         gaps = self._gaps()[rows]
         weight = self.scorer.weight[rows]
         y = gaps["outcome"].to_numpy()

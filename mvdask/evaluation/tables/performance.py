@@ -177,7 +177,7 @@ class Performance(OuterPredictions):
                 rows[model] = self.scorer.contrast(predictions, places).row()
         return table_of(rows, "model")
 
-    def _place_of(self, label: Hashable) -> int | None:
+    def place_of(self, label: Hashable) -> int | None:
         """The place of one of three or more classes. Of two, either says it all."""
         if label is not None and label not in self.labels:
             known = f"Choose from {some(self.labels, 20)}." if self.labels else "This outcome has none: leave it out."

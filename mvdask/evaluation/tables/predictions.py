@@ -97,6 +97,11 @@ class OuterPredictions:
         """A mask of the subjects who were tested at least once."""
         return self.scorer.fold.max(axis=0) >= 0
 
+    @property
+    def scored(self) -> np.ndarray:
+        """A mask of those who count in the scores: they were tested, and have a weight."""
+        return self.tested & (self.scorer.weight > 0)
+
     @cached_property
     def hierarchy(self) -> Hierarchy:
         """The views and the branches above them."""

@@ -18,6 +18,7 @@ from mvdask.evaluation.times import follow_up
 from mvdask.models.baseline import round_times
 
 CURVE_STEPS = 40
+AT_RISK_STEPS = 8
 GROUP_NAMES = {2: ["low", "high"], 3: ["low", "middle", "high"]}
 
 
@@ -94,29 +95,49 @@ class SurvivalTables(Performance):
         Returns
         -------
         DataFrame
-            A row for each group and time since entry: `survival`, its 95% interval from `low` to `high`, and the number
-            `at_risk` beyond that time. That is NaN where it is from one to four, or fell by so few since it was last
-            given. The groups run from the lowest risk up.
+            A row for each group and time since entry: `survival`, and its 95% interval from `low` to `high`. The groups
+            run from the lowest risk up.
 
         Examples
         --------
         >>> result.kaplan_meier().loc["high", "survival"]
         """
+        subjects = self._by_risk()
+        grid = np.union1d(round_times(0, subjects.sets.time.max(), CURVE_STEPS), subjects.at_risk_times)[1:]
+        rows = []
+        for name, group in subjects.named_groups(groups).items():
+            for time in group.shown_times(grid, subjects.at_risk_times):
+                risk = group.risk_by(time)
+                rows.append([name, time, 1 - risk.mean, 1 - risk.high, 1 - risk.low])
+        return pd.DataFrame(rows, columns=["group", "time", "survival", "low", "high"]).set_index(["group", "time"])
+
+    def numbers_at_risk(self, groups: int = 3) -> pd.DataFrame:
+        """How many subjects of each group of `kaplan_meier` are still at risk beyond a few round times.
+
+        Parameters
+        ----------
+        groups
+            As for `kaplan_meier`.
+
+        Returns
+        -------
+        DataFrame
+            A row for each group, and a column for each time since entry. A number is NaN where it is from one to four,
+            or fell by so few since it was last given.
+
+        Examples
+        --------
+        >>> result.numbers_at_risk().loc["high"]
+        """
+        subjects = self._by_risk()
+        times = subjects.at_risk_times
+        rows = {name: group.shown_at_risk(times) for name, group in subjects.named_groups(groups).items()}
+        return pd.DataFrame(rows, pd.Index(times, name="time")).T.rename_axis("group")
+
+    def _by_risk(self) -> "_Subjects":
         self._check_survival()
         # Without delayed entry the log hazard ranks alike, and does not move with each fit's baseline.
-        subjects = _Subjects(self, self.predictions_of()[..., -1 if "entry" in self.dataset else 0])
-        shown = subjects.quantile_groups(groups, "groups", np.inf)
-        grid = round_times(0, subjects.sets.time.max(), CURVE_STEPS)[1:]
-        rows = []
-        for places, members in shown.items():
-            name = _group_name(places, groups) if len(shown) > 1 else "all"
-            group = subjects.among(members)
-            times = group.shown_times(grid)
-            for time, at_risk in zip(times, group.shown_at_risk(times)):
-                risk = group.risk_by(time)
-                rows.append([name, time, 1 - risk.mean, 1 - risk.high, 1 - risk.low, at_risk])
-        table = pd.DataFrame(rows, columns=["group", "time", "survival", "low", "high", "at_risk"])
-        return table.set_index(["group", "time"])
+        return _Subjects(self, self.predictions_of()[..., -1 if "entry" in self.dataset else 0])
 
     def _check_survival(self) -> None:
         if self.kind != "survival":
@@ -143,20 +164,28 @@ class _Group:
             trials = effective_count(np.bincount(self.units, self.sets.weight * is_known))
         return wilson(risk.value, ndtri(1 - ALPHA / 2) ** 2 / trials) if trials else Interval(np.nan, np.nan, np.nan)
 
-    def shown_times(self, grid: np.ndarray) -> np.ndarray:
+    def shown_times(self, grid: np.ndarray, at_risk_times: np.ndarray) -> np.ndarray:
         """Zero, and those times of the grid that part no one to four events from the others.
 
         They end once all the events are shown and fewer than five are at risk.
         """
         sets = self.sets
         events = sets.time[sets.event]
-        times = np.r_[0, grid[_parts_no_few(grid, events) & (grid <= sets.time.max())]]
+        # Where no one is censored, the numbers at risk count events too. So their times are chosen first.
+        given = at_risk_times[~np.isnan(self.shown_at_risk(at_risk_times))]
+        fixed = given[_parts_no_few(given, events)]
+        stretch = np.searchsorted(fixed, grid)
+        stretch_of_event = np.searchsorted(fixed, events)
+        is_safe = np.concatenate(
+            [_parts_no_few(grid[stretch == each], events[stretch_of_event == each]) for each in np.unique(stretch)]
+        )
+        times = np.r_[0, grid[is_safe & (grid <= sets.time.max())]]
         n_passed = np.searchsorted(np.sort(events), times, side="right")
         is_thin = times >= np.sort(sets.time)[-disclosure.SMALLEST_SHOWN :][0]
         return times[~is_thin | (np.diff(n_passed, prepend=-1) > 0)]
 
     def shown_at_risk(self, times: np.ndarray) -> np.ndarray:
-        """The numbers at risk at `shown_times`."""
+        """The numbers at risk beyond these times, which start at zero; NaN for one that would give away a few."""
         exits = np.sort(self.sets.time)
         remaining = len(exits) - np.searchsorted(exits, times[1:], side="right")
         return np.r_[len(exits), np.where(_parts_no_few(times[1:], exits), remaining, np.nan)]
@@ -173,15 +202,28 @@ class _Subjects:
 
     def __init__(self, result: Performance, predicted: np.ndarray) -> None:
         scorer = result.scorer
-        rows = result.tested & (scorer.weight > 0)
+        rows = result.scored
         self.risk = np.nanmean(predicted[:, rows], axis=0)
         self.weight = scorer.weight[rows]
         self.sets = RiskSets(follow_up(scorer.y[rows]), scorer.y["event"][rows], self.weight)
         self.units = scorer.groups[rows]
 
+    @property
+    def at_risk_times(self) -> np.ndarray:
+        """A few round times within the follow-up, from zero."""
+        longest = self.sets.time.max()
+        grid = round_times(0, longest, AT_RISK_STEPS)
+        return grid[grid < longest]
+
     def among(self, members: np.ndarray) -> _Group:
         sets = self.sets
         return _Group(RiskSets(sets.time[members], sets.event[members], sets.weight[members]), self.units[members])
+
+    def named_groups(self, count: int) -> dict[str, _Group]:
+        """The groups of the Kaplan-Meier curves, from the lowest risk up."""
+        shown = self.quantile_groups(count, "groups", np.inf)
+        names = [_group_name(places, count) for places in shown] if len(shown) > 1 else ["all"]
+        return {name: self.among(members) for name, members in zip(names, shown.values())}
 
     def quantile_groups(self, count: int, role: str, time: float) -> dict[tuple[int, int], np.ndarray]:
         """Masks of groups by risk that may be shown with their events by `time`, by their first and last quantile."""
