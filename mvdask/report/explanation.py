@@ -14,6 +14,7 @@ from mvdask.report import canvas
 from mvdask.report.canvas import FALL, GREY, INK, RISE
 
 MOST_TERMS = 12
+BARS_WIDTH = 2.7  # inches, with the numbers at their right
 
 
 def plot_explanation(terms: pd.Series, ax: Axes | None = None, *, label: Hashable | None = None) -> Axes:
@@ -53,7 +54,10 @@ def plot_explanation(terms: pd.Series, ax: Axes | None = None, *, label: Hashabl
     steps = _largest_terms(terms.drop(INTERCEPT))
     ends = terms[INTERCEPT] + np.r_[0, steps.cumsum()]
     names = ["Intercept", *steps.index, f"Prediction{outcome}"]
-    ax = canvas.start_rows(ax, names, [number(ends[0]), *(number(step, "+") for step in steps), number(total)])
+    notes = [number(ends[0]), *(number(step, "+") for step in steps), number(total)]
+    # It is no wider than its names need, so that it stays legible on a phone.
+    width = BARS_WIDTH + max(len(canvas.literal(name)) for name in names) / canvas.LETTERS_PER_INCH
+    ax = canvas.start_rows(ax, names, notes, width=width)
     rows = np.arange(len(ends))
     ax.use_sticky_edges = False
     ax.barh(rows[1:], steps, 0.6, ends[:-1], color=np.where(steps > 0, RISE, FALL))
