@@ -92,7 +92,8 @@ def test_the_run_folder_and_the_report_may_be_on_s3(store):
 from mvdask.cli import main
 from mvdask.runtime import files
 run = "s3://cohorts/run"
-assert not main(["evaluate", {store!r}, *"--outcome age --family gaussian --views b --folds 2 --out".split(), run])
+options = "--outcome age --family gaussian --views b --folds 2 --inner-folds 2"
+assert not main(["evaluate", {store!r}, *options.split(), "--out", run])
 assert not main(["report", run])
 assert b"Predicting age" in files.read_bytes(run + "/report.html")
 assert "mrm.svg" in files.names_in(run + "/report-figures")

@@ -56,10 +56,12 @@ def page(hostile, tmp_path_factory):
 @pytest.fixture(scope="module")
 def demo(tmp_path_factory):
     """The real demo, on six of its measures."""
-    kept = {path: PAPER_VIEWS[path] for path in (*INFORMATIVE, *demo_files.OWN_FILE[:1], "functional/visual_1")}
+    kept = {path: PAPER_VIEWS[path] for path in (*INFORMATIVE, "diffusion/axial_diffusivity", "functional/visual_1")}
+    folder = tmp_path_factory.mktemp("demo")
     with pytest.MonkeyPatch.context() as patch:
-        patch.chdir(folder := tmp_path_factory.mktemp("demo"))
+        patch.chdir(folder)
         patch.setattr(demo_files, "PAPER_VIEWS", kept)
+        patch.setattr("mvdask.cohort.simulate.PAPER_VIEWS", kept)
         assert main(["demo"]) == 0
     return folder / "mvdask-demo"
 
@@ -104,6 +106,9 @@ def test_in_a_browser(page, demo, tmp_path):
                 tab.set_viewport_size({"width": width, "height": 800})
                 assert tab.evaluate("document.documentElement.scrollWidth") <= width
             assert not tab.locator("#weights-1").is_visible() and not tab.locator("#settings").is_visible()
+            tab.click("#section-importance summary")
+            assert tab.locator("#weights-1 img").bounding_box()["width"] > 550  # It scrolls, and does not shrink.
+            assert tab.evaluate("document.documentElement.scrollWidth") <= 390
             tab.emulate_media(media="print")
             assert tab.locator("#settings").is_visible()
             tab.emulate_media(media="screen")
@@ -165,6 +170,7 @@ def test_regression(tmp_path):
 
 def test_the_demo_finds_the_planted_views_and_blob(demo):
     result = mvdask.load_evaluation(demo / "results/evaluation")
+    assert len(result.tables["views"]) == 6
     assert set(result.importance()["mrm"][result.tables["views"].index].nlargest(4).index) == set(INFORMATIVE)
     assert np.count_nonzero(nib.load(demo / "data/mask.nii.gz").dataobj) == SIZES["small"]
     voxels = report.numbers_of(report.plot_brain_map(result, "functional/alff", ax=axes()))
