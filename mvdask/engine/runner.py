@@ -16,8 +16,9 @@ from mvdask.errors import some
 from mvdask.glm.estimators import Learner
 from mvdask.glm.penalty import PenaltyGrid
 from mvdask.runtime.cluster import Resources
+from mvdask.runtime.cores import one_blas_thread
 from mvdask.runtime.driving import add_driver
-from mvdask.runtime.graph import Graph, Ref, one_blas_thread
+from mvdask.runtime.graph import Graph, Ref
 
 THREADS_PER_DRIVER = 2
 

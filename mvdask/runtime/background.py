@@ -14,7 +14,7 @@ from dask.core import flatten
 from mvdask.errors import InputError
 from mvdask.runtime.cluster import current_client, scheduler_watched
 from mvdask.runtime.connect import thread_cluster
-from mvdask.runtime.graph import one_blas_thread
+from mvdask.runtime.cores import one_blas_thread
 from mvdask.runtime.settings import current
 
 P = ParamSpec("P")

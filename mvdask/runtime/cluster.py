@@ -5,36 +5,33 @@ from __future__ import annotations
 import contextlib
 import pkgutil
 import sys
-import time
 import uuid
 from collections import Counter
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import CancelledError
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, TypeVar
 from weakref import WeakKeyDictionary
 
 import dask.config
 from dask.system import CPU_COUNT
-from dask.utils import parse_timedelta
 
 from mvdask import __version__
 from mvdask.errors import InputError, MvdaskError, StoreError, is_s3_error, some
 from mvdask.runtime import files
 from mvdask.runtime.memory import Pool, memory_pool
 from mvdask.runtime.settings import current
+from mvdask.runtime.waiting import WorkerInfo, result_of
 
 if TYPE_CHECKING:  # it is slow to import
-    from distributed import Client, Future
+    from distributed import Client
 
 T = TypeVar("T")
 PROCESS_BYTES = 350 * 2**20  # what a worker holds before its first task: Python, Dask, Numba
 # Compiling every model's kernels takes a worker to 450 MiB, and Dask stops giving it tasks at 80% of its limit.
 LEAST_WORKER_BYTES = 700 * 10**6
 MOST_EXPECTED_WORKERS = 64  # of an autoscaler that has no limit
-POLL_SECONDS = 2
-WorkerInfo = dict[str, Any]  # as `Client.scheduler_info` gives it
 
 
 class SchedulerError(MvdaskError, ConnectionError):
@@ -51,8 +48,6 @@ class _Checked:
 
 
 _checked: WeakKeyDictionary[Client, _Checked] = WeakKeyDictionary()
-
-
 _acting: ContextVar[Client | None] = ContextVar("mvdask_acting_client", default=None)
 
 
@@ -133,7 +128,7 @@ def on_worker(function: Callable[..., T], *args: object) -> T:
     with scheduler_watched(client), _access_explained(args):
         if client not in _checked:
             _workers(client)
-        return _result(client, client.submit(function, *args, pure=False))
+        return result_of(client, client.submit(function, *args, pure=False))
 
 
 @contextlib.contextmanager
@@ -148,86 +143,6 @@ def _access_explained(args: tuple[object, ...]) -> Iterator[None]:
             f"The workers have no access to {path}: {error}. They use their own mounts, permissions and "
             "credentials, not those of this session."
         ) from None
-
-
-def completed(client: Client, futures: list[Future]) -> Generator[Future, None, None]:
-    """Each future once it is done; those left on an early exit are cancelled.
-
-    While no worker can take a task, wait, and in the end give up.
-    """
-    from distributed import as_completed
-
-    finished = as_completed(futures)
-    watch = _StallWatch(client)
-    del futures  # a result is freed once it has been yielded and used
-    try:
-        while not finished.is_empty():
-            with finished.thread_condition:
-                ready = finished.thread_condition.wait_for(finished.has_ready, POLL_SECONDS)
-            if ready:
-                watch.reset()
-                yield from finished.next_batch(block=False)
-            else:
-                watch.check()
-    finally:
-        unfinished = list(finished.futures)
-        if unfinished:
-            with contextlib.suppress(Exception):  # the scheduler may be what failed
-                client.cancel(unfinished)
-
-
-class _StallWatch:
-    """Dask would wait for ever on a cluster that has no workers, or whose workers have all paused for memory."""
-
-    def __init__(self, client: Client) -> None:
-        self._client = client
-        self._since: dict[str, float] = {}  # when the present stall began, by its cause
-
-    def reset(self) -> None:
-        self._since.clear()
-
-    def check(self) -> None:
-        workers = self._client.scheduler_info(n_workers=-1).get("workers", {}).values()
-        if not workers:
-            self._check_empty()
-        elif all(_is_stuck(worker) for worker in workers):
-            self._check_paused()
-        else:
-            self.reset()
-
-    def _check_empty(self) -> None:
-        patience = dask.config.get("mvdask.worker-timeout", "15 minutes")
-        address = self._client.scheduler.address
-        if "empty" not in self._since:
-            print(f"Waiting up to {patience} for a worker to join {address}.", file=sys.stderr)
-        if self._has_lasted("empty", patience):
-            raise MvdaskError(
-                f"No worker joined {address} in {patience}. Look at the workers' logs and at the "
-                "queue of pods or jobs. To wait longer, set DASK_MVDASK__WORKER_TIMEOUT, such as to '2 hours'."
-            )
-
-    def _check_paused(self) -> None:
-        patience = dask.config.get("mvdask.pause-timeout", "2 minutes")
-        if self._has_lasted("paused", patience):
-            raise MvdaskError(
-                f"Every worker has been paused for lack of memory for {patience}. Give them more, and repeat the call."
-            )
-
-    def _has_lasted(self, cause: str, patience: str) -> bool:
-        now = time.monotonic()
-        self._since = {cause: self._since.get(cause, now)}
-        return now - self._since[cause] > parse_timedelta(patience)
-
-
-def _is_stuck(worker: WorkerInfo) -> bool:
-    """A paused worker finishes its running tasks, which may free the memory that it needs to go on."""
-    running = worker["metrics"].get("task_counts", {}).get("executing", 0)
-    return worker["status"] == "paused" and not running
-
-
-def _result(client: Client, future: Future[T]) -> T:
-    [done] = completed(client, [future])
-    return done.result()
 
 
 def _workers(client: Client) -> dict[str, WorkerInfo]:
@@ -245,7 +160,7 @@ def _workers(client: Client) -> dict[str, WorkerInfo]:
         answering = {address: worker for address, worker in workers.items() if address in checked.pools}
         if answering:
             return answering
-        _result(client, client.submit(int, pure=False))  # a task in the queue makes an autoscaler start a worker
+        result_of(client, client.submit(int, pure=False))  # a task in the queue makes an autoscaler start a worker
 
 
 def check_worker_memory(limit: int | None) -> None:

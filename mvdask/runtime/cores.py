@@ -1,5 +1,6 @@
-"""Let a few long tasks use all the cores of the process that they run in."""
+"""How tasks share the cores of their process: one BLAS thread each, and one pool for the few that are long."""
 
+import contextlib
 import functools
 import sys
 from collections.abc import Callable, Iterator, Sequence
@@ -7,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
 from dask.system import CPU_COUNT
+from threadpoolctl import ThreadpoolController
 
 from mvdask.runtime.settings import current
 
@@ -34,3 +36,17 @@ def _threads_here() -> int:
 @functools.cache
 def _pool(threads: int) -> ThreadPoolExecutor:
     return ThreadPoolExecutor(threads, "mvdask-cores")
+
+
+@functools.cache
+def _blas() -> ThreadpoolController:
+    import scipy.linalg  # noqa: F401  (its own BLAS must be loaded to be limited)
+
+    return ThreadpoolController()
+
+
+@contextlib.contextmanager
+def one_blas_thread() -> Iterator[None]:
+    """Tasks already fill the cores; threads within them would only compete."""
+    with _blas().limit(limits=1, user_api="blas"):
+        yield

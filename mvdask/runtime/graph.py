@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import functools
 import uuid
 import warnings
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
@@ -14,14 +13,15 @@ from dask.core import flatten, get_dependencies
 from dask.system import CPU_COUNT
 from dask.task_spec import DataNode, List, Task, TaskRef
 from dask.typing import Key
-from threadpoolctl import ThreadpoolController
 from tqdm import tqdm
 
 from mvdask.errors import MvdaskError
 from mvdask.runtime import checkpoint, files
-from mvdask.runtime.cluster import completed, current_client, on_worker, scheduler_watched
+from mvdask.runtime.cluster import current_client, on_worker, scheduler_watched
+from mvdask.runtime.cores import one_blas_thread
 from mvdask.runtime.progress import progress_bar
 from mvdask.runtime.settings import current
+from mvdask.runtime.waiting import completed
 
 if TYPE_CHECKING:  # they are slow to import
     import dask.array
@@ -53,7 +53,7 @@ class Graph:
         Calls with the same `key` are one task. With `save`, its result is checkpointed under that key, which
         must then be a digest of all that the result depends on.
         """
-        label = function.__name__.lstrip("_")
+        label = _label(function)
         if key is not None and (label, key) in self._known:
             return self._known[label, key]
         name = (f"{label}-{self._name}", len(self._tasks))
@@ -73,10 +73,8 @@ class Graph:
         if not self.folder:
             return {}
         listed = set(on_worker(files.names_in, self.folder))
-        urls = {key: checkpoint.url_of(self.folder, function.__name__.lstrip("_"), key) for key in keys}
-        found = {key: url for key, url in urls.items() if url.rpartition("/")[2] in listed}
-        are_whole = map_tasks(checkpoint.is_whole, found.values())
-        return {key: self.add(checkpoint.load, found[key]) for key, whole in zip(found, are_whole) if whole}
+        urls = {key: checkpoint.url_of(self.folder, _label(function), key) for key in keys}
+        return {key: self.add(checkpoint.load, url) for key, url in _whole_checkpoints(urls, listed).items()}
 
     def share(self, value: object) -> Ref:
         """Put a value in the graph once, however many tasks use it."""
@@ -118,19 +116,13 @@ class Graph:
         listed = set(on_worker(files.names_in, self.folder)) if self._saved and self.folder else set()
         needed: Tasks = {}
         while keys:
-            needed |= self._loads(keys, listed)
+            urls = {key: self._saved[key] for key in keys if key in self._saved}
+            needed |= {key: Task(key, checkpoint.load, url) for key, url in _whole_checkpoints(urls, listed).items()}
             for key in keys:
                 needed.setdefault(key, self._tasks[key])
             inputs = dict.fromkeys(dep for key in keys for dep in self._inputs(needed[key]))
             keys = [key for key in inputs if key in self._tasks and key not in needed]
         return needed
-
-    def _loads(self, keys: list[Key], listed: set[str]) -> Tasks:
-        """A task that loads each key's checkpoint, if that is among the `listed` files and is whole."""
-        urls = {key: self._saved[key] for key in keys if key in self._saved}
-        found = {key: url for key, url in urls.items() if url.rpartition("/")[2] in listed}
-        are_whole = map_tasks(checkpoint.is_whole, found.values())
-        return {key: Task(key, checkpoint.load, found[key]) for key, whole in zip(found, are_whole) if whole}
 
     def _inputs(self, task: Any) -> Iterable[Key]:
         return task.dependencies if hasattr(task, "dependencies") else get_dependencies(self._tasks, task=task)
@@ -182,6 +174,18 @@ def map_tasks(function: Callable[[Item], T], items: Iterable[Item], title: str |
     return graph.compute([graph.add(function, item) for item in items], title)
 
 
+def _label(function: Callable[..., object]) -> str:
+    """What a function's tasks and checkpoints are called."""
+    return function.__name__.lstrip("_")
+
+
+def _whole_checkpoints(urls: dict[Item, str], listed: set[str]) -> dict[Item, str]:
+    """The URLs that are among the `listed` files of their folder, and are not torn."""
+    found = {key: url for key, url in urls.items() if url.rpartition("/")[2] in listed}
+    are_whole = map_tasks(checkpoint.is_whole, found.values())
+    return {key: url for (key, url), whole in zip(found.items(), are_whole) if whole}
+
+
 def _as_input(arg: object) -> object:
     if isinstance(arg, list) and any(isinstance(item, TaskRef | list) for item in arg):
         return List(*map(_as_input, arg)) if len(arg) > 1 else List([_as_input(arg[0])])
@@ -190,20 +194,6 @@ def _as_input(arg: object) -> object:
 
 def _call_and_save(url: str, function: Callable[..., T], *args: object) -> T:
     return checkpoint.save(url, function(*args))
-
-
-@functools.cache
-def _blas() -> ThreadpoolController:
-    import scipy.linalg  # noqa: F401  (its own BLAS must be loaded to be limited)
-
-    return ThreadpoolController()
-
-
-@contextlib.contextmanager
-def one_blas_thread() -> Iterator[None]:
-    """Tasks already fill the cores; threads within them would only compete."""
-    with _blas().limit(limits=1, user_api="blas"):
-        yield
 
 
 def _run_here(tasks: Tasks, keys: list[Key], bar: tqdm) -> Sequence[Any]:

@@ -1,4 +1,4 @@
-"""Settings that change how a job runs, never its result."""
+"""Settings that change how a job runs. Its result then differs only as that of two forms does."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -21,7 +21,7 @@ class Settings:
     workers: int | None = None
     checkpoint: str | None = None
     progress: bool | None = None
-    form: str | None = None
+    form: FormName | None = None
 
 
 _current: ContextVar[Settings] = ContextVar("mvdask_settings")

@@ -13,7 +13,7 @@ from ports import free_ports
 import mvdask
 from mvdask.cli import main, where
 from mvdask.errors import InputError, MvdaskError, StoreError
-from mvdask.runtime import cluster
+from mvdask.runtime import cluster, waiting
 from mvdask.runtime.cluster import SchedulerError, check_shared, on_worker, resources, usable_bytes
 from mvdask.runtime.connect import attach, local_cluster, thread_cluster
 from mvdask.runtime.graph import map_tasks
@@ -24,7 +24,7 @@ GIB = 2**30
 
 @pytest.fixture
 def empty_cluster(monkeypatch):
-    monkeypatch.setattr(cluster, "POLL_SECONDS", 0.05)
+    monkeypatch.setattr(waiting, "POLL_SECONDS", 0.05)
     loopback = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "worker_dashboard_address": "127.0.0.1:0"}
     size = {"n_workers": 0, "threads_per_worker": 1, "processes": False, "memory_limit": 0}
     with LocalCluster(**size, **loopback, protocol="tcp://") as empty, Client(empty) as client:

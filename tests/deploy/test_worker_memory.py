@@ -11,7 +11,7 @@ from distributed import Client
 
 import mvdask
 from mvdask.cli import main
-from mvdask.runtime import cluster
+from mvdask.runtime import cluster, waiting
 from mvdask.runtime.allocator import WORKER_ENVIRONMENT
 from mvdask.runtime.connect import _loopback_cluster, local_cluster
 
@@ -35,7 +35,7 @@ def test_a_users_cluster_of_small_workers_is_refused():
 
 
 def test_workers_that_stay_paused_end_the_call(monkeypatch):
-    monkeypatch.setattr(cluster, "POLL_SECONDS", 0.1)
+    monkeypatch.setattr(waiting, "POLL_SECONDS", 0.1)
     with (
         dask.config.set({"distributed.worker.memory.pause": 0.001, "mvdask.pause-timeout": "1 second"}),
         _loopback_cluster(**IN_PROCESS, memory_limit="4GB") as full,
