@@ -1,4 +1,5 @@
 import json
+import pickle
 from pathlib import Path
 
 import dask.array as da
@@ -11,6 +12,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
 import mvdask
+from mvdask.cohort import writer
 from mvdask.cohort.inputs import from_cohort
 
 RNG = np.random.default_rng(0)
@@ -83,6 +85,20 @@ def test_a_store_is_replaced_only_on_request_and_only_by_a_whole_one(store):
     assert [path.name for path in store.parent.iterdir()] == ["c.zarr"]
 
 
+def test_a_store_behind_a_link_is_replaced_where_it_lies(tmp_path):
+    mvdask.write_cohort(tmp_path / "scratch/c", {"old": TABLE})
+    (tmp_path / "link").symlink_to(tmp_path / "scratch/c")
+    mvdask.write_cohort(tmp_path / "link", {"new": TABLE}, overwrite=True)
+    assert (tmp_path / "link").is_symlink()
+    assert_array_equal(mvdask.open_cohort(tmp_path / "scratch/c")["views/new/X"], TABLE)
+    assert [path.name for path in (tmp_path / "scratch").iterdir()] == ["c"]
+
+
+def test_an_effect_in_a_view_that_is_not_simulated_is_refused(tmp_path):
+    with pytest.raises(mvdask.InputError, match="effects names 'thickness', but the views are 'mri/thickness'"):
+        mvdask.simulate_cohort(tmp_path / "c", views={"mri/thickness": 3}, effects={"thickness": 1})
+
+
 def test_other_files_are_never_overwritten(tmp_path):
     (tmp_path / "thesis.txt").write_text("years of work")
     for target in (tmp_path, tmp_path / "thesis.txt"):
@@ -125,3 +141,15 @@ def test_writing_on_a_cluster(tmp_path, on_cluster):
         cohort = mvdask.write_cohort(tmp_path / "c", {"a": WIDE, "b": da.from_array(WIDE, 200).persist()[:, :500]})
         assert_array_equal(cohort["views/a/X"], WIDE)
         assert_array_equal(cohort["views/b/X"], WIDE[:, :500])
+
+
+def test_a_cluster_is_sent_each_cell_once_in_whatever_order_the_rows_are(tmp_path, on_cluster, monkeypatch):
+    shuffled = pd.DataFrame(WIDE, IDS).sample(290, random_state=0)
+    sent = []
+    block_reader = writer._block_reader
+    monkeypatch.setattr(writer, "_block_reader", lambda *args: sent.append(block_reader(*args)) or sent[-1])
+    with on_cluster():
+        mvdask.write_cohort(tmp_path / "c", {"v": shuffled}, SUBJECTS)
+    assert len(sent) > 1
+    assert sum(len(pickle.dumps(reader)) for reader in sent) < 1.01 * shuffled.to_numpy().nbytes
+    assert_array_equal(mvdask.open_cohort(tmp_path / "c")["views/v/X"], shuffled.reindex(IDS))

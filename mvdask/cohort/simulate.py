@@ -11,7 +11,7 @@ from dask.base import tokenize
 
 from mvdask.cohort.chunks import CHUNK_COLUMNS, chunk_shape
 from mvdask.cohort.writer import write_cohort
-from mvdask.errors import InputError
+from mvdask.errors import InputError, some
 
 VOXELS = 190_981
 _MATRICES = ("full_20", "full_70", "partial_20", "partial_70")
@@ -137,7 +137,8 @@ def simulate_cohort(
     views
         Path -> number of features, in place of those measures.
     effects
-        Path -> distance between the classes, in SDs. Default: four of the paper's measures.
+        Path -> distance between the classes, in SDs. Default: four of the paper's measures, so that views with
+        other names are noise.
     seed
         The same seed gives the same cohort.
     overwrite
@@ -155,6 +156,9 @@ def simulate_cohort(
     if size not in SIZES:
         raise InputError(f"size must be one of {list(SIZES)}, not {size!r}.")
     widths = views or paper_widths(size)
+    unknown = [name for name in effects or {} if name not in widths]
+    if unknown:
+        raise InputError(f"effects names {some(unknown)}, but the views are {some(widths)}. Give a view's whole path.")
     subjects = simulate_subjects(n_subjects, seed)
     status = (subjects["diagnosis"] == "AD").to_numpy()
     simulated = simulate_views(status, widths, INFORMATIVE if effects is None else effects, seed)

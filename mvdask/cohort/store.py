@@ -212,6 +212,7 @@ def begin_store(url: str, table: SubjectTable, attrs: Attrs) -> None:
     subjects = table.variables.rename(columns=str)
     check_variable_names(list(subjects.columns))
     ids = subjects.index.to_numpy(object)
+    # By this digest, `read_layout` notices that the subjects were written again while it read.
     layout = {"mvdask_format": FORMAT, "views": [], "subjects_digest": digest(repr(ids.tolist()))}
     _write_group(url, layout | table.attrs() | attrs)
     _write_vector(f"{url}/subject", "subject", ids)

@@ -13,13 +13,13 @@ import xarray as xr
 from dask import is_dask_collection
 
 from mvdask.cohort import store
-from mvdask.cohort.chunks import StoredMatrix
+from mvdask.cohort.chunks import StoredMatrix, as_slice, outer
 from mvdask.cohort.inputs import MatrixLike, as_text, from_mapping, is_mudata
 from mvdask.cohort.variables import SubjectTable, check_groups, check_variable_names
 from mvdask.cohort.views import ABSENT, Data, Reader, feature_blocks
 from mvdask.errors import InputError, StoreError, some
 from mvdask.runtime import files
-from mvdask.runtime.cluster import on_worker
+from mvdask.runtime.cluster import current_client, on_worker
 from mvdask.runtime.graph import Graph, Ref
 
 CELLS_PER_TASK = 2**23
@@ -81,7 +81,8 @@ def write_cohort(
     for view_path in data.views:
         store.check_folder_names(url, view_path)
     replacing = on_worker(check_target, url, overwrite)
-    draft = f"{url}.{uuid.uuid4().hex[:8]}.partial" if replacing else url
+    home = on_worker(files.behind_links, url) if replacing else url
+    draft = f"{home}.{uuid.uuid4().hex[:8]}.partial" if replacing else url
     try:
         write_data(draft, data)
     except BaseException:
@@ -89,7 +90,7 @@ def write_cohort(
             on_worker(files.remove, draft)
         raise
     if replacing:
-        on_worker(store.replace_store, draft, url)
+        on_worker(store.replace_store, draft, home)
     return store.open_cohort(url)
 
 
@@ -168,16 +169,14 @@ def _add_copies(graph: Graph, reader: Reader, matrix: StoredMatrix) -> list[Ref]
 
 
 def _block_reader(reader: Reader, band: slice, span: slice) -> Reader:
-    """Return a reader of one block, which carries no more of an in-memory array than that block."""
+    """Return a reader of one block. For a cluster, it carries no more of an in-memory array than that block."""
     rows = reader.rows[band]
-    if reader.columns is not None:
-        return replace(reader, rows=rows, columns=reader.columns[span])
-    if isinstance(reader.matrix, StoredMatrix):
-        return replace(reader, rows=rows, columns=np.arange(span.start, span.stop))
+    columns = np.arange(span.start, span.stop) if reader.columns is None else reader.columns[span]
+    if isinstance(reader.matrix, StoredMatrix) or current_client() is None:
+        return replace(reader, rows=rows, columns=columns)
     there = rows != ABSENT
-    stop = rows.max() + 1
-    start = rows[there].min(initial=stop)
-    return Reader(reader.path, reader.matrix[start:stop, span], np.where(there, rows - start, ABSENT))
+    block = reader.matrix[outer(as_slice(rows[there]), as_slice(columns))]
+    return Reader(reader.path, block, np.where(there, np.cumsum(there) - 1, ABSENT))
 
 
 def _copy_block(reader: Reader, matrix: StoredMatrix, row: int, column: int) -> _Written:

@@ -112,6 +112,11 @@ def names_in(url: str) -> list[str]:
     return [entry.rstrip("/").rsplit("/", 1)[-1] for entry in entries if entry != f"{path}/"]
 
 
+def behind_links(url: str) -> str:
+    """Return where a local path really lies, which may be on another disk."""
+    return locate(os.path.realpath(url)) if is_local(url) else url
+
+
 def make_private_folder(url: str) -> None:
     if is_local(url):
         os.makedirs(url, mode=0o700)
