@@ -48,6 +48,15 @@ def test_no_modules_import_each_other():
     assert len(list(TopologicalSorter(needs).static_order())) == len(modules)
 
 
+def test_views_are_scaled_only_at_the_seam():
+    def scales(path):
+        calls = [node.func for node in ast.walk(ast.parse(path.read_text())) if isinstance(node, ast.Call)]
+        return any(getattr(call, "attr", "") in ("apply_into", "rough") for call in calls)
+
+    modules = [path for layer in ("engine", "models", "evaluation") for path in (PACKAGE / layer).rglob("*.py")]
+    assert {path.name for path in modules if scales(path)} == {"scaled_view.py", "set_passes.py"}
+
+
 def test_help_loads_no_numerical_library():
     code = "import sys, mvdask.cli; sys.exit(bool({'numpy', 'dask', 'pandas'} & set(sys.modules)))"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0

@@ -33,13 +33,13 @@ class FeatureTally:
     weights: np.ndarray
     patterns: np.ndarray
     squares: np.ndarray  # of the patterns
-    n_positive: np.ndarray  # patterns
+    n_positive: np.ndarray  # of the patterns
     n_negative: np.ndarray
     n_selected: np.ndarray
 
     @staticmethod
     def of(weights: np.ndarray, patterns: np.ndarray) -> "FeatureTally":
-        """From arrays of shape (fits, features)."""
+        """The tally of two arrays of shape (fits, features)."""
         return FeatureTally(
             fits=len(weights),
             weights=weights.sum(axis=0),
@@ -130,6 +130,6 @@ def tally_span(
 
 
 def join_tallies(parts: list[FeatureTally]) -> FeatureTally:
-    """Of runs of features that stand side by side."""
+    """The tally of runs of features that stand side by side."""
     sums = {name: np.concatenate([getattr(part, name) for part in parts]) for name in vars(parts[0]) if name != "fits"}
     return FeatureTally(parts[0].fits, **sums)

@@ -85,11 +85,12 @@ class GramStore:
         work = Workload(reader.path, len(subjects), reader.n_features, reader.dtype.itemsize, None, fits=0)
         size = 4 * work.n**2
         has_room = self._held_bytes + size <= resources.total_bytes / HELD_SHARE
-        if fits_in_a_task(work, resources) and (has_room or scratch_root() is None):
+        layouts = [plan for plan in tile_layouts(work, 4, resources) if plan.task_bytes <= resources.task_bytes]
+        if fits_in_a_task(work, resources) and (has_room or not layouts or scratch_root() is None):
             self._held_bytes += size
             return graph.add(DenseGram.of, add_grams(space, reader, subjects, [subjects], standardize))
 
-        layout = next(plan for plan in tile_layouts(work, 4, resources) if plan.task_bytes <= resources.task_bytes)
+        layout = layouts[0]
         purpose = f"The Gram tiles of view {reader.path!r}"
         folder = graph.folder or self._cleanup.enter_context(scratch_folder(purpose, layout.kept_bytes))
         key = space.key(reader, subjects, standardize, None)

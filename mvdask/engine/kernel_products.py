@@ -23,9 +23,9 @@ def kernel_products(space: Workspace, reader: AnyReader, standardize: Standardiz
     graph = space.graph
     subjects = np.flatnonzero(reader.present)
     store = current_store()
-    placed = store and store.place(reader)
-    gram = placed and store and store.built(placed.whole, standardize)
-    if placed and gram and ABSENT not in placed.places[subjects]:
+    placed = None if store is None else store.place(reader)
+    gram = None if store is None or placed is None else store.built(placed.whole, standardize)
+    if placed is not None and gram is not None and ABSENT not in placed.places[subjects]:
         places = graph.share(placed.places[subjects])
         runs = [slice(first, first + VECTORS_AT_ONCE) for first in range(0, count, VECTORS_AT_ONCE)]
         return graph.add(np.concatenate, [graph.add(from_gram, gram, places, vectors, run) for run in runs])
@@ -43,7 +43,7 @@ def from_gram(gram: CohortGram, places: np.ndarray, vectors: np.ndarray, run: sl
 def from_features(
     reader: AnyReader, subjects: np.ndarray, span: slice, standardize: Standardize, vectors: np.ndarray
 ) -> np.ndarray:
-    """One span's part."""
+    """What one span of the features adds to each squared norm."""
     n, count = vectors.shape
     views = (
         ScaledView(strip, subjects, learn(strip, subjects, standardize))

@@ -5,7 +5,7 @@
 
 from collections.abc import Iterable, Iterator
 from itertools import islice
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from mvdask.cohort.chunks import CHUNK_COLUMNS
 from mvdask.cohort.views import AnyReader, feature_blocks
 from mvdask.engine.readers import narrowed
 from mvdask.engine.scaled_view import BLOCK_CELLS, ScaledView, learn, strips
-from mvdask.engine.training import Weight
+from mvdask.engine.training import Weight, scaling_key
 from mvdask.linalg.scaling import LearntScaling, Scaling, Standardize
 from mvdask.runtime.graph import Graph, Inline, Ref
 
@@ -23,7 +23,11 @@ TASK_CELLS = 2**24
 HELD_CELLS = 2**25  # of a block that is read once for several training sets
 
 AnyGraph = Graph | Inline
-Coefficients = tuple[LearntScaling, np.ndarray]
+
+
+class Coefficients(NamedTuple):
+    scaling: LearntScaling
+    products: np.ndarray  # Z' duals, with a row for each feature
 
 
 def batched(items: Iterable[T], size: int) -> Iterator[list[T]]:
@@ -70,17 +74,18 @@ def add_rmatmuls(
 ) -> list[Ref]:
     """For each (training subjects, ref to a row for each), a ref to their `LearntScaling` and to Z' times those rows.
 
-    One read serves them all. `weights` has each one's sample weights.
+    One read serves them all. `weights` has each one's sample weights. Where the scalings are not wanted,
+    `set_passes.feature_product_span` is quicker, since it does not learn them.
     """
     trains = graph.share([train for train, _ in duals])
     shared_weights = graph.share(weights or [None] * len(duals))
     values = [dual for _, dual in duals]
     spans = pass_spans(max(len(train) for train, _ in duals), p)
-    parts = [graph.add(rmatmul_span, source, span, standardize, trains, shared_weights, values) for span in spans]
+    parts = [graph.add(coefficients_span, source, span, standardize, trains, shared_weights, values) for span in spans]
     return [graph.add(join_coefficients, parts, number) for number in range(len(duals))]
 
 
-def rmatmul_span(
+def coefficients_span(
     reader: AnyReader,
     span: slice,
     standardize: Standardize,
@@ -88,41 +93,42 @@ def rmatmul_span(
     weights: list[Weight],
     duals: list[np.ndarray],
 ) -> list[Coefficients]:
-    """Learning the scalings again, from the same read, costs less than keeping many."""
+    """Each set's scaling and Z' duals. Learning the scalings again, from this read, costs less than keeping many."""
     everyone = trains[0] if len(trains) == 1 else np.unique(np.concatenate(trains))
+    keys = [scaling_key(train, weight) for train, weight in zip(trains, weights)]
+    distinct = dict(zip(keys, zip(trains, weights)))
     parts = []
     for strip in strips(narrowed(reader, span), everyone, most_cells=BLOCK_CELLS if len(trains) == 1 else HELD_CELLS):
-        scalings = [learn(strip, train, standardize, weight) for train, weight in zip(trains, weights)]
-        parts.append(
-            [
-                (scaling, ScaledView(strip, train, scaling).rmatmul(dual, scaling.dtype))
-                for scaling, train, dual in zip(scalings, trains, duals)
-            ]
-        )
+        scalings = {key: learn(strip, train, standardize, weight) for key, (train, weight) in distinct.items()}
+        part = []
+        for key, train, dual in zip(keys, trains, duals):
+            scaling = scalings[key]
+            part.append(Coefficients(scaling, ScaledView(strip, train, scaling).rmatmul(dual, scaling.dtype)))
+        parts.append(part)
     return [join_coefficients(parts, number) for number in range(len(trains))]
 
 
 def join_coefficients(parts: list[list[Coefficients]], number: int) -> Coefficients:
-    """One training set's, from runs of the features that each have every set's."""
+    """Join training set `number`'s coefficients over runs of the features. Each part lists those of every set."""
     scalings, products = zip(*(part[number] for part in parts))
-    return LearntScaling.join(list(scalings)), np.concatenate(products)
+    return Coefficients(LearntScaling.join(list(scalings)), np.concatenate(products))
 
 
 def add_rmatmul(graph: AnyGraph, source: Ref, train: np.ndarray, p: int, scaling: Ref, duals: Ref) -> Ref:
     """As `add_rmatmuls`, for one training set whose scaling is known."""
     rows = graph.share(train)
-    parts = [graph.add(known_rmatmul_span, source, rows, span, scaling, duals) for span in pass_spans(len(train), p)]
+    parts = [graph.add(rmatmul_span, source, rows, span, scaling, duals) for span in pass_spans(len(train), p)]
     return graph.add(with_scaling, scaling, parts)
 
 
-def known_rmatmul_span(
+def rmatmul_span(
     reader: AnyReader, train: np.ndarray, span: slice, scaling: LearntScaling, duals: np.ndarray
 ) -> np.ndarray:
     return ScaledView(reader, train, scaling).of_features(span).rmatmul(duals, scaling.dtype)
 
 
 def with_scaling(scaling: LearntScaling, parts: list[np.ndarray]) -> Coefficients:
-    return scaling, np.concatenate(parts)
+    return Coefficients(scaling, np.concatenate(parts))
 
 
 def add_matmul(graph: AnyGraph, source: Ref, subjects: np.ndarray, scaling: Scaling, weights: np.ndarray) -> Ref:
@@ -140,7 +146,7 @@ def add_matmul(graph: AnyGraph, source: Ref, subjects: np.ndarray, scaling: Scal
 def matmul_span(
     reader: AnyReader, subjects: np.ndarray, span: slice, scaling: Scaling, weights: np.ndarray
 ) -> np.ndarray:
-    """`scaling` and `weights` are the span's own."""
+    """Z[:, span] @ weights, where `scaling` and `weights` are the span's own."""
     return ScaledView(narrowed(reader, span), subjects, scaling).matmul(weights)
 
 

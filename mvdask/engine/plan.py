@@ -43,7 +43,7 @@ class Workload:
 
     @staticmethod
     def of(requests: list[Request]) -> "Workload":
-        """Of requests that share a view and a learner."""
+        """The work of requests that share a view and a learner."""
         first = requests[0]
         return Workload(
             path=first.reader.path,
@@ -60,7 +60,7 @@ class Workload:
 
     @staticmethod
     def expected(reader: AnyReader, learner: Learner, training: TrainingSet, sets: int) -> "Workload":
-        """Of so many training sets that are like this one, and that between them hold everyone."""
+        """The work of so many training sets that are like this one, and that between them hold everyone."""
         one = Workload.of([Request(reader, learner, training, key="")])
         return replace(one, sets=sets, row_sets=sets, cohort_rows=one.n if sets > 1 else 0)
 
@@ -120,7 +120,7 @@ class Planned(NamedTuple):
 
 @dataclass(frozen=True)
 class Cost:
-    """Of all a view's training sets."""
+    """What all of a view's training sets take together."""
 
     reads: float  # of the whole view
     tasks: int

@@ -59,5 +59,5 @@ def predict_views(
 
 
 def _coefficients(models: list[LinearView]) -> np.ndarray:
-    """As (features, models), or (features,) for one."""
+    """The coefficients as (features, models), or as (features,) for one model."""
     return models[0].coef if len(models) == 1 else np.column_stack([model.coef for model in models])

@@ -89,7 +89,7 @@ def predicted(rows: ViewRows, out_of_fold: np.ndarray, test: np.ndarray) -> View
 def linear_predictor(
     intercept: float, effects: np.ndarray, confound_slopes: np.ndarray | None, confounds: np.ndarray | None
 ) -> np.ndarray:
-    """From Z @ coef on some subjects, and their confounds."""
+    """The linear predictor of some subjects, whose `effects` are Z @ coef."""
     if confound_slopes is None or confounds is None:
         return intercept + effects
     return intercept + (effects - confounds @ confound_slopes)

@@ -52,9 +52,8 @@ def _run(space: Workspace, groups: list[list[Request]], workloads: list[Workload
     with one_blas_thread():
         for form, planned in by_form.items():
             driven = [view for view in planned if _is_driven_by_a_worker(view.plan, space.resources)]
-            fits |= form.fit(
-                space, [view for view in planned if not _is_driven_by_a_worker(view.plan, space.resources)]
-            )
+            others = [view for view in planned if not _is_driven_by_a_worker(view.plan, space.resources)]
+            fits |= form.fit(space, others)
             fits |= _fit_from_workers(space, driven)
     return fits
 
@@ -89,8 +88,8 @@ def fit_spread(space: Workspace, view: Planned) -> dict[str, ViewFit]:
 
 def _with_cohort_gram(work: Workload, reader: AnyReader) -> Workload:
     store = current_store()
-    placed = store and store.place(reader)
-    return replace(work, cohort_rows=placed.size) if placed else work
+    placed = None if store is None else store.place(reader)
+    return work if placed is None else replace(work, cohort_rows=placed.size)
 
 
 def _kind(learner: Learner) -> object:

@@ -1,4 +1,7 @@
-"""The scaled view Z as an operator. Every heavy product with a view goes through it, a bounded block at a time."""
+"""The scaled view Z of one training set, as an operator that reads a bounded block at a time.
+
+Only `set_passes` scales a view in another way, for many training sets at once.
+"""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace

@@ -1,6 +1,7 @@
 """Passes over a view that serve many training sets, each with its own scaling Z.
 
-Ordinary features take one large product for all sets. The few others are scaled by each set in turn.
+Ordinary features take one large product for all sets, with the rough scaling U of `SetScaling`. The few others go
+through each set's `ScaledView` in turn.
 """
 
 from collections.abc import Iterator
@@ -14,7 +15,7 @@ from mvdask.cohort.views import AnyReader, feature_blocks
 from mvdask.engine.passes import HELD_CELLS, add_up, batched, pass_spans
 from mvdask.engine.readers import loaded, narrowed
 from mvdask.engine.scaled_view import BLOCK_CELLS, ScaledView, learn, strips
-from mvdask.engine.training import Weight
+from mvdask.engine.training import ViewRows, Weight
 from mvdask.linalg.scaling import Standardize
 from mvdask.linalg.set_scaling import SetScaling
 from mvdask.runtime.graph import Graph, Ref
@@ -29,6 +30,10 @@ class SetRows(NamedTuple):
     test: np.ndarray
     weight: Weight = None
 
+    @staticmethod
+    def of(rows: ViewRows) -> "SetRows":
+        return SetRows(rows.train, rows.test, rows.weight)
+
     @property
     def everyone(self) -> np.ndarray:
         return np.concatenate([self.train, self.test])
@@ -39,14 +44,11 @@ def add_gram_products(
 ) -> list[Ref]:
     """For each set and its duals, (train, k), a ref to Z[train and then test] Z[train]' duals. No Gram is formed."""
     inputs = (standardize, graph.share(sets), duals)
-    parts = [graph.add(gram_product_span, graph.share(reader), span, *inputs) for span in _spans(reader, sets)]
+    spans = pass_spans(max(len(rows.train) for rows in sets), reader.n_features)
+    parts = [graph.add(gram_product_span, graph.share(reader), span, *inputs) for span in spans]
     while len(parts) > 1:
         parts = [graph.add(add_up_each, group) for group in batched(parts, FAN_IN)]
     return [graph.add(getitem, parts[0], number) for number in range(len(sets))]
-
-
-def _spans(reader: AnyReader, sets: list[SetRows]) -> list[slice]:
-    return pass_spans(max(len(rows.train) for rows in sets), reader.n_features)
 
 
 def add_up_each(parts: list[list[np.ndarray]]) -> list[np.ndarray]:
@@ -146,16 +148,18 @@ class _Strip:
         first = reader.read(stack.subjects[self._bands[0]])
         self._scaling = SetScaling(first, len(stack.shares), standardize)
         self._first = self._scaling.rough(first)
-        for band, rough in self.bands():
+        self._scaling.learn(self._first, stack.shares[:, self._bands[0]])
+        self.products = stack.duals[:, self._bands[0]] @ self._first
+        for band, rough in self._later_bands():
             self._scaling.learn(rough, stack.shares[:, band])
-            if band.start:
-                self.products += stack.duals[:, band] @ rough
-            else:
-                self.products: np.ndarray = stack.duals[:, band] @ rough
+            self.products += stack.duals[:, band] @ rough
         self.ordinary, self.factors = self._scaling.factors()
 
     def bands(self) -> Iterator[tuple[slice, np.ndarray]]:
         """Runs of rows, with U[run]."""
         yield self._bands[0], self._first
+        yield from self._later_bands()
+
+    def _later_bands(self) -> Iterator[tuple[slice, np.ndarray]]:
         for band in self._bands[1:]:
             yield band, self._scaling.rough(self._reader.read(self._subjects[band]))

@@ -59,7 +59,7 @@ class Spans:
 
     @cached_property
     def readers(self) -> list[Ref]:
-        """Of each run. They are made on first use, since every fit may have its checkpoint."""
+        """A ref to each run's reader. They are made on first use, since every fit may have its checkpoint."""
         graph = Graph()
         readers = [graph.share(narrowed(self.reader, run)) for run in self.runs]
         if self.plan.shares_read:

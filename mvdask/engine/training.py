@@ -15,6 +15,11 @@ from mvdask.runtime.checkpoint import digest
 Weight = np.ndarray | None  # of some training subjects, in their order; None if each counts once
 
 
+def scaling_key(train: np.ndarray, weight: Weight) -> tuple[bytes, bytes]:
+    """Equal for training sets that differ only in their outcome, as classes do. Those share a scaling and a Gram."""
+    return train.tobytes(), b"" if weight is None else weight.tobytes()
+
+
 @dataclass(frozen=True)
 class TrainingSet:
     """The subjects to train on, and those to predict from them. Both are positions in the cohort."""

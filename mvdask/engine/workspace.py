@@ -6,9 +6,10 @@ from functools import cached_property
 
 import numpy as np
 
+from mvdask.cohort.chunks import StoredMatrix
 from mvdask.cohort.views import AnyReader, Data, Reader
 from mvdask.engine.readers import members
-from mvdask.engine.training import TrainingSet, ViewRows
+from mvdask.engine.training import TrainingSet, ViewRows, scaling_key
 from mvdask.glm.estimators import Learner
 from mvdask.glm.penalty import Penalty
 from mvdask.runtime.checkpoint import digest
@@ -18,7 +19,7 @@ from mvdask.runtime.graph import Graph, Ref, map_tasks
 
 def fingerprints(data: Data) -> dict[str, str]:
     """A digest of each view's values. Stores are asked on the workers; arrays are hashed where they are."""
-    stored = {path: view.reader for path, view in data.views.items() if not hasattr(view.reader.matrix, "ndim")}
+    stored = {path: view.reader for path, view in data.views.items() if isinstance(view.reader.matrix, StoredMatrix)}
     found = dict(zip(stored, map_tasks(Reader.fingerprint, stored.values())))
     return {path: found.get(path) or view.reader.fingerprint() for path, view in data.views.items()}
 
@@ -101,10 +102,8 @@ def subjects_of(requests: list[Request]) -> np.ndarray:
 
 
 def by_training_rows(requests: list[Request]) -> list[list[Request]]:
-    """Requests that differ only in their outcome, as classes do, share a scaling and a Gram."""
+    """The requests, in groups that share a scaling and a Gram."""
     groups: dict[tuple[bytes, bytes], list[Request]] = {}
     for request in requests:
-        training = request.training
-        weight = b"" if training.weight is None else training.weight.tobytes()
-        groups.setdefault((training.train.tobytes(), weight), []).append(request)
+        groups.setdefault(scaling_key(request.training.train, request.training.weight), []).append(request)
     return list(groups.values())

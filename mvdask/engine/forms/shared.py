@@ -7,6 +7,7 @@ Gram turns out to be too different gets its own. Solvers run in tasks, so the cl
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from enum import Enum, auto
 from operator import getitem
 from typing import NamedTuple
 
@@ -100,7 +101,7 @@ class Shared(Form):
             check_scratch("The Gram tiles", size)
 
     def fit(self, space: Workspace, planned: list[Planned]) -> dict[str, Ref]:
-        """It leaves out the requests that need a Gram of their own."""
+        """Fit the requests, apart from those that need a Gram of their own."""
         graph = space.graph
         fits = graph.saved_results(finish, [request.key for view in planned for request in view.requests])
         views = [Planned(plan, [each for each in requests if each.key not in fits]) for plan, requests in planned]
@@ -109,25 +110,32 @@ class Shared(Form):
             refs = graph.persist([each.ref for each in pending], "Solving on each view's Gram" if pending else None)
             verdicts = graph.compute([graph.add(verdict_of, ref) for ref in refs])
             pending = [each._replace(ref=ref) for each, ref in zip(pending, refs)]
-            for each in (each for each, verdict in zip(pending, verdicts) if verdict == SETTLED):
-                key = each.request.key
-                inputs = (each.ref, each.view.outline, *space.inputs(each.request)[:2])
-                fits[key] = graph.add(finish, *inputs, key=key, save=True)
-            pending = _correct(space, [each for each, verdict in zip(pending, verdicts) if verdict == UNSETTLED])
+            unsettled = []
+            for each, verdict in zip(pending, verdicts):
+                if verdict is Verdict.SETTLED:
+                    key = each.request.key
+                    inputs = (each.ref, each.view.outline, *space.inputs(each.request)[:2])
+                    fits[key] = graph.add(finish, *inputs, key=key, save=True)
+                elif verdict is Verdict.UNSETTLED:
+                    unsettled.append(each)
+            pending = _correct(space, unsettled)
         for view in planned:
             wanted = [request for request in view.requests if request.key in fits and request.training.keep_models]
             fits |= add_models(space, wanted, fits)
         return fits
 
 
-SETTLED, UNSETTLED, TOO_FAR = "settled", "unsettled", "too far"
+class Verdict(Enum):
+    SETTLED = auto()
+    UNSETTLED = auto()  # it needs another correction
+    TOO_FAR = auto()  # it needs a Gram of its own
 
 
 @dataclass(frozen=True)
 class Approximation:
     """A training set's models so far. `effects` are the best guess at their duals' products with its own Gram."""
 
-    verdict: str
+    verdict: Verdict
     models: Models | None = None
     effects: np.ndarray | None = None  # (models, training subjects and then test subjects)
     last_change: float = 0.0  # the size of the duals' last change, and at first their own size
@@ -176,7 +184,7 @@ def _correct(space: Workspace, pending: list[_Pending]) -> list[_Pending]:
         size = 8 * len(first.reader.present) * round(first.training.n_fits**0.5)
         products = []
         for batch in batched(sets, min(MOST_SETS_IN_A_PASS, max(1, BYTES_IN_A_PASS // size))):
-            rows = [SetRows(own.train, own.test, own.weight) for own in (each.request.rows for each in batch)]
+            rows = [SetRows.of(each.request.rows) for each in batch]
             duals = [graph.add(duals_of, each.ref) for each in batch]
             products += add_gram_products(graph, first.reader, first.training.standardize, rows, duals)
         inputs = [[*space.inputs(each.request)[:2], each.ref, exact] for each, exact in zip(sets, products)]
@@ -207,28 +215,30 @@ def tune_on_cohort(
     rows = training.on(view.present)
     train = places[rows.train]
     test = places[rows.test]
-    is_usable = gram.is_resolved and ABSENT not in train and ABSENT not in test and len(np.unique(train)) == len(train)
+    is_in_gram = ABSENT not in train and ABSENT not in test and len(np.unique(train)) == len(train)
+    if not (gram.is_resolved and is_in_gram):
+        return Approximation(Verdict.TOO_FAR)
     objective = rows.objective(folds)
     placement = Placement(train, objective.target.relative_weight)
     try:
-        backend = gram.backend(placement, view.n_features) if is_usable else None
-        models = backend and tune_models(backend, objective, penalty)
+        models = tune_models(gram.backend(placement, view.n_features), objective, penalty)
     except ConvergenceError:
         models = None
-    if not models:
-        return Approximation(TOO_FAR)
+    if models is None:
+        return Approximation(Verdict.TOO_FAR)
     duals = models.coefficients[:, -len(train) :]
     effects = centred_products(gram, duals, placement)[:, np.concatenate([train, test])].astype(float)
     is_own_gram = len(train) == len(gram.diagonal) and rows.weight is None
-    return Approximation(SETTLED if is_own_gram else UNSETTLED, models, effects, float(np.linalg.norm(duals)))
+    verdict = Verdict.SETTLED if is_own_gram else Verdict.UNSETTLED
+    return Approximation(verdict, models, effects, float(np.linalg.norm(duals)))
 
 
-def verdict_of(approximation: Approximation) -> str:
+def verdict_of(approximation: Approximation) -> Verdict:
     return approximation.verdict
 
 
 def duals_of(approximation: Approximation) -> np.ndarray:
-    """As (training subjects, models). A stacked view has no covariates, so only the intercept comes before them."""
+    """The duals, (training subjects, models). A stacked view has no covariates, so only the intercept is skipped."""
     assert approximation.models is not None
     return approximation.models.coefficients[:, 1:].T
 
@@ -255,17 +265,17 @@ def correct(
     # A test row's mismatch has no say in lambda, and a model that is all but null has no lambda to get wrong.
     allowed = MOST_MISMATCH * exact[:, : len(train)].std() + SETTLED_ERROR * unit
     if not mismatch[:, : len(train)].std() <= allowed:
-        return Approximation(TOO_FAR)
+        return Approximation(Verdict.TOO_FAR)
     try:
         models = corrected(before, exact[:, : len(train)], gram.operator(placement, view.n_features), objective)
     except ConvergenceError:
-        return Approximation(TOO_FAR)
+        return Approximation(Verdict.TOO_FAR)
     change = (models.coefficients - before.coefficients)[:, objective.n_free :]
     effects = exact + centred_products(gram, change, placement)[:, np.concatenate([train, places[rows.test]])]
     # The last change of the duals caused this mismatch, and the new one causes its own in proportion.
     size = float(np.linalg.norm(change))
     is_settled = np.abs(mismatch).max() * size <= SETTLED_ERROR * unit * approximation.last_change
-    return Approximation(SETTLED if is_settled else UNSETTLED, models, effects, size)
+    return Approximation(Verdict.SETTLED if is_settled else Verdict.UNSETTLED, models, effects, size)
 
 
 def finish(approximation: Approximation, view: ViewOutline, training: TrainingSet, folds: Folds) -> ViewFit:

@@ -148,7 +148,7 @@ def fit_tall(
 
     def rmatmul(duals: np.ndarray) -> np.ndarray:
         product = add_rmatmul(graph, source, rows.train, reader.n_features, held_scaling, graph.share(duals))
-        return graph.compute([product])[0][1]
+        return graph.compute([product])[0].products
 
     bands = partial(BandedRows, new_graph, source, held_scaling, train, plan)
     with naming(reader.path):

@@ -206,7 +206,7 @@ def fit_tiled(gram: TiledGram, request: Request) -> GlmFit:
 
 
 def _results(requests: list[Request], fits: list[GlmFit]) -> Iterator[ViewFit]:
-    """From dual fits on the same training subjects. One read gives all their coefficients and patterns."""
+    """The results of dual fits on the same training subjects. One read gives all their coefficients and patterns."""
     first = requests[0]
     reader = first.reader
     graph = Graph()
