@@ -144,7 +144,7 @@ class _Written(NamedTuple):
     observed: np.ndarray  # The number of cells that are not empty, in each of its rows.
 
 
-def _add_dask_writes(graph: Graph, reader: Reader, matrix: StoredMatrix) -> list[Ref]:
+def _add_dask_writes(graph: Graph, reader: Reader, matrix: StoredMatrix) -> list[Ref[_Written]]:
     array = reader.matrix.astype(matrix.dtype)
     if not np.array_equal(reader.rows, np.arange(array.shape[0])):
         array = np.where((reader.rows == ABSENT)[:, None], np.nan, array[np.maximum(reader.rows, 0)])
@@ -158,7 +158,7 @@ def _add_dask_writes(graph: Graph, reader: Reader, matrix: StoredMatrix) -> list
     return [graph.add(_write_block, matrix, i * rows, j * columns, block) for (i, j), block in blocks.items()]
 
 
-def _add_copies(graph: Graph, reader: Reader, matrix: StoredMatrix) -> list[Ref]:
+def _add_copies(graph: Graph, reader: Reader, matrix: StoredMatrix) -> list[Ref[_Written]]:
     height, width = matrix.chunks
     columns_per_task = width * max(1, CELLS_PER_TASK // (height * width))
     return [

@@ -43,13 +43,13 @@ class Band:
 
 
 class BandedRows:
-    """The `Rows` of the streaming solvers. `source` and `scaling` are refs that the workers hold."""
+    """The `Rows` of the streaming solvers. The workers hold `source` and `scaling`."""
 
     def __init__(
         self,
         new_graph: Callable[[], AnyGraph],
-        source: Ref,
-        scaling: Ref,
+        source: Ref[AnyReader],
+        scaling: Ref[Scaling],
         train: np.ndarray,
         plan: ViewPlan,
         objective: Objective,
@@ -67,7 +67,8 @@ class BandedRows:
             bands.append(graph.add(load_band, band, source, scaling, plan.in_memory))
         self._is_separable = objective.loss.separable
         whole = None if self._is_separable else BandObjective.of(objective, slice(None))
-        self._whole, *self._bands = graph.persist([graph.share(whole), *bands])
+        refs: list[Ref] = [graph.share(whole), *bands]
+        self._whole, *self._bands = graph.persist(refs)
         self._half_of_the_fits = len(objective.folds.model) // 2
         self._is_in_one_task = plan.in_memory and not plan.is_spread
 

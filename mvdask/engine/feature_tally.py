@@ -18,7 +18,7 @@ from mvdask.runtime.schemas import saved
 
 PRODUCTS_AT_ONCE = 2**22  # features times fits, in one task
 
-Fitted = tuple[Request, ViewFit | Ref]
+Fitted = tuple[Request, ViewFit | Ref[ViewFit]]
 
 
 @saved("FeatureTally", "fits weights patterns squares n_positive n_negative n_selected")
@@ -90,7 +90,7 @@ def _is_linear(request: Request) -> bool:
     return isinstance(request.learner, Penalty) and request.is_trainable
 
 
-def _add_tally(graph: Graph, group: list[Fitted]) -> Ref:
+def _add_tally(graph: Graph, group: list[Fitted]) -> Ref[FeatureTally]:
     first = group[0][0]
     rows = [request.rows for request, _ in group]
     sets = [SetRows(own.train, own.train[:0], own.weight) for own in rows]

@@ -10,7 +10,7 @@ import numpy as np
 
 from mvdask.cohort.chunks import StoredMatrix
 from mvdask.cohort.views import ABSENT, AnyReader, Data, JoinedReader, Reader
-from mvdask.engine.cohort_gram import DenseGram, StoredGram
+from mvdask.engine.cohort_gram import CohortGram, DenseGram, StoredGram
 from mvdask.engine.grams import add_grams, gram_task_bytes
 from mvdask.engine.passes import add_scaling
 from mvdask.engine.plan import Workload
@@ -41,7 +41,7 @@ class GramStore:
     def __init__(self, data: Data, cleanup: contextlib.ExitStack) -> None:
         self._data = data
         self._cleanup = cleanup
-        self._grams: dict[str, Ref] = {}
+        self._grams: dict[str, Ref[CohortGram]] = {}
         self._held_bytes = 0
 
     @cached_property
@@ -66,12 +66,12 @@ class GramStore:
     def is_empty(self) -> bool:
         return not self._grams
 
-    def built(self, whole: AnyReader, standardize: Standardize) -> Ref | None:
-        """A ref to a view's `CohortGram`, if some fit has asked for it."""
+    def built(self, whole: AnyReader, standardize: Standardize) -> Ref[CohortGram] | None:
+        """A view's Gram, if some fit has asked for it."""
         return None if self.is_empty else self._grams.get(self._space.key(whole, standardize))
 
-    def grams(self, wanted: list[tuple[AnyReader, Standardize]], resources: Resources) -> list[Ref]:
-        """A ref to the `CohortGram` of each whole view. Those that are new are built together, in one graph."""
+    def grams(self, wanted: list[tuple[AnyReader, Standardize]], resources: Resources) -> list[Ref[CohortGram]]:
+        """The Gram of each whole view. Those that are new are built together, in one graph."""
         space = self._space.afresh()
         keys = [space.key(reader, standardize) for reader, standardize in wanted]
         new = {key: view for key, view in zip(keys, wanted) if key not in self._grams}
@@ -79,7 +79,9 @@ class GramStore:
         self._grams |= zip(new, space.graph.persist(refs, "Grams"))
         return [self._grams[key] for key in keys]
 
-    def _add_gram(self, space: Workspace, reader: AnyReader, standardize: Standardize, resources: Resources) -> Ref:
+    def _add_gram(
+        self, space: Workspace, reader: AnyReader, standardize: Standardize, resources: Resources
+    ) -> Ref[CohortGram]:
         graph = space.graph
         subjects = np.flatnonzero(reader.present)
         work = Workload(reader.path, len(subjects), reader.n_features, reader.dtype.itemsize, None, fits=0)

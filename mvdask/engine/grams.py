@@ -76,8 +76,8 @@ def add_grams(
     trains: list[np.ndarray],
     standardize: Standardize,
     weights: list[Weight] | None = None,
-) -> Ref:
-    """A ref to the `Grams` of those of `subjects` who have the view. Joined views share their members' tasks."""
+) -> Ref[Grams]:
+    """The Grams of those of `subjects` who have the view. Joined views share their members' tasks."""
     graph = space.graph
     parts = []
     subjects = np.unique(subjects[reader.present[subjects]])

@@ -15,7 +15,9 @@ from mvdask.runtime.graph import Ref
 VECTORS_AT_ONCE = 512
 
 
-def kernel_products(space: Workspace, reader: AnyReader, standardize: Standardize, vectors: Ref, count: int) -> Ref:
+def kernel_products(
+    space: Workspace, reader: AnyReader, standardize: Standardize, vectors: Ref[np.ndarray], count: int
+) -> Ref[np.ndarray]:
     """A ref to the squared norm of Z'v for each of the `count` columns v of `vectors`, which each sum to zero.
 
     `vectors` has a row for each subject who has the view. Z is scaled on those, or on the cohort whose Gram is kept.

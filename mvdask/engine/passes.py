@@ -1,7 +1,4 @@
-"""Single passes over a view as graphs of bounded tasks: its scaling, Z' c and Z b.
-
-`source` is always a ref to the view's reader.
-"""
+"""Single passes over a view as graphs of bounded tasks: its scaling, Z' c and Z b."""
 
 from collections.abc import Iterable, Iterator
 from itertools import islice
@@ -46,9 +43,15 @@ def add_up(terms: list[np.ndarray]) -> np.ndarray:
 
 
 def add_scaling(
-    graph: AnyGraph, source: Ref, train: np.ndarray, p: int, standardize: Standardize, key: str, weight: Weight = None
-) -> Ref:
-    """A ref to the view's `LearntScaling`, which is checkpointed under `key`."""
+    graph: AnyGraph,
+    source: Ref[AnyReader],
+    train: np.ndarray,
+    p: int,
+    standardize: Standardize,
+    key: str,
+    weight: Weight = None,
+) -> Ref[LearntScaling]:
+    """The view's scaling, which is checkpointed under `key`."""
     inputs = (graph.share(train), standardize, graph.share(weight))
     parts = [graph.add(learn_span, source, span, *inputs) for span in pass_spans(len(train), p)]
     return graph.add(join_scalings, parts, key=key, save=True)
@@ -66,13 +69,13 @@ def join_scalings(parts: list[LearntScaling]) -> LearntScaling:
 
 def add_rmatmuls(
     graph: Graph,
-    source: Ref,
+    source: Ref[AnyReader],
     p: int,
     standardize: Standardize,
-    duals: list[tuple[np.ndarray, Ref]],
+    duals: list[tuple[np.ndarray, Ref[np.ndarray]]],
     weights: list[Weight] | None = None,
-) -> list[Ref]:
-    """For each (training subjects, ref to a row for each), a ref to their `LearntScaling` and to Z' times those rows.
+) -> list[Ref[Coefficients]]:
+    """For each pair of training subjects and their duals, the subjects' scaling and Z' times the duals.
 
     One read serves them all. `weights` has each one's sample weights. Where the scalings are not wanted,
     `set_passes.feature_product_span` is quicker, since it does not learn them.
@@ -114,7 +117,14 @@ def join_coefficients(parts: list[list[Coefficients]], number: int) -> Coefficie
     return Coefficients(LearntScaling.join(list(scalings)), np.concatenate(products))
 
 
-def add_rmatmul(graph: AnyGraph, source: Ref, train: np.ndarray, p: int, scaling: Ref, duals: Ref) -> Ref:
+def add_rmatmul(
+    graph: AnyGraph,
+    source: Ref[AnyReader],
+    train: np.ndarray,
+    p: int,
+    scaling: Ref[LearntScaling],
+    duals: Ref[np.ndarray],
+) -> Ref[Coefficients]:
     """As `add_rmatmuls`, for one training set whose scaling is known."""
     rows = graph.share(train)
     parts = [graph.add(rmatmul_span, source, rows, span, scaling, duals) for span in pass_spans(len(train), p)]
@@ -131,7 +141,9 @@ def with_scaling(scaling: LearntScaling, parts: list[np.ndarray]) -> Coefficient
     return Coefficients(scaling, np.concatenate(parts))
 
 
-def add_matmul(graph: AnyGraph, source: Ref, subjects: np.ndarray, scaling: Scaling, weights: np.ndarray) -> Ref:
+def add_matmul(
+    graph: AnyGraph, source: Ref[AnyReader], subjects: np.ndarray, scaling: Scaling, weights: np.ndarray
+) -> Ref[np.ndarray]:
     """A ref to Z @ weights, for `weights` of shape (features,) or (features, k)."""
     height = max(TASK_CELLS // len(weights), 1024)
     spans = pass_spans(min(len(subjects), height), len(weights))

@@ -23,10 +23,10 @@ from mvdask.runtime.graph import Graph, Ref
 THREADS_PER_DRIVER = 2
 
 
-def fit_views(space: Workspace, requests: list[Request]) -> dict[str, Ref]:
-    """A ref to each request's `ViewFit`, by key. Forms that take rounds of graphs are computed before it returns."""
+def fit_views(space: Workspace, requests: list[Request]) -> dict[str, Ref[ViewFit]]:
+    """Each request's fit, by key. Forms that take rounds of graphs are computed before it returns."""
     space.look_again()
-    fits: dict[str, Ref] = {}
+    fits: dict[str, Ref[ViewFit]] = {}
     by_view = defaultdict(list)
     for request in {request.key: request for request in requests}.values():
         if request.is_trainable:
@@ -41,14 +41,14 @@ def fit_views(space: Workspace, requests: list[Request]) -> dict[str, Ref]:
     return fits | _run(space, left, [Workload.of(group) for group in left])
 
 
-def _run(space: Workspace, groups: list[list[Request]], workloads: list[Workload]) -> dict[str, Ref]:
+def _run(space: Workspace, groups: list[list[Request]], workloads: list[Workload]) -> dict[str, Ref[ViewFit]]:
     by_form = defaultdict(list)
     for plan, group in zip(plan_views(workloads, space.resources), groups):
         by_form[FORMS[plan.form]].append(Planned(plan, group))
     # Every view is planned and checked first, so that a job that cannot fit fails at once.
     for form, planned in by_form.items():
         form.check(space, planned)
-    fits: dict[str, Ref] = {}
+    fits: dict[str, Ref[ViewFit]] = {}
     with one_blas_thread():
         for form, planned in by_form.items():
             driven = [view for view in planned if _is_driven_by_a_worker(view.plan, space.resources)]
@@ -65,9 +65,9 @@ def _is_driven_by_a_worker(plan: ViewPlan, resources: Resources) -> bool:
     return plan.is_spread and plan.work.is_glm and has_room and not resources.one_machine
 
 
-def _fit_from_workers(space: Workspace, planned: list[Planned]) -> dict[str, Ref]:
+def _fit_from_workers(space: Workspace, planned: list[Planned]) -> dict[str, Ref[ViewFit]]:
     """Views side by side, as many as there is memory for and each with some threads to itself."""
-    fits: dict[str, Ref] = {}
+    fits: dict[str, Ref[ViewFit]] = {}
     while planned:
         space.look_again()
         sizes = np.cumsum([plan.kept_bytes * plan.in_memory + plan.client_bytes for plan, _ in planned])

@@ -40,8 +40,8 @@ class SetRows(NamedTuple):
 
 
 def add_gram_products(
-    graph: Graph, reader: AnyReader, standardize: Standardize, sets: list[SetRows], duals: list[Ref]
-) -> list[Ref]:
+    graph: Graph, reader: AnyReader, standardize: Standardize, sets: list[SetRows], duals: list[Ref[np.ndarray]]
+) -> list[Ref[np.ndarray]]:
     """For each set and its duals, (train, k), a ref to Z[train and then test] Z[train]' duals. No Gram is formed."""
     inputs = (standardize, graph.share(sets), duals)
     spans = pass_spans(max(len(rows.train) for rows in sets), reader.n_features)

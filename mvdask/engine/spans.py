@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cached_property
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
@@ -58,7 +58,7 @@ class Spans:
         self._subjects = subjects
 
     @cached_property
-    def readers(self) -> list[Ref]:
+    def readers(self) -> list[Ref[AnyReader]]:
         """A ref to each run's reader. They are made on first use, since every fit may have its checkpoint."""
         graph = Graph()
         readers = [graph.share(narrowed(self.reader, run)) for run in self.runs]
@@ -77,6 +77,17 @@ class Spans:
         return replace(self.plan, rows=rows, in_memory=in_memory)
 
 
+_ViewParts = tuple[Ref[AnyReader], Ref[np.ndarray], Ref[Scaling]]  # of a `ScaledView`
+
+
+class _Held(NamedTuple):
+    """An objective, and what the workers keep for its rounds on a whole view."""
+
+    penalised: PenalisedObjective
+    shared: Ref[PenalisedObjective]
+    table: Ref[np.ndarray]
+
+
 class StreamedView:
     """The `WideView` of one training set. Each method is one graph, whose tasks read a block at a time."""
 
@@ -91,7 +102,7 @@ class StreamedView:
         self.variances = self.scaling.variance
         self.n_features = len(self.variances)
         self.capacity = capacity(len(self._subjects), spans.resources)
-        self._held: tuple[PenalisedObjective, Ref, Ref] | None = None  # and refs to it and to its table
+        self._held: _Held | None = None
 
     def run(self, penalised: PenalisedObjective, segments: list[Segment]) -> tuple[list[SolvedSegment], list[KktCheck]]:
         features = union(segment.candidates for segment in segments)
@@ -155,7 +166,8 @@ class StreamedView:
         solved = graph.add(join_solutions, parts)
         if not any(segment.screened for segment in segments):
             return graph.compute([solved])[0], []
-        found, checks = graph.compute([solved, self._add_checks(graph, views, shared, graph.add(join_queries, parts))])
+        refs: list[Ref] = [solved, self._add_checks(graph, views, shared, graph.add(join_queries, parts))]
+        found, checks = graph.compute(refs)
         return found, checks
 
     def _round_on_whole_view(
@@ -163,12 +175,12 @@ class StreamedView:
     ) -> tuple[list[SolvedSegment], list[KktCheck]]:
         """The same, for a small view. It is read once, and each task checks its own solutions."""
         self._count_round()
-        if self._held is None or self._held[0] is not penalised:
+        if self._held is None or self._held.penalised is not penalised:
             graph = Graph()
             shared = graph.share(penalised)
             table = self._add_table(graph, self._views(graph), np.arange(self.n_features), shared)
-            shared, table = graph.persist([shared, table])
-            self._held = (penalised, shared, table)
+            refs: list[Ref] = [shared, table]
+            self._held = _Held(penalised, *graph.persist(refs))
         _, shared, table = self._held
         graph = Graph()
         tasks = [graph.add(solve_and_check, table, shared, graph.share(share)) for share in self._shares(segments)]
@@ -182,7 +194,10 @@ class StreamedView:
         self._count_round()
         objective = penalised.objective
         graph = Graph()
-        columns = [graph.share(narrowed(self._spans.reader, features)), graph.share(self.scaling.take(features))]
+        columns: list[Ref] = [
+            graph.share(narrowed(self._spans.reader, features)),
+            graph.share(self.scaling.take(features)),
+        ]
         source, scaling = graph.persist(columns)
         plan = self._spans.plan_bands(len(self._subjects), objective.n_free + len(features), len(segments))
         rows = BandedRows(Graph, source, scaling, self._subjects, plan, objective)
@@ -204,14 +219,18 @@ class StreamedView:
         shares = _equal_shares(units, 2 * TASKS_PER_THREAD * threads, costs)
         return [[segment for unit in share for segment in unit] for share in shares]
 
-    def _add_table(self, graph: Graph, views: list[tuple[Ref, Ref, Ref]], features: np.ndarray, penalised: Ref) -> Ref:
+    def _add_table(
+        self, graph: Graph, views: list[_ViewParts], features: np.ndarray, penalised: Ref[PenalisedObjective]
+    ) -> Ref[np.ndarray]:
         pieces = [
             graph.add(fetch, *view, features[own] - run.start)
             for view, run, own in zip(views, self._spans.runs, self._by_run(features))
         ]
         return graph.add(working_table, pieces, penalised)
 
-    def _add_checks(self, graph: Graph, views: list[tuple[Ref, Ref, Ref]], penalised: Ref, queries: Ref) -> Ref:
+    def _add_checks(
+        self, graph: Graph, views: list[_ViewParts], penalised: Ref[PenalisedObjective], queries: Ref[list[KktQuery]]
+    ) -> Ref[list[KktCheck]]:
         """One pass over the view, which answers every query."""
         width = self._spans.block_width
         lists = [
@@ -220,7 +239,7 @@ class StreamedView:
         ]
         return graph.add(join_shortlists, lists, queries)
 
-    def _views(self, graph: Graph, subjects: np.ndarray | None = None) -> list[tuple[Ref, Ref, Ref]]:
+    def _views(self, graph: Graph, subjects: np.ndarray | None = None) -> list[_ViewParts]:
         """For each run, the parts of its `ScaledView`."""
         rows = graph.share(self._subjects if subjects is None else subjects)
         return [(reader, rows, scaling) for reader, scaling in zip(self._spans.readers, self._scalings)]

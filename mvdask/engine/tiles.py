@@ -81,7 +81,7 @@ class GramOrder(NamedTuple):
 
     reader: AnyReader
     subjects: np.ndarray
-    scaling: Ref
+    scaling: Ref[Scaling]
     key: str  # stands for the view, the subjects and the scaling
     plan: ViewPlan
     dtype: type[np.floating]
@@ -101,7 +101,7 @@ class TiledGram:
         tasks = [[(i, j)] for i in range(count) for j in range(i)]
         tasks += [[(i, i) for i in range(count)[pair]] for pair in feature_blocks(0, count, 2)]
         self.places = [place for task in tasks for place in task]
-        self.tiles: list[Ref] = []
+        self.tiles: list[Ref[Tile]] = []
         view = (graph.share(order.reader), graph.share(order.subjects), order.scaling)
         name = f"tile-{order.key}-{np.dtype(order.dtype).name}-{order.plan.rows}"
         for task in tasks:
@@ -109,7 +109,7 @@ class TiledGram:
             made = graph.add(gram_tiles, *view, wanted, order.dtype, order.plan.in_memory)
             self.tiles += [graph.add(getitem, made, number) for number in range(len(task))]
 
-    def add_norms(self, graph: Graph) -> list[Ref]:
+    def add_norms(self, graph: Graph) -> list[Ref[TileNorms]]:
         weight = self.order.weight
         own = [None if weight is None else weight[band] / weight.mean() for band in self.bands]
         return [graph.add(tile_norms, tile, i == j, own[i], own[j]) for (i, j), tile in zip(self.places, self.tiles)]
@@ -123,7 +123,7 @@ class TiledGram:
         """block @ K, for a block with one vector to a row."""
         graph = Graph()
         parts = [graph.share(np.ascontiguousarray(block[:, band])) for band in self.bands]
-        terms: list[list[Ref]] = [[] for _ in parts]
+        terms: list[list[Ref[np.ndarray]]] = [[] for _ in parts]
         for (i, j), tile in zip(self.places, self.tiles):
             product = graph.add(tile_product, tile, parts[i], None if i == j else parts[j])
             for side, band in enumerate((i,) if i == j else (i, j)):

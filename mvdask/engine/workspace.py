@@ -11,6 +11,7 @@ from mvdask.cohort.views import AnyReader, Data, Reader
 from mvdask.engine.readers import members
 from mvdask.engine.training import TrainingSet, ViewRows, scaling_key
 from mvdask.glm.estimators import Learner
+from mvdask.glm.folds import Folds
 from mvdask.glm.penalty import Penalty
 from mvdask.runtime.checkpoint import digest
 from mvdask.runtime.cluster import check_shared, resources
@@ -54,10 +55,10 @@ class Workspace:
         """A key for something computed from a view's values and `parts`."""
         return digest([self._view_keys[member.path] for member in members(reader)], *parts)
 
-    def folds(self, training: TrainingSet) -> Ref:
+    def folds(self, training: TrainingSet) -> Ref[Folds]:
         return self.graph.add(TrainingSet.folds, self.graph.share(training), key=training.key)
 
-    def inputs(self, request: "Request") -> tuple[Ref, Ref, Learner]:
+    def inputs(self, request: "Request") -> tuple[Ref[TrainingSet], Ref[Folds], Learner]:
         """The arguments of a task that fits a request: its training set, its folds and its learner."""
         return self.graph.share(request.training), self.folds(request.training), request.learner
 

@@ -11,7 +11,7 @@ from mvdask.runtime.settings import Settings, current, using
 T = TypeVar("T")
 
 
-def add_driver(graph: Graph, function: Callable[..., T], *args: object) -> Ref:
+def add_driver(graph: Graph, function: Callable[..., T], *args: object) -> Ref[T]:
     """A ref to `function(*args)`, as a task that may compute graphs of its own on the same cluster."""
     return graph.add(drive, replace(current(), progress=False), function, *args)
 

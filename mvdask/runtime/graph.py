@@ -6,7 +6,7 @@ import contextlib
 import uuid
 import warnings
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, TypeVar, cast
 
 import dask.threaded
 from dask.core import flatten, get_dependencies
@@ -25,12 +25,20 @@ from mvdask.runtime.waiting import completed
 
 if TYPE_CHECKING:  # they are slow to import
     import dask.array
+    import numpy as np
     from distributed import Client, Future
 
 Item = TypeVar("Item")
 T = TypeVar("T")
+T_co = TypeVar("T_co", covariant=True)
 Tasks = dict[Key, Any]  # Dask's graph: its own task objects, or the tuples that an array's graph may still hold
-Ref = Any  # a task's result to come, or one that `Graph.persist` holds
+
+
+class Ref(Generic[T_co]):
+    """The type of a result that only tasks may use: one that is still to come, or that `Graph.persist` holds.
+
+    It has no instances. The object is Dask's `TaskRef`, a future, or on local threads the value itself.
+    """
 
 
 class Graph:
@@ -39,15 +47,15 @@ class Graph:
     def __init__(self) -> None:
         self._name = uuid.uuid4().hex
         self._tasks: Tasks = {}
-        self._known: dict[Hashable, Ref] = {}
+        self._known: dict[Hashable, TaskRef] = {}
         self._saved: dict[Key, str] = {}
-        self._shared: dict[int, tuple[object, Ref]] = {}
+        self._shared: dict[int, tuple[object, TaskRef]] = {}
         self.folder = current().checkpoint
 
     def __len__(self) -> int:
         return len(self._tasks)
 
-    def add(self, function: Callable[..., Any], *args: object, key: str | None = None, save: bool = False) -> Ref:
+    def add(self, function: Callable[..., T], *args: object, key: str | None = None, save: bool = False) -> Ref[T]:
         """Add a call. Arguments may be refs or lists of refs.
 
         Calls with the same `key` are one task. With `save`, its result is checkpointed under that key, which
@@ -55,7 +63,7 @@ class Graph:
         """
         label = _label(function)
         if key is not None and (label, key) in self._known:
-            return self._known[label, key]
+            return cast("Ref[T]", self._known[label, key])
         name = (f"{label}-{self._name}", len(self._tasks))
         inputs = [_as_input(arg) for arg in args]
         if save and self.folder:
@@ -66,9 +74,9 @@ class Graph:
         ref = TaskRef(name)
         if key is not None:
             self._known[label, key] = ref
-        return ref
+        return cast("Ref[T]", ref)
 
-    def saved_results(self, function: Callable[..., Any], keys: Sequence[str]) -> dict[str, Ref]:
+    def saved_results(self, function: Callable[..., T], keys: Sequence[str]) -> dict[str, Ref[T]]:
         """A ref to each result that a call of `function` has checkpointed under one of these keys."""
         if not self.folder:
             return {}
@@ -76,29 +84,29 @@ class Graph:
         urls = {key: checkpoint.url_of(self.folder, _label(function), key) for key in keys}
         return {key: self.add(checkpoint.load, url) for key, url in _whole_checkpoints(urls, listed).items()}
 
-    def share(self, value: object) -> Ref:
+    def share(self, value: T) -> Ref[T]:
         """Put a value in the graph once, however many tasks use it."""
         if id(value) not in self._shared:
             name = (f"input-{self._name}", len(self._tasks))
             self._tasks[name] = DataNode(name, value)
             self._shared[id(value)] = value, TaskRef(name)
-        return self._shared[id(value)][1]
+        return cast("Ref[T]", self._shared[id(value)][1])
 
-    def blocks(self, array: dask.array.Array) -> dict[tuple[int, ...], Ref]:
+    def blocks(self, array: dask.array.Array) -> dict[tuple[int, ...], Ref[np.ndarray]]:
         """Take in a Dask array, and return a ref to each of its blocks."""
         self._tasks.update(array.__dask_optimize__(array.__dask_graph__(), array.__dask_keys__()))
-        return {key[1:]: TaskRef(key) for key in flatten(array.__dask_keys__())}
+        return {key[1:]: cast("Ref[np.ndarray]", TaskRef(key)) for key in flatten(array.__dask_keys__())}
 
-    def compute(self, refs: Sequence[Ref], title: str | None = None) -> list[Any]:
+    def compute(self, refs: Sequence[Ref[T]], title: str | None = None) -> list[T]:
         """Run the graph, and bring the results here."""
         held = self.persist(refs, title)
         client = current_client()
         if client is None:
-            return held
+            return cast("list[T]", held)
         with scheduler_watched(client):
             return client.gather(held)
 
-    def persist(self, refs: Sequence[Ref], title: str | None = None) -> list[Ref]:
+    def persist(self, refs: Sequence[Ref[T]], title: str | None = None) -> list[Ref[T]]:
         """Run the graph, and leave the results where they are, as inputs for later tasks."""
         pending = [ref.key for ref in refs if type(ref) is TaskRef]
         keys = list(dict.fromkeys(pending))
@@ -131,16 +139,17 @@ class Graph:
 class Inline:
     """Stands in for a `Graph` inside a task: each call runs at once."""
 
-    def add(self, function: Callable[..., T], *args: object, **_: object) -> T:
-        return function(*args)
+    def add(self, function: Callable[..., T], *args: object, **_: object) -> Ref[T]:
+        return cast("Ref[T]", function(*args))
 
-    def share(self, value: T) -> T:
-        return value
+    def share(self, value: T) -> Ref[T]:
+        return cast("Ref[T]", value)
 
-    def compute(self, refs: Sequence[Ref], title: str | None = None) -> list[Any]:
+    def compute(self, refs: Sequence[Ref[T]], title: str | None = None) -> list[T]:
+        return cast("list[T]", list(refs))
+
+    def persist(self, refs: Sequence[Ref[T]], title: str | None = None) -> list[Ref[T]]:
         return list(refs)
-
-    persist = compute
 
 
 def resumed(label: str, key: str, compute: Callable[[], T]) -> T:

@@ -4,8 +4,10 @@ from abc import ABC, abstractmethod
 from dataclasses import replace
 from typing import ClassVar
 
+from mvdask.cohort.views import AnyReader
 from mvdask.engine.plan import Cost, Planned, ViewPlan, Workload
 from mvdask.engine.readers import loaded
+from mvdask.engine.results import ViewFit
 from mvdask.engine.workspace import Workspace, subjects_of
 from mvdask.runtime.cluster import Resources
 from mvdask.runtime.graph import Ref
@@ -39,8 +41,8 @@ class Form(ABC):
         """Refuse, before any form starts, what would fail later."""
 
     @abstractmethod
-    def fit(self, space: Workspace, planned: list[Planned]) -> dict[str, Ref]:
-        """A ref to each request's `ViewFit`, by key. Any that it leaves out is planned again, with nothing shared."""
+    def fit(self, space: Workspace, planned: list[Planned]) -> dict[str, Ref[ViewFit]]:
+        """Each request's fit, by key. Any that it leaves out is planned again, with nothing shared."""
 
 
 def in_one_task(plan: ViewPlan, size: int, resources: Resources) -> ViewPlan | None:
@@ -61,7 +63,7 @@ def in_one_task(plan: ViewPlan, size: int, resources: Resources) -> ViewPlan | N
     )
 
 
-def source_of(space: Workspace, planned: Planned) -> Ref:
-    """A ref to the view's reader, which holds the view in memory if the plan shares one read."""
+def source_of(space: Workspace, planned: Planned) -> Ref[AnyReader]:
+    """The view's reader, which holds the view in memory if the plan shares one read."""
     source = space.graph.share(planned.requests[0].reader)
     return space.graph.add(loaded, source, subjects_of(planned.requests)) if planned.plan.shares_read else source

@@ -58,7 +58,7 @@ class Direct(Form):
             seconds = newton_seconds(work.n, work.p, work.columns)
         return Cost(reads=1, tasks=1 + work.sets, compute_seconds=work.sets * seconds)
 
-    def fit(self, space: Workspace, planned: list[Planned]) -> dict[str, Ref]:
+    def fit(self, space: Workspace, planned: list[Planned]) -> dict[str, Ref[ViewFit]]:
         fits = {}
         for view in planned:
             source = source_of(space, view)

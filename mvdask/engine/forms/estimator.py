@@ -58,11 +58,11 @@ class Estimator(Form):
                     f"{type(plan.work.learner).__name__}. Use the default learner for it, or give workers more memory."
                 )
 
-    def fit(self, space: Workspace, planned: list[Planned]) -> dict[str, Ref]:
+    def fit(self, space: Workspace, planned: list[Planned]) -> dict[str, Ref[ViewFit]]:
         return {request.key: _add_fit(space, plan, request) for plan, requests in planned for request in requests}
 
 
-def _add_fit(space: Workspace, plan: ViewPlan, request: Request) -> Ref:
+def _add_fit(space: Workspace, plan: ViewPlan, request: Request) -> Ref[ViewFit]:
     """Another's fitted estimator is never checkpointed, since it may not be one that can be stored."""
     graph = space.graph
     training = request.training

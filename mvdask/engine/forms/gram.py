@@ -52,8 +52,8 @@ class Gram(Form):
             compute_seconds=work.grams * (work.n * work.cells / flops + scaling) + scaling + work.sets * solve,
         )
 
-    def fit(self, space: Workspace, planned: list[Planned]) -> dict[str, Ref]:
-        fits: dict[str, Ref] = {}
+    def fit(self, space: Workspace, planned: list[Planned]) -> dict[str, Ref[ViewFit]]:
+        fits: dict[str, Ref[ViewFit]] = {}
         for plan, requests in planned:
             for sets in batched(by_training_rows(requests), plan.sets_per_read):
                 grams = _add_grams(space, sets)
@@ -63,7 +63,7 @@ class Gram(Form):
         return fits
 
 
-def _add_grams(space: Workspace, sets: list[list[Request]]) -> Ref:
+def _add_grams(space: Workspace, sets: list[list[Request]]) -> Ref[Grams]:
     first = sets[0][0]
     subjects = subjects_of([request for requests in sets for request in requests])
     trains = [requests[0].training.train for requests in sets]
@@ -71,7 +71,7 @@ def _add_grams(space: Workspace, sets: list[list[Request]]) -> Ref:
     return add_grams(space, first.reader, subjects, trains, first.training.standardize, weights)
 
 
-def _add_dual_fits(space: Workspace, sets: list[list[Request]], grams: Ref) -> dict[str, Ref]:
+def _add_dual_fits(space: Workspace, sets: list[list[Request]], grams: Ref[Grams]) -> dict[str, Ref[ViewFit]]:
     graph = space.graph
     outline = graph.share(ViewOutline.of(sets[0][0].reader))
     return {
@@ -94,7 +94,9 @@ def fit_from_gram(
     return replace(glm_predictions(rows, fit, cross @ fit.coef), model=fit if training.keep_models else None)
 
 
-def add_models(space: Workspace, requests: list[Request], fits: dict[str, Ref], lone: Ref = None) -> dict[str, Ref]:
+def add_models(
+    space: Workspace, requests: list[Request], fits: dict[str, Ref[ViewFit]], lone: Ref[Grams] | None = None
+) -> dict[str, Ref[ViewFit]]:
     """The second pass, which turns dual fits into coefficients and patterns. `lone` is their one set's `Grams`."""
     if not requests:
         return {}
@@ -114,7 +116,8 @@ def add_models(space: Workspace, requests: list[Request], fits: dict[str, Ref], 
     }
 
 
-def scaling_of(grams: Grams) -> LearntScaling | None:
+def scaling_of(grams: Grams) -> LearntScaling:
+    assert grams.scaling is not None
     return grams.scaling
 
 

@@ -100,7 +100,7 @@ class Shared(Form):
         if size and store and store.is_empty and not has_tiles(space.graph.folder):
             check_scratch("The Gram tiles", size)
 
-    def fit(self, space: Workspace, planned: list[Planned]) -> dict[str, Ref]:
+    def fit(self, space: Workspace, planned: list[Planned]) -> dict[str, Ref[ViewFit]]:
         """Fit the requests, apart from those that need a Gram of their own."""
         graph = space.graph
         fits = graph.saved_results(finish, [request.key for view in planned for request in view.requests])
@@ -145,15 +145,15 @@ class Approximation:
 class _View:
     """Refs to what all of a view's training sets share."""
 
-    gram: Ref
-    outline: Ref
-    places: Ref
+    gram: Ref[CohortGram]
+    outline: Ref[ViewOutline]
+    places: Ref[np.ndarray]
     at_once: int  # training sets that one task may solve
 
 
 class _Pending(NamedTuple):
     request: Request
-    ref: Ref  # to its `Approximation`
+    ref: Ref[Approximation]
     view: _View
 
 
@@ -193,8 +193,8 @@ def _correct(space: Workspace, pending: list[_Pending]) -> list[_Pending]:
 
 
 def _add_solves(
-    space: Workspace, solve: Callable[..., Approximation], view: _View, inputs: list[list[Ref]]
-) -> list[Ref]:
+    space: Workspace, solve: Callable[..., Approximation], view: _View, inputs: list[list[object]]
+) -> list[Ref[Approximation]]:
     """A ref to each training set's result. Where a task may solve several, all threads get as many tasks."""
     graph = space.graph
     if view.at_once == 1:

@@ -87,7 +87,7 @@ class Tall(Form):
             client_seconds=work.sets * 20 * work.p**3 / flops,
         )
 
-    def fit(self, space: Workspace, planned: list[Planned]) -> dict[str, Ref]:
+    def fit(self, space: Workspace, planned: list[Planned]) -> dict[str, Ref[ViewFit]]:
         graph = space.graph
         fits = {}
         spread = []
@@ -132,7 +132,8 @@ def fit_tall(
     graph = new_graph()
     source = graph.share(reader)
     learnt = add_scaling(graph, source, rows.train, reader.n_features, training.standardize, key, rows.weight)
-    source, held_scaling = graph.persist([source, learnt])
+    refs: list[Ref] = [source, learnt]
+    source, held_scaling = graph.persist(refs)
     [scaling] = graph.compute([held_scaling])
 
     objective = rows.objective(folds)

@@ -76,7 +76,7 @@ class Tiled(Form):
         if any(sizes) and not has_tiles(folder):
             check_scratch("The Gram tiles", sum(sizes) if folder else max(sizes))
 
-    def fit(self, space: Workspace, planned: list[Planned]) -> dict[str, Ref]:
+    def fit(self, space: Workspace, planned: list[Planned]) -> dict[str, Ref[ViewFit]]:
         fits: dict[str, GlmFit] = {}
         waiting = []
         for plan, requests in planned:
@@ -124,7 +124,7 @@ def _grams_at_once(plans: list[ViewPlan], resources: Resources) -> int:
     return count
 
 
-def _add_scaling(space: Workspace, wanted: _Wanted) -> tuple[Ref, str]:
+def _add_scaling(space: Workspace, wanted: _Wanted) -> tuple[Ref[LearntScaling], str]:
     """A ref to the scaling of a Gram's subjects, and its key."""
     reader = wanted.requests[0].reader
     standardize = wanted.requests[0].training.standardize

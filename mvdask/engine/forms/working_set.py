@@ -68,7 +68,7 @@ class WorkingSet(Form):
             compute_seconds=work.sets * (checks + sweeps) + passes * work.cells * SECONDS_PER_SCALED_CELL / 2,
         )
 
-    def fit(self, space: Workspace, planned: list[Planned]) -> dict[str, Ref]:
+    def fit(self, space: Workspace, planned: list[Planned]) -> dict[str, Ref[ViewFit]]:
         graph = space.graph
         fits = {}
         for view in planned:
