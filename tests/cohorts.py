@@ -23,6 +23,17 @@ def make_views(n=120, widths=WIDTHS, seed=0, family="binomial"):
     )
 
 
+def make_messy(family="binomial"):
+    """A view of 150 by 900 with heavy tails, rare values, empty cells and absent rows; and an outcome."""
+    views, y = make_views(150, {"v": 900, "hidden": 1}, family=family)
+    X = views["v"]
+    X[:, :300] = np.exp(X[:, :300] - 50)
+    X[:, 300:400] = X[:, 300:400] > 54
+    X[np.random.default_rng(1).random(X.shape) < 0.05] = np.nan
+    X[::13] = np.nan
+    return X, y
+
+
 def rows_of(views, rows):
     return {path: view[rows] for path, view in views.items()}
 

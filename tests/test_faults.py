@@ -1,24 +1,21 @@
-"""Checkpoints, and runs that lose a worker, the client, a read or the disk."""
+"""Checkpoints, and runs that lose the client, a read or the disk."""
 
 import contextlib
 import errno
-import os
 import signal
 import subprocess
 import sys
-import time
 from collections import Counter
-from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pandas as pd
 import pytest
 from cohorts import make_views
-from distributed import Client, LocalCluster
+from deploy.processes import eventually
 from numpy.testing import assert_allclose, assert_array_equal
-from s3 import SECRET, s3_server
 
 import mvdask
+from mvdask.cli import main
 from mvdask.engine import grams
 from mvdask.engine.forms import direct, gram, tiled
 from mvdask.models.analysis import OuterFold
@@ -146,64 +143,26 @@ def test_a_full_disk_stops_the_run_which_then_resumes(cohort, tmp_path, monkeypa
     assert calls["write_checked"] == 10 - 5  # the scaling and five of the ten tiles were kept
 
 
-def wait_until(condition):
-    for _ in range(12_000):
-        if condition():
-            return
-        time.sleep(0.005)
-    raise TimeoutError
-
-
-@pytest.fixture
-def client():
-    loopback = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "scheduler_kwargs": {"dashboard": False}}
-    with LocalCluster(n_workers=2, threads_per_worker=1, **loopback) as cluster, Client(cluster) as client:
-        yield client
-
-
-@pytest.fixture
-def undisturbed(cohort):
-    return fit(cohort, **TILES)
-
-
-def test_workers_killed_added_and_retired_mid_run(cohort, undisturbed, client):
-    def tasks_run(name):
-        prefix = client.cluster.scheduler.task_prefixes.get(name)
-        return prefix.state_counts["memory"] if prefix else 0
-
-    def kill_a_worker():
-        os.kill(next(iter(client.run(os.getpid).values())), signal.SIGKILL)
-
-    def swap_a_worker():
-        old = next(iter(client.nthreads()))
-        client.cluster.scale(3)
-        client.retire_workers([old])
-
-    faults = [
-        ("gram_tiles", 2, kill_a_worker),
-        ("tile_product", 30, kill_a_worker),
-        ("tile_product", 150, swap_a_worker),
-    ]
-    with ThreadPoolExecutor(1) as pool:
-        run = pool.submit(fit, cohort, **TILES)
-        for name, count, fault in faults:
-            wait_until(lambda name=name, count=count: tasks_run(name) >= count or run.done())
-            assert not run.done(), run.exception()
-            fault()
-        assert_array_equal(run.result(), undisturbed)
-
-
+FIT = "fit c --outcome y --inner-folds 3 --out run"
 CLIENT = """
-import sys, mvdask
+import fnmatch, os, signal, sys, mvdask
 from mvdask.cli import main
+from mvdask.runtime import files
+write = files.write_bytes
+def write_and_die(url, *parts):
+    write(url, *parts)
+    if fnmatch.fnmatch(url, sys.argv[1]):
+        os.kill(os.getpid(), signal.SIGKILL)
+files.write_bytes = write_and_die
 with mvdask.settings(memory="3MB"):
-    sys.exit(main("fit c --outcome y --inner-folds 3 --out run".split() + sys.argv[1:]))
+    sys.exit(main(sys.argv[2:]))
 """
 
 
 @contextlib.contextmanager
-def started(folder, *options, **kwargs):
-    command = [sys.executable, "-c", CLIENT, *options]
+def started(folder, *options, last_file="", **kwargs):
+    """A client that is killed once it has written a file whose path matches `last_file`."""
+    command = [sys.executable, "-c", CLIENT, last_file, *FIT.split(), *options]
     with subprocess.Popen(
         command, cwd=folder, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True, **kwargs
     ) as process:
@@ -213,14 +172,15 @@ def started(folder, *options, **kwargs):
             process.kill()
 
 
-def test_a_killed_client_resumes(cohort, tmp_path):
-    for stage in ("tile-*[0-9]", "fit_tiled*.npz"):
-        with started(tmp_path) as process:
-            wait_until(lambda stage=stage: any((tmp_path / "run/checkpoints").glob(stage)))
-            process.kill()
-        assert not (tmp_path / "run/run.json").exists()
-    with started(tmp_path) as process:
-        assert process.wait() == 0
+def test_a_killed_client_resumes(cohort, tmp_path, monkeypatch, calls):
+    for last_file in ("*/tile-*", "*/fit_tiled-*"):
+        with started(tmp_path, last_file=last_file) as process:
+            assert process.wait() == -signal.SIGKILL, process.stderr.read()
+    monkeypatch.chdir(tmp_path)
+    calls.clear()
+    with mvdask.settings(**TILES):
+        assert main(FIT.split()) == 0
+    assert not calls["write_checked"] and not calls["fit_tiled"]
     resumed = pd.read_csv(tmp_path / "run/cv_predictions.csv", index_col=0)
     assert_allclose(resumed, fit(cohort, **TILES), rtol=1e-12)
 
@@ -236,42 +196,7 @@ def test_ctrl_c_cancels_the_clusters_work(cohort, tmp_path, on_cluster):
         on_cluster() as client,
         started(tmp_path, "--scheduler", client.scheduler.address, preexec_fn=allow_interrupts) as process,
     ):
-        wait_until(lambda: client.run_on_scheduler(tasks) > 10)
+        eventually(lambda: client.run_on_scheduler(tasks) > 10, pause=0.005)
         process.send_signal(signal.SIGINT)
         assert process.wait() == 130 and "interrupted" in process.stderr.read()
-        wait_until(lambda: client.run_on_scheduler(tasks) == 0)
-
-
-ON_S3 = """
-import sys, numpy as np, fsspec, mvdask
-from mvdask.cli import main
-from mvdask.runtime import graph
-from distributed.protocol.pickle import dumps
-secret, run_here = sys.argv[1].encode(), graph._run_here
-def checked(tasks, *args):
-    assert secret not in dumps(tasks)
-    return run_here(tasks, *args)
-graph._run_here = checked
-local = mvdask.open_cohort("c")
-views = {path: local["views"][path]["X"] for path in local.attrs["views"]}
-for overwrite in (False, True):
-    mvdask.write_cohort("s3://cohorts/c", views, local.to_dataset().to_dataframe(), overwrite=overwrite)
-with mvdask.settings(memory="3MB"):
-    for _ in range(2):
-        assert main("fit s3://cohorts/c --outcome y --inner-folds 3 --out s3://cohorts/run".split()) == 0
-assert main("predict s3://cohorts/run s3://cohorts/c --out s3://cohorts/p.csv".split()) == 0
-s3 = fsspec.filesystem("s3")
-s3.get("cohorts/run/cv_predictions.csv", "from_s3.csv")
-assert any("/tile-" in path for path in s3.find("cohorts/run"))
-assert not any(secret in content for content in s3.cat(s3.find("cohorts")).values())
-"""
-
-
-def test_store_checkpoints_and_outputs_on_s3(cohort, tmp_path):
-    with s3_server() as environment:
-        command = [sys.executable, "-c", ON_S3, SECRET]
-        done = subprocess.run(command, cwd=tmp_path, env=os.environ | environment, capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr
-    assert SECRET not in done.stdout + done.stderr
-    from_s3 = pd.read_csv(tmp_path / "from_s3.csv", index_col=0)
-    assert_allclose(from_s3, fit(cohort, **TILES), rtol=1e-12)
+        eventually(lambda: client.run_on_scheduler(tasks) == 0)

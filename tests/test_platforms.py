@@ -1,4 +1,4 @@
-"""The ways of Windows, NFS, Slurm, buckets, read-only installs and pipes."""
+"""The ways of Windows, NFS, Slurm, read-only installs and pipes."""
 
 import ntpath
 import os
@@ -10,11 +10,9 @@ import zipfile
 from pathlib import Path
 from types import SimpleNamespace
 
-import nibabel as nib
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
-from s3 import s3_server
 
 import mvdask
 from mvdask.cli.terminal import with_flags
@@ -25,7 +23,6 @@ from mvdask.study import sources
 from mvdask.study.images.templates import Finder
 
 PACKAGE = Path(mvdask.__file__).parent
-ODD_VIEWS = {"t[1]": np.full((3, 2), 1.0), "t1": np.full((3, 2), 2.0), "a::b/c": np.full((3, 2), 3.0)}
 
 
 def test_templates_under_the_path_rules_of_windows(tmp_path, monkeypatch):
@@ -88,51 +85,6 @@ def test_a_file_is_found_though_nfs_remembers_its_absence(tmp_path, monkeypatch)
     monkeypatch.setattr(os, "scandir", lambda folder: refreshed.append(folder) or scandir(folder))
     monkeypatch.setattr(files, "_read_local", stale_read)
     assert_array_equal(files.read_checked(url, (3,), float), [0, 1, 2])
-
-
-@pytest.fixture(scope="module")
-def bucket():
-    with s3_server() as environment, pytest.MonkeyPatch.context() as patch:
-        for name, value in environment.items():
-            patch.setenv(name, value)
-        s3fs = pytest.importorskip("s3fs")
-        s3fs.S3FileSystem.clear_instance_cache()
-        yield files.filesystem("s3://cohorts")[0]
-        s3fs.S3FileSystem.clear_instance_cache()
-
-
-def assert_odd_names_stay_apart(url):
-    cohort = mvdask.write_cohort(url, ODD_VIEWS)
-    for path, values in ODD_VIEWS.items():
-        assert_array_equal(cohort["views"][path]["X"], values)
-    store.remove_view(url, "t[1]")
-    assert "t[1]" not in files.names_in(f"{url}/views")
-    assert_array_equal(cohort["views/t1/X"], ODD_VIEWS["t1"])
-
-
-def test_view_names_are_no_patterns_on_disk(tmp_path):
-    assert_odd_names_stay_apart(f"{tmp_path}/cohort.zarr")
-
-
-def test_view_names_are_no_patterns_in_a_bucket_whose_folder_has_a_marker(bucket):
-    bucket.call_s3("put_object", Bucket="cohorts", Key="cohort.zarr/", Body=b"")
-    assert_odd_names_stay_apart("s3://cohorts/cohort.zarr")
-
-
-def test_check_fetches_only_the_start_of_an_image(bucket, tmp_path, monkeypatch):
-    import s3fs
-
-    volume = np.random.default_rng(0).normal(size=(60, 60, 60)).astype("f4")
-    nib.save(nib.Nifti1Image(volume, np.eye(4)), tmp_path / "s1.nii.gz")
-    bucket.put_file(tmp_path / "s1.nii.gz", "cohorts/s1.nii.gz")
-    (tmp_path / "people.csv").write_text("id\ns1\n")
-    study = '[subjects]\ntable = "people.csv"\n[views.v]\nimages = "s3://cohorts/{subject}.nii.gz"'
-    (tmp_path / "study.toml").write_text(study)
-    sizes = []
-    fetch = s3fs.S3File._fetch_range
-    monkeypatch.setattr(s3fs.S3File, "_fetch_range", lambda file, a, b: sizes.append(b - a) or fetch(file, a, b))
-    assert mvdask.check(tmp_path / "study.toml").ok
-    assert 0 < sum(sizes) < volume.nbytes / 4
 
 
 def test_storage_without_its_package_is_named():

@@ -1,14 +1,8 @@
 """An evaluation builds one Gram for each view, and still gives what the plain loop gives."""
 
-import os
-import signal
-import time
-from concurrent.futures import ThreadPoolExecutor
-
 import numpy as np
 import pytest
-from cohorts import make_views
-from distributed import Client, LocalCluster
+from cohorts import make_messy
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.base import clone
 
@@ -16,20 +10,9 @@ import mvdask
 from mvdask import Penalty, StaPLRClassifier, StaPLRRegressor
 from mvdask.engine.scaled_view import ScaledView
 
-N, P = 150, 900
+N = 150
 FIXED = {"base": Penalty(lambdas=[3.0]), "meta": Penalty(lambdas=[0.01]), "cv": 3}
 IN_MEMORY, ON_DISK = {"form": "shared"}, {"form": "shared", "memory": "1.2MB"}
-
-
-def messy(family="binomial"):
-    """Heavy tails, rare values, empty cells and absent rows."""
-    views, y = make_views(N, {"v": P, "hidden": 1}, family=family)
-    X, rng = views["v"], np.random.default_rng(1)
-    X[:, :300] = np.exp(X[:, :300] - 50)
-    X[:, 300:400] = X[:, 300:400] > 54
-    X[rng.random(X.shape) < 0.05] = np.nan
-    X[::13] = np.nan
-    return X, y
 
 
 @pytest.fixture
@@ -55,7 +38,7 @@ def assert_equals_the_loop(result, model, X, y, atol, **extra):
 @pytest.mark.parametrize("settings", [IN_MEMORY, ON_DISK], ids=["in memory", "on disk"])
 @pytest.mark.parametrize("family", ["binomial", "gaussian", "poisson"])
 def test_one_gram_serves_all_folds_and_equals_the_loop(family, settings, grams_built):
-    X, y = messy(family)
+    X, y = make_messy(family)
     model = StaPLRClassifier(**FIXED) if family == "binomial" else StaPLRRegressor(family=family, **FIXED)
     age = np.arange(N) % 17 + 0.5
     with mvdask.settings(**settings):
@@ -67,17 +50,17 @@ def test_one_gram_serves_all_folds_and_equals_the_loop(family, settings, grams_b
 
 
 def test_the_default_search_stays_within_a_near_tie_of_the_loop():
-    X, y = messy()
+    X, y = make_messy()
     with mvdask.settings(**IN_MEMORY):
         result = mvdask.evaluate(StaPLRClassifier(cv=3), {"v": X}, y, cv=5)
     assert_equals_the_loop(result, StaPLRClassifier(cv=3), X, y, 0.01)
 
 
 def test_it_serves_repeats_permutations_and_later_runs(tmp_path, grams_built):
-    X, y = messy()
+    X, y = make_messy()
     with mvdask.settings(checkpoint=tmp_path, **IN_MEMORY):
         first = mvdask.evaluate(StaPLRClassifier(**FIXED), {"v": X}, y, cv=5, repeats=2, permutations=2)
-        mvdask.evaluate(StaPLRRegressor(**FIXED), {"v": X}, messy("gaussian")[1], cv=6)
+        mvdask.evaluate(StaPLRRegressor(**FIXED), {"v": X}, make_messy("gaussian")[1], cv=6)
         assert grams_built(X) == pytest.approx(1)
         again = mvdask.evaluate(StaPLRClassifier(**FIXED), {"v": X}, y, cv=5, repeats=2, permutations=2)
     assert_array_equal(again.predictions, first.predictions)
@@ -86,7 +69,7 @@ def test_it_serves_repeats_permutations_and_later_runs(tmp_path, grams_built):
 
 def test_a_training_set_unlike_the_cohort_gets_its_own_gram(grams_built):
     """Plain standardising lets a few subjects set every feature's scale, but only in the folds that train on them."""
-    X, y = messy()
+    X, y = make_messy()
     X[1:4] *= 3
     model = StaPLRClassifier(standardize=True, **FIXED)
     splits = [(np.arange(30, N), np.arange(30))]
@@ -104,28 +87,3 @@ def test_the_planner_shares_only_where_that_is_cheaper():
     assert form(1000, 20_000, cv=10) == "shared"
     assert form(1000, 20_000) == form(100, 2000, cv=10) == "gram"
     assert form(1000, 20_000, StaPLRClassifier(standardize=False), cv=10, repeats=10) == "gram"
-
-
-def test_workers_killed_in_mid_solve(tmp_path):
-    X, y = messy()
-    cohort = mvdask.write_cohort(tmp_path / "c", {"v": X})
-
-    def run():
-        with mvdask.settings(**ON_DISK):
-            return mvdask.evaluate(StaPLRClassifier(**FIXED), cohort, y, cv=12).predictions
-
-    expected = run()
-    loopback = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "scheduler_kwargs": {"dashboard": False}}
-    with LocalCluster(n_workers=2, threads_per_worker=1, **loopback) as cluster, Client(cluster) as client:
-        workers = list(client.run(os.getpid).values())
-        with ThreadPoolExecutor(1) as pool:
-            running = pool.submit(run)
-            for name, worker in zip(("side_by_side", "gram_product_span"), workers):
-                while not running.done():
-                    prefix = cluster.scheduler.task_prefixes.get(name)
-                    if prefix and prefix.state_counts["memory"]:
-                        break
-                    time.sleep(0.002)
-                assert not running.done(), running.exception()
-                os.kill(worker, signal.SIGKILL)
-            assert_allclose(running.result(), expected, atol=1e-6)

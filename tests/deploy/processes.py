@@ -17,12 +17,12 @@ DASK = [sys.executable, "-m", "dask"]
 LOOPBACK = ["--host=127.0.0.1", "--dashboard-address=127.0.0.1:0", "--no-dashboard"]
 
 
-def eventually(condition, seconds=180):
+def eventually(condition, seconds=180, pause=0.05):
     """The condition's first true value."""
     deadline = time.monotonic() + seconds
     while not (value := condition()):
         assert time.monotonic() < deadline, "The condition never came true."
-        time.sleep(0.05)
+        time.sleep(pause)
     return value
 
 

@@ -6,7 +6,7 @@ import time
 
 import dask
 import pytest
-from deploy.processes import eventually, kill, listening_hosts
+from deploy.processes import eventually, kill
 from distributed import Client, LocalCluster
 from ports import free_ports
 
@@ -15,7 +15,7 @@ from mvdask.cli import main, where
 from mvdask.errors import InputError, MvdaskError, StoreError
 from mvdask.runtime import cluster, waiting
 from mvdask.runtime.cluster import SchedulerError, check_shared, on_worker, resources, usable_bytes
-from mvdask.runtime.connect import attach, local_cluster, thread_cluster
+from mvdask.runtime.connect import attach
 from mvdask.runtime.graph import map_tasks
 from mvdask.runtime.memory import Pool, memory_pool
 
@@ -74,12 +74,6 @@ def test_tightest_cgroup_limit_is_found(tmp_path, membership, limits):
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(f"{content}\n")
     assert memory_pool(tmp_path).size == 4096
-
-
-def test_local_clusters_listen_on_loopback_and_pass_on_their_limit():
-    with local_cluster(1, "1GiB"), thread_cluster(1):
-        assert listening_hosts(os.getpid()) == {"127.0.0.1"}
-        assert resources().task_bytes == usable_bytes(GIB)
 
 
 @pytest.mark.parametrize(

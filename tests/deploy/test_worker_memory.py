@@ -7,13 +7,14 @@ import sys
 import dask.config
 import pytest
 from cohorts import make_views
+from deploy.processes import listening_hosts
 from distributed import Client
 
 import mvdask
 from mvdask.cli import main
 from mvdask.runtime import cluster, waiting
 from mvdask.runtime.allocator import WORKER_ENVIRONMENT
-from mvdask.runtime.connect import _loopback_cluster, local_cluster
+from mvdask.runtime.connect import _loopback_cluster, local_cluster, thread_cluster
 
 IN_PROCESS = {"n_workers": 1, "processes": False, "protocol": "inproc://"}
 
@@ -45,13 +46,16 @@ def test_workers_that_stay_paused_end_the_call(monkeypatch):
         mvdask.StaPLRClassifier().fit(*make_views())
 
 
-def test_the_least_memory_is_enough_and_workers_reuse_freed_arrays(monkeypatch):
+def test_a_local_cluster_of_the_least_memory_fits_listens_on_loopback_and_reuses_freed_arrays(monkeypatch):
     for name in WORKER_ENVIRONMENT:
         monkeypatch.delenv(name, raising=False)
     monkeypatch.setenv("OPENBLAS_NUM_THREADS", "16")
     with local_cluster(1, cluster.LEAST_WORKER_BYTES) as client:
         assert mvdask.StaPLRClassifier(cv=3).fit(*make_views()).selected_views_
         [environment] = client.run(lambda: dict(os.environ)).values()
+        assert cluster.resources().task_bytes == cluster.usable_bytes(cluster.LEAST_WORKER_BYTES)
+        with thread_cluster(1):
+            assert listening_hosts(os.getpid()) == {"127.0.0.1"}
     assert environment.items() >= WORKER_ENVIRONMENT.items()
     assert not WORKER_ENVIRONMENT.keys() & os.environ.keys()
     assert (environment["OPENBLAS_NUM_THREADS"], os.environ["OPENBLAS_NUM_THREADS"]) == ("1", "16")
