@@ -7,7 +7,7 @@ from operator import getitem
 import numpy as np
 
 from mvdask.cohort.views import AnyReader, feature_blocks
-from mvdask.engine.passes import AnyGraph
+from mvdask.engine.passes import AnyGraph, add_running_sum
 from mvdask.engine.plan import ViewPlan
 from mvdask.engine.scaled_view import ScaledView
 from mvdask.glm.objective import Objective
@@ -106,21 +106,22 @@ class BandedRows:
         for run in feature_blocks(0, len(fits), per_task):
             own = [graph.add(getitem, part, run) for part in effects]
             found.append(graph.add(row_sums.coupled_slopes, self._whole, fits[run], states[run], own))
-        total = None
-        for band, rows in zip(self._bands, self._runs):
+
+        def gradient_sums(band: Ref[Band], rows: slice) -> Ref[np.ndarray]:
             slopes = [graph.add(slopes_within, part, rows) for part in found]
-            total = graph.add(accumulate, total, graph.add(band_gradient_sums, band, *self._view, slopes))
-        gradients, *sums = graph.compute([total, *(graph.add(getitem, part, 0) for part in found)])
+            return graph.add(band_gradient_sums, band, *self._view, slopes)
+
+        total = add_running_sum(graph, map(gradient_sums, self._bands, self._runs))
+        others: list[Ref] = [graph.add(getitem, part, 0) for part in found]
+        gradients, *sums = graph.compute([total, *others])
         return np.hstack([np.vstack(sums), gradients])
 
     def _total(self, function: Callable[..., np.ndarray], *args: np.ndarray) -> np.ndarray:
         """The sum over the bands, in their order."""
         graph = self._new_graph()
         shared = [graph.share(arg) for arg in args]
-        total = None
-        for band in self._bands:
-            total = graph.add(accumulate, total, graph.add(function, band, *self._view, *shared))
-        return graph.compute([total])[0]
+        terms = (graph.add(function, band, *self._view, *shared) for band in self._bands)
+        return graph.compute([add_running_sum(graph, terms)])[0]
 
 
 def load_band(band: Band, reader: AnyReader, scaling: Scaling, keep: bool) -> Band:
@@ -158,7 +159,3 @@ def band_gradient_sums(band: Band, reader: AnyReader, scaling: Scaling, slopes: 
 
 def band_linear(band: Band, reader: AnyReader, scaling: Scaling, states: np.ndarray) -> np.ndarray:
     return states[:, :1] + band_effects(band, reader, scaling, states)
-
-
-def accumulate(total: np.ndarray | None, term: np.ndarray) -> np.ndarray:
-    return term if total is None else total + term

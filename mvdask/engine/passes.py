@@ -1,6 +1,7 @@
 """Single passes over a view as graphs of bounded tasks: its scaling, Z' c and Z b."""
 
 from collections.abc import Iterable, Iterator
+from functools import partial, reduce
 from itertools import islice
 from typing import NamedTuple, TypeVar
 
@@ -40,6 +41,11 @@ def pass_spans(n: int, p: int) -> list[slice]:
 def add_up(terms: list[np.ndarray]) -> np.ndarray:
     """The sum in the order given, so that a rerun rounds the same way."""
     return sum(terms[1:], terms[0])
+
+
+def add_running_sum(graph: AnyGraph, terms: Iterable[Ref[np.ndarray]]) -> Ref[np.ndarray]:
+    """The same sum as a chain of tasks, so that no task holds more than two terms."""
+    return reduce(partial(graph.add, np.add), terms)
 
 
 def add_scaling(

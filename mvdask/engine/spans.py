@@ -10,7 +10,7 @@ import numpy as np
 from mvdask.cohort.chunks import CHUNK_COLUMNS
 from mvdask.cohort.views import AnyReader
 from mvdask.engine.bands import BandedRows
-from mvdask.engine.passes import add_up, join_scalings
+from mvdask.engine.passes import add_running_sum, add_up, join_scalings
 from mvdask.engine.plan import ViewPlan, too_large
 from mvdask.engine.readers import feature_runs, loaded, narrowed
 from mvdask.engine.scaled_view import ScaledView, learn
@@ -147,11 +147,11 @@ class StreamedView:
 
     def gram(self, multipliers: np.ndarray) -> np.ndarray:
         graph = Graph()
-        total = None
-        for view, run in zip(self._views(graph), self._spans.runs):
-            part = graph.add(weighted_gram, *view, multipliers[run], self._spans.block_width)
-            total = part if total is None else graph.add(np.add, total, part)
-        return graph.compute([total])[0]
+        parts = (
+            graph.add(weighted_gram, *view, multipliers[run], self._spans.block_width)
+            for view, run in zip(self._views(graph), self._spans.runs)
+        )
+        return graph.compute([add_running_sum(graph, parts)])[0]
 
     def _round(
         self, penalised: PenalisedObjective, segments: list[Segment], features: np.ndarray

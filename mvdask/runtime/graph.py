@@ -108,16 +108,16 @@ class Graph:
 
     def persist(self, refs: Sequence[Ref[T]], title: str | None = None) -> list[Ref[T]]:
         """Run the graph, and leave the results where they are, as inputs for later tasks."""
-        pending = [ref.key for ref in refs if type(ref) is TaskRef]
-        keys = list(dict.fromkeys(pending))
+        pending = {place: cast(TaskRef, ref).key for place, ref in enumerate(refs) if type(ref) is TaskRef}
+        keys = list(dict.fromkeys(pending.values()))
         if not keys:
             return list(refs)
         tasks = self._needed(keys)
         client = current_client()
         with progress_bar(title, len(tasks)) as bar:
             results = _run_here(tasks, keys, bar) if client is None else _run_there(client, tasks, keys, bar)
-        held = dict(zip(keys, results))
-        return [held[ref.key] if type(ref) is TaskRef else ref for ref in refs]
+        held = dict(zip(keys, cast("list[Ref[T]]", results)))
+        return [held[pending[place]] if place in pending else ref for place, ref in enumerate(refs)]
 
     def _needed(self, keys: list[Key]) -> Tasks:
         """The tasks behind `keys`, cut off wherever a whole checkpoint can stand in."""

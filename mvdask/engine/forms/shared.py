@@ -5,7 +5,7 @@ cohort's, and the models that it keeps are then corrected by passes over the vie
 Gram turns out to be too different gets its own. Solvers run in tasks, so the client holds none of their state.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from enum import Enum, auto
 from operator import getitem
@@ -167,7 +167,7 @@ def _tune(space: Workspace, planned: list[Planned]) -> list[_Pending]:
     for (plan, requests), own, gram in zip(planned, filter(None, placed), store.grams(wholes, space.resources)):
         outline = graph.share(ViewOutline.of(requests[0].reader))
         view = _View(gram, outline, graph.share(own.places), plan.sets_per_read)
-        refs = _add_solves(space, tune_on_cohort, view, [list(space.inputs(request)) for request in requests])
+        refs = _add_solves(space, tune_on_cohort, view, [space.inputs(request) for request in requests])
         pending += [_Pending(request, ref, view) for request, ref in zip(requests, refs)]
     return pending
 
@@ -193,7 +193,7 @@ def _correct(space: Workspace, pending: list[_Pending]) -> list[_Pending]:
 
 
 def _add_solves(
-    space: Workspace, solve: Callable[..., Approximation], view: _View, inputs: list[list[object]]
+    space: Workspace, solve: Callable[..., Approximation], view: _View, inputs: Sequence[Sequence[object]]
 ) -> list[Ref[Approximation]]:
     """A ref to each training set's result. Where a task may solve several, all threads get as many tasks."""
     graph = space.graph
@@ -201,7 +201,7 @@ def _add_solves(
         return [graph.add(solve, view.gram, view.outline, view.places, *own) for own in inputs]
     threads = space.resources.most_threads
     n_tasks = min(threads * -(-len(inputs) // (view.at_once * threads)), len(inputs))
-    refs = []
+    refs: list[Ref] = []
     for members in np.array_split(np.arange(len(inputs)), n_tasks):
         arguments = [[view.outline, view.places, *inputs[member]] for member in members]
         results = graph.add(side_by_side, solve, view.gram, arguments)
