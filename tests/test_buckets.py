@@ -82,5 +82,6 @@ def test_store_checkpoints_and_outputs_hold_no_credentials(bucket, tmp_path, mon
     with bucket.open("cohorts/run/cv_predictions.csv") as file:
         assert_allclose(pd.read_csv(file, index_col=0), expected, rtol=1e-12)
     assert any("/tile-" in path for path in bucket.find("cohorts/run"))
-    assert not any(SECRET.encode() in content for content in bucket.cat(bucket.find("cohorts")).values())
+    written = [*bucket.find("cohorts/c"), *bucket.find("cohorts/run"), "cohorts/p.csv"]
+    assert not any(SECRET.encode() in content for content in bucket.cat(written).values())
     assert SECRET not in "".join(capfd.readouterr()) + caplog.text

@@ -62,6 +62,18 @@ def test_a_solver_on_a_worker_stops_when_its_client_leaves(distant):
     assert products() - left_at < 200
 
 
+def test_a_small_elastic_net_is_one_task_on_a_cluster_and_equals_its_rounds(on_cluster, monkeypatch):
+    views, y = make_views(100, {"v": 85})
+    model = mvdask.ElasticNetClassifier(l1_ratios=[0.5, 1], n_lambdas=6, cv=3)
+    results = []
+    with on_cluster():
+        for is_one_task in (True, False):
+            assert (mvdask.plan(model, views, y).views["tasks"].item() == 1) == is_one_task
+            results.append(model.fit(views, y).predict_proba(views))
+            monkeypatch.setattr(working_set, "SMALL_GRID_CELLS_ON_A_CLUSTER", 0)
+    assert_allclose(*results, atol=1e-5)
+
+
 def test_an_autoscaling_cluster_is_planned_for_its_full_size():
     views, y = make_views(60_000, {"a": 100})
 

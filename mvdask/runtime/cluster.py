@@ -227,6 +227,7 @@ class Resources:
     task_bytes: int  # what each thread may use for data
     one_machine: bool  # whether every worker sees the same temporary folder
     growth: int = 0  # further threads that an autoscaler may add
+    is_cluster: bool = False  # whether every graph goes through a scheduler
 
     @property
     def most_threads(self) -> int:
@@ -260,6 +261,7 @@ def resources() -> Resources:
         task_bytes=min(share, chosen.memory or share),
         one_machine=all(_is_here(address, worker) for address, worker in workers.items()),
         growth=max(_most_threads(client, threads // len(workers)) - threads, 0),
+        is_cluster=True,
     )
 
 

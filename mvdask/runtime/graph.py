@@ -12,6 +12,7 @@ import dask.threaded
 from dask.core import flatten, get_dependencies
 from dask.system import CPU_COUNT
 from dask.task_spec import DataNode, List, Task, TaskRef
+from dask.tokenize import normalize_token
 from dask.typing import Key
 from tqdm import tqdm
 
@@ -211,13 +212,20 @@ def _run_here(tasks: Tasks, keys: list[Key], bar: tqdm) -> Sequence[Any]:
         return dask.threaded.get(tasks, keys, num_workers=current().workers or CPU_COUNT, callbacks=callbacks)
 
 
+class _Unhashed(Tasks):
+    """A graph that Dask names at random. It would pickle and hash all the data in a plain dict, only to name it."""
+
+
+normalize_token.register(_Unhashed, lambda _: uuid.uuid4().hex)
+
+
 def _run_there(client: Client, tasks: Tasks, keys: list[Key], bar: tqdm) -> list[Future]:
     watched = keys if bar.disable else list(dict.fromkeys([*keys, *tasks]))
     with scheduler_watched(client):
         with warnings.catch_warnings():
             # Arrays ride in the graph because scattered data would be lost with its worker.
             warnings.filterwarnings("ignore", "Sending large graph")
-            futures = client.get(tasks, watched, sync=False)
+            futures = client.get(_Unhashed(tasks), watched, sync=False)
         results = futures[: len(keys)]
         finished = completed(client, futures)
         del futures  # each other result is freed once it has been counted and used

@@ -24,6 +24,7 @@ from mvdask.runtime.progress import progress_bar
 # Up to these sizes, a lone fit is quicker in one task than in rounds: under one penalty, and under a grid of them.
 SMALL_CELLS = 2**24
 SMALL_GRID_CELLS = 2**12
+SMALL_GRID_CELLS_ON_A_CLUSTER = 2**16  # where each round costs more
 LEAST_COLUMNS = 64  # that a task must hold, for a block of features and the solutions that are checked against it
 # In a typical search.
 LAMBDAS = 100
@@ -52,7 +53,8 @@ class WorkingSet(Form):
 
     def as_one_task(self, plan: ViewPlan, plenty: bool, resources: Resources) -> ViewPlan | None:
         work = plan.work
-        if not plenty and work.cells > (SMALL_GRID_CELLS if isinstance(work.learner, PenaltyGrid) else SMALL_CELLS):
+        small_grid = SMALL_GRID_CELLS_ON_A_CLUSTER if resources.is_cluster else SMALL_GRID_CELLS
+        if not plenty and work.cells > (small_grid if isinstance(work.learner, PenaltyGrid) else SMALL_CELLS):
             return None
         return in_one_task(plan, BYTES_PER_HELD_CELL * work.cells + plan.client_bytes, resources)
 
