@@ -77,18 +77,20 @@ class WorkingSet(Form):
             if view.plan.is_spread:
                 spans = Spans(view.requests[0].reader, subjects_of(view.requests), view.plan, space.resources)
                 for request in view.requests:
-                    fit = resumed("fit_streamed", request.key, partial(fit_streamed, spans, request))
+                    # Both layouts keep one checkpoint, so a job resumes on a machine that would choose the other.
+                    fit = resumed("fit_working_set", request.key, partial(fit_streamed, spans, request))
                     fits[request.key] = graph.share(fit)
             else:
                 source = source_of(space, view)
                 for request in view.requests:
                     fits[request.key] = graph.add(
-                        fit_in_memory, source, *space.inputs(request), key=request.key, save=True
+                        fit_working_set, source, *space.inputs(request), key=request.key, save=True
                     )
         return fits
 
 
-def fit_in_memory(reader: AnyReader, training: TrainingSet, folds: Folds, penalty: Penalty) -> ViewFit:
+def fit_working_set(reader: AnyReader, training: TrainingSet, folds: Folds, penalty: Penalty) -> ViewFit:
+    """The whole fit in one task, with the scaled view in memory."""
     rows = training.on(reader.present)
     scaling = learn(reader, rows.train, training.standardize, rows.weight)
     view = ScaledView(reader, rows.train, scaling)
