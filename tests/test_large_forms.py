@@ -112,6 +112,18 @@ def test_sparse_penalties_on_a_tall_view_match_newton(options):
     assert 0 < np.count_nonzero(tall.coefficients("v")) < 30
 
 
+def test_a_ridge_whose_tuning_fits_can_interpolate_is_not_fitted_in_passes():
+    rng = np.random.default_rng(0)
+    views = {"v": rng.normal(size=(410, 200))}
+    y = views["v"] @ rng.normal(size=200) + 0.01 * rng.normal(size=410)
+    model = StaPLRRegressor(base=Penalty(lambdas=[1e-5]), cv=2)
+    dense = model.fit(views, y).cv_predictions_
+    with mvdask.settings(memory="3MB", workers=1):
+        assert forms(StaPLRRegressor(cv=4), views, y) == ["tall"]
+        assert forms(model, views, y) == ["tiled"]
+        assert_allclose(model.fit(views, y).cv_predictions_, dense, atol=5e-3 * y.std())
+
+
 def test_relaxed_fit_of_separable_classes_on_a_view_that_is_only_just_tall():
     X = np.random.default_rng(0).normal(size=(1400, 65))
     y = X[:, 0] - X[:, 1] + X[:, 2] / 3 > 0

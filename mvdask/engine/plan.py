@@ -40,6 +40,7 @@ class Workload:
     is_standardised: bool = True
     cohort_rows: int = 0  # the size of the cohort's Gram that they could share; 0 if there is none
     separable: bool = True  # whether the loss is a sum over subjects
+    tuning_rows: float = float("inf")  # about how many subjects a tuning fit trains on
 
     @staticmethod
     def of(requests: list[Request]) -> "Workload":
@@ -56,6 +57,7 @@ class Workload:
             row_sets=len(by_training_rows(requests)),
             is_standardised=bool(first.training.standardize),
             separable=first.training.loss.separable,
+            tuning_rows=first.training.tuning_share * len(first.rows.train),
         )
 
     @staticmethod
@@ -72,6 +74,11 @@ class Workload:
     @property
     def cells(self) -> int:
         return self.n * self.p
+
+    @property
+    def is_overdetermined(self) -> bool:
+        """Whether even a tuning fit has clearly more subjects than features, so that it cannot interpolate."""
+        return 1.1 * self.p <= self.tuning_rows
 
     @property
     def is_glm(self) -> bool:

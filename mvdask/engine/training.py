@@ -54,11 +54,21 @@ class TrainingSet:
     def view_covariates(self) -> np.ndarray | None:
         return None if self.is_stacked else self.covariates
 
+    @cached_property
+    def _n_folds(self) -> int:
+        return self.splitter.count(self.y, self.groups)
+
     @property
     def n_fits(self) -> int:
         """How many fits a view's learner makes at each lambda: each model, and each model's tuning fits."""
-        per_model = 1 + self.splitter.count(self.y, self.groups)
+        per_model = 1 + self._n_folds
         return per_model**2 if self.is_stacked else per_model
+
+    @property
+    def tuning_share(self) -> float:
+        """About what share of the training subjects a tuning fit keeps. A lone split is taken to keep half."""
+        kept = 1 - 1 / max(self._n_folds, 2)
+        return kept**2 if self.is_stacked else kept
 
     def folds(self) -> Folds:
         return plan_folds(self.splitter, self.y, self.groups, self.is_stacked)

@@ -47,7 +47,8 @@ class Tall(Form):
 
     def suits(self, work: Workload, resources: Resources) -> bool:
         if work.is_plain_ridge:
-            return 2 * work.p <= work.n
+            # Where a fit can interpolate, passes stop early in the directions that only the penalty holds.
+            return 2 * work.p <= work.n and work.is_overdetermined
         is_small = work.cells < LEAST_GRID_CELLS and work.p <= capacity(work.n, resources)
         if isinstance(work.learner, PenaltyGrid) and is_small:
             return False

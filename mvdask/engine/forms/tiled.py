@@ -43,7 +43,7 @@ class Tiled(Form):
         return work.is_plain_ridge
 
     def suits(self, work: Workload, resources: Resources) -> bool:
-        return 20 * work.p > work.n
+        return 20 * work.p > work.n or not work.is_overdetermined
 
     def plans(self, work: Workload, resources: Resources) -> list[ViewPlan]:
         client = work.solver_bytes(work.n) * 5 // 4
