@@ -1,6 +1,6 @@
 """Ingest images, tables and vectors, each beside the usual tool for reading them.
 
-    python benchmarks/ingest.py prepare     # writes 3.3 GB of files for the parts below
+    python benchmarks/ingest.py prepare     # writes 3 GB of files for the parts below
     python benchmarks/ingest.py images      # gzipped 2 mm images, beside nilearn and bare decompression
     python benchmarks/ingest.py table       # 500 columns of a very wide CSV, beside pandas and pyarrow
     python benchmarks/ingest.py small       # many small tables beside pandas, and text vectors beside NumPy
@@ -9,8 +9,8 @@
 
 Several parts may be named at once. `--scale 0.02` shrinks them all, and must be the same as for `prepare`.
 
-Each run has a fresh process and every core. Times leave out imports, and files are in the page cache. mvdask's
-time includes its checks and writing the store; the peers only return arrays.
+Each run has a fresh process and every core. Times leave out imports, with those that wait until first use, and files
+are in the page cache. mvdask's time includes its checks and writing the store; the peers only return arrays.
 """
 
 import argparse
@@ -66,14 +66,25 @@ def prepare_images(count):
 
 def prepare_table(count):
     rng = np.random.default_rng(0)
-    rows = [",".join(f"{value:.3f}" for value in rng.normal(size=N_COLUMNS - 1)) for _ in range(97)]
+    cells = np.array([f",{value:.3f}" for value in rng.normal(size=10_007)], object)
     with open(FOLDER / "ukb.csv", "w") as file:
         file.write('"eid",' + ",".join(f'"{20_000 + j}-2.0"' for j in range(N_COLUMNS - 1)) + "\n")
-        file.writelines(f"{1_000_000 + i},{rows[i % len(rows)]}\n" for i in range(count))
+        file.writelines(f"{1_000_000 + i}{''.join(rng.choice(cells, N_COLUMNS - 1))}\n" for i in range(count))
+
+
+def warm_up():
+    """Ingest a tiny table, since xarray, Zarr and Numba import most of themselves on first use."""
+    pd.DataFrame(np.random.default_rng(0).normal(size=(20, 8))).add_prefix("c").to_csv(
+        FOLDER / "tiny.csv", index_label="eid"
+    )
+    (FOLDER / "tiny.toml").write_text(
+        'subjects = {table = "tiny.csv", columns = "c0"}\nviews.v = {table = "tiny.csv", drop = "c0"}'
+    )
+    mvdask.ingest(FOLDER / "tiny.toml", STORE, overwrite=True)
 
 
 def ingest(ids, view):
-    mvdask.write_cohort(STORE, {"v": np.ones((2, 2))}, overwrite=True)  # xarray and Zarr import on first use
+    warm_up()
     (FOLDER / "subjects.csv").write_text("\n".join(["eid", *map(str, ids)]))
     (FOLDER / "study.toml").write_text(f'[subjects]\ntable = "subjects.csv"\n[views.v]\n{view}\n')
     shutil.rmtree(STORE, ignore_errors=True)
@@ -254,7 +265,7 @@ JOBS = [
     Job(
         "images",
         "{:,} gzipped images of 91 x 109 x 91",
-        400,
+        300,
         prepare_images,
         [mvdask_images, nilearn_masker, nilearn_multi_masker, bare_isal],
     ),
