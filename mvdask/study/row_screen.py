@@ -8,7 +8,7 @@ import numpy as np
 
 from mvdask.errors import counted, some
 from mvdask.linalg.likeness import near_duplicates
-from mvdask.linalg.ranges import learn_ranges
+from mvdask.linalg.units import learn_ordinary
 from mvdask.study.subjects import Subjects
 
 Pair = tuple[int, int]  # Two places among the subjects, in rising order.
@@ -16,7 +16,7 @@ Pair = tuple[int, int]  # Two places among the subjects, in rising order.
 
 def failed_rows(sample: np.ndarray, positions: np.ndarray, subjects: Subjects) -> list[str]:
     """Describe the rows that are far off on most features."""
-    failed = learn_ranges(sample, subjects.classes()[positions]).failed(sample)
+    failed = learn_ordinary(sample, subjects.classes()[positions], by_class=True).failed(sample)
     if not failed.any():
         return []
     ids = subjects.variables.index[positions[failed]]
