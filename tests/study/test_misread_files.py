@@ -160,12 +160,14 @@ COUNTS = (SERIES * 100).astype(int)
         (COUNTS, COUNTS.to_csv(index=False, header=[1, 2, 3, 4], sep=" "), ""),
         (SERIES, SERIES.to_csv(index=False, header=[17, 53, 10, 49], sep=";", decimal=","), ""),
         (SERIES, SERIES.to_csv(index_label="time"), ""),
+        (SERIES, SERIES.to_csv(index=False, header=[1.0, 2.0, 3.0, 4.0]), ""),
+        (COUNTS * 10**6, (COUNTS * 1e6).to_csv(index=False, header=False, float_format="%g"), ""),
         (SERIES, SERIES.to_csv(header=False), ""),
         (SERIES, SERIES.T.to_csv(index_label="region"), "transpose = true"),
         (SERIES, SERIES.T.set_axis([17, 53, 10, 49]).to_csv(header=False), "transpose = true"),
         (pd.concat([SERIES.columns.to_frame().T, SERIES]), SERIES.to_csv(index=False), "header = false"),
     ],
-    ids=range(10),
+    ids=range(12),
 )
 def test_the_numbers_of_regions_and_time_points_are_no_signal(folder, series, text, keys):
     folder.write("s1.csv", text)

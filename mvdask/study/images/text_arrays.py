@@ -23,7 +23,6 @@ SAMPLE_CELLS = 64
 FEWEST_LABELS = 3
 USUAL_VALUE = "relative_abundance"  # MetaPhlAn's column.
 _WHOLE_NUMBER = re.compile(r"-?\d+")
-_FRACTION = re.compile(r"[.,]\d*[1-9]")
 _PLAIN_NUMBER = re.compile(r"-?\d+(?:\.\d+)?(?:[eE][-+]?\d+)?")
 _NUMBER = re.compile(r"[-+\N{MINUS SIGN}]?(\.?\d[\d.,\s']*(e[-+]?\d+)?|inf|infinity)", re.IGNORECASE)
 
@@ -230,14 +229,20 @@ def _starts_with_side(rows: TextRows) -> bool:
 def _are_labels(cells: list[str], values: list[str]) -> bool:
     """Tell the numbers of regions or of time points from a first row or column of values.
 
-    They count up, or else they are distinct whole numbers where the `values` beside them have fractions.
+    They count up, or else they are distinct whole numbers where most of the `values` beside them have fractions.
     """
-    if len(cells) < FEWEST_LABELS or not all(_WHOLE_NUMBER.fullmatch(cell.strip()) for cell in cells):
+    if len(cells) < FEWEST_LABELS or not all(_is_whole(cell.strip()) for cell in cells):
         return False
-    numbers = [int(cell) for cell in cells]
+    numbers = np.array(cells, float)
     if numbers[0] in (0, 1) and (np.diff(numbers) == 1).all():
         return True
-    return len(set(numbers)) == len(numbers) and any(map(_FRACTION.search, values))
+    plain = (value.strip().replace(",", ".") for value in values)
+    are_whole = [_is_whole(value) for value in plain if _PLAIN_NUMBER.fullmatch(value)]
+    return len(set(numbers)) == len(numbers) and 2 * sum(are_whole) < len(are_whole)
+
+
+def _is_whole(cell: str) -> bool:
+    return bool(_PLAIN_NUMBER.fullmatch(cell)) and float(cell).is_integer()
 
 
 def _is_number(cell: str) -> bool:
