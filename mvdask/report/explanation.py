@@ -57,7 +57,7 @@ def plot_explanation(terms: pd.Series, ax: Axes | None = None, *, label: Hashabl
     notes = [number(ends[0]), *(number(step, "+") for step in steps), number(total)]
     # It is no wider than its names need, so that it stays legible on a phone.
     width = BARS_WIDTH + max(len(canvas.literal(name)) for name in names) / canvas.LETTERS_PER_INCH
-    ax = canvas.start_rows(ax, names, notes, width=width)
+    ax = canvas.start_rows(ax, names, notes, width=max(width, canvas.NARROW))
     rows = np.arange(len(ends))
     ax.use_sticky_edges = False
     ax.barh(rows[1:], steps, 0.6, ends[:-1], color=np.where(steps > 0, RISE, FALL))

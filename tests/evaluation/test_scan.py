@@ -256,6 +256,7 @@ def test_one_gram_serves_all_outcomes(stored, tmp_path):
     with mvdask.settings(form="shared"), counting as gram:
         scan = mvdask.scan(model, X, outcomes, cv=5)
     assert sum(call.args[0].shape[1] for call in gram.call_args_list) == 900 and len(scan) == 2
+    assert scan.table().at["disease", "positive"] == "1"
     has_it = outcomes["disease"].notna().to_numpy()
     with mvdask.settings(form="gram"):
         alone = mvdask.evaluate(model, {"v": views["v"][has_it]}, y[has_it], cv=5)

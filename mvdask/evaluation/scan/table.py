@@ -14,6 +14,7 @@ from mvdask.evaluation.metrics import CHANCE, title_of
 from mvdask.evaluation.result import Evaluation
 from mvdask.evaluation.scan.saving import Failure
 from mvdask.evaluation.wording import interval, number
+from mvdask.models.encoding import label
 
 SMALLEST_P = 1e-12  # The t quantile loses its digits soon after.
 WITHHELD = "It could not be fitted. The scan's own table gives the reason."
@@ -39,7 +40,7 @@ def _row(result: Evaluation | Failure) -> dict[str, object]:
     row = {"kind": result.kind, "model": result.record["model"], "subjects": subjects, "metric": result.scorer.primary}
     row |= dict(zip(["score", "low", "high"], result.estimate().interval()))
     if result.kind == "binary":
-        row["positive"] = str(result.labels[result.scorer.positive])
+        row["positive"] = label(result.labels[result.scorer.positive])  # A flag with gaps is read as floats.
     if result.cases is not None:
         row["cases"] = np.count_nonzero(result.cases[result.tested])
     row |= dict(zip(["gain", "gain_low", "gain_high"], covariate_gain(result) or ()))
