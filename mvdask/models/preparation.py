@@ -14,6 +14,7 @@ from mvdask.errors import InputError, counted
 from mvdask.models.analysis import Analysis
 from mvdask.models.codes import with_codes_as_levels
 from mvdask.models.grouping import with_found_groups
+from mvdask.models.leaks import check_outcome_is_no_feature
 from mvdask.models.screening import ScreeningRule, screen_training
 from mvdask.models.survival import is_survival
 
@@ -22,7 +23,9 @@ from mvdask.models.survival import is_survival
 def prepared(analysis: Analysis) -> Iterator[Analysis]:
     """The analysis with its views staged, each person's rows in one group, and its codes read as categories."""
     with staged(analysis.data) as data:
-        ready = with_codes_as_levels(with_found_groups(replace(analysis, data=data)))
+        analysis = replace(analysis, data=data)
+        check_outcome_is_no_feature(analysis)
+        ready = with_codes_as_levels(with_found_groups(analysis))
         try:
             yield ready
         except InputError as error:
