@@ -49,7 +49,7 @@ def least_size(block: np.ndarray, ranges: Ranges) -> float:
 
 def are_below(size: float, block: np.ndarray, ranges: Ranges) -> bool:
     """Whether most rows are smaller than that size."""
-    return 2 * np.count_nonzero(row_sizes(block, ranges) < size) > len(block)
+    return bool(2 * np.count_nonzero(row_sizes(block, ranges) < size) > len(block))
 
 
 def row_sizes(block: np.ndarray, ranges: Ranges) -> np.ndarray:
