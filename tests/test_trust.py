@@ -78,10 +78,17 @@ def test_any_changed_byte_is_harmless_or_gets_a_message(tmp_path):
     model = mvdask.StaPLRClassifier(cv=2).fit(VIEWS, Y)
     model.save(tmp_path)
     whole, rng = (tmp_path / "model.npz").read_bytes(), np.random.default_rng(0)
-    for place in [0, *rng.integers(len(whole), size=150)]:
+    encrypted_flag = whole.index(b"PK\x01\x02") + 8  # in the archive's directory
+    for place in [0, encrypted_flag, *rng.integers(len(whole), size=150)]:
         (tmp_path / "model.npz").write_bytes(whole[:place] + bytes([whole[place] ^ 1]) + whole[place + 1 :])
         with contextlib.suppress(mvdask.StoreError):
             assert mvdask.load_model(tmp_path).nodes_.equals(model.nodes_)
+
+
+def test_an_array_whose_header_is_changed_is_not_read_short():
+    whole = records.dumps(np.arange(5000.0))
+    with pytest.raises(records.DamageError, match="checksum"):
+        records.loads(whole.replace(b"(5000,)", b"(1000,)"))
 
 
 LEARNER = """

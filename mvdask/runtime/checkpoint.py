@@ -73,5 +73,5 @@ def load(url: str) -> Any:
 def is_whole(url: str) -> bool:
     try:
         return zipfile.ZipFile(io.BytesIO(files.read_bytes(url))).testzip() is None
-    except (zipfile.BadZipFile, OSError, EOFError, ValueError, NotImplementedError):
+    except (OSError, *records.DAMAGE):
         return False

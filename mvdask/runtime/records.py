@@ -20,8 +20,9 @@ from mvdask.runtime.schemas import FORMAT, schema_named, schema_of
 from mvdask.runtime.trust import UntrustedError, load_foreign
 
 Json = Any  # what `json.loads` gives: its shape depends on what was stored
-# What the zip, JSON and array readers raise on bytes that are cut short or changed.
-_DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError, ValueError, LookupError, TypeError)
+# What the zip, JSON and array readers raise on bytes that are cut short or changed. One bit can mark a member as
+# encrypted, which is a RuntimeError.
+DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, ValueError, LookupError, TypeError)
 
 
 class DamageError(ValueError):
@@ -40,13 +41,17 @@ def loads(raw: bytes, trusted: Collection[str] = ()) -> Any:
     """The value that `dumps` was given. `trusted` names the foreign classes that the user vouches for."""
     try:
         with np.load(io.BytesIO(raw), allow_pickle=False) as arrays:
+            # NumPy trusts an array's header, and would not reach the checksum if that gave too small a shape.
+            broken = arrays.zip.testzip()
+            if broken:
+                raise zipfile.BadZipFile(f"{broken} fails its checksum")
             outline = json.loads(arrays["outline"].tobytes())
             if "format" not in outline:  # format 1 kept its version only beside the file
                 outline = {"format": 1, "content": outline}
             return _Reader(arrays, trusted, outline["format"]).build(outline["content"])
     except UntrustedError:
         raise
-    except _DAMAGE as error:
+    except DAMAGE as error:
         # NumPy takes any other bytes for a pickle, and its message would advise loading them as one.
         raise DamageError(error if raw.startswith(b"PK") else "it is not an .npz file") from error
 
