@@ -12,6 +12,7 @@ import pandas as pd
 import pytest
 from cohorts import make_views
 from deploy.processes import eventually
+from distributed import Event
 from numpy.testing import assert_allclose, assert_array_equal
 
 import mvdask
@@ -185,6 +186,18 @@ def test_a_killed_client_resumes(cohort, tmp_path, monkeypatch, calls):
     assert_allclose(resumed, fit(cohort, **TILES), rtol=1e-12)
 
 
+@contextlib.contextmanager
+def workers_held_up(client):
+    """Within the block every worker's thread is taken, so other work only waits. It gives the number of those tasks."""
+    release = Event()
+    waiting = [client.submit(release.wait, workers=[worker], pure=False) for worker in client.nthreads()]
+    try:
+        yield len(waiting)
+    finally:
+        release.set()
+        client.gather(waiting)
+
+
 def test_ctrl_c_cancels_the_clusters_work(cohort, tmp_path, on_cluster):
     def tasks(dask_scheduler):
         return len(dask_scheduler.tasks)
@@ -192,11 +205,10 @@ def test_ctrl_c_cancels_the_clusters_work(cohort, tmp_path, on_cluster):
     def allow_interrupts():  # a test run in the background inherits them ignored
         signal.signal(signal.SIGINT, signal.SIG_DFL)
 
-    with (
-        on_cluster() as client,
-        started(tmp_path, "--scheduler", client.scheduler.address, preexec_fn=allow_interrupts) as process,
-    ):
-        eventually(lambda: client.run_on_scheduler(tasks) > 10, pause=0.005)
-        process.send_signal(signal.SIGINT)
-        assert process.wait() == 130 and "interrupted" in process.stderr.read()
-        eventually(lambda: client.run_on_scheduler(tasks) == 0)
+    with on_cluster() as client, workers_held_up(client) as held:
+        eventually(lambda: client.run_on_scheduler(tasks) == held)
+        with started(tmp_path, "--scheduler", client.scheduler.address, preexec_fn=allow_interrupts) as process:
+            eventually(lambda: client.run_on_scheduler(tasks) > held)
+            process.send_signal(signal.SIGINT)
+            assert process.wait() == 130 and "interrupted" in process.stderr.read()
+        eventually(lambda: client.run_on_scheduler(tasks) == held)
