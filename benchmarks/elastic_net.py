@@ -39,7 +39,7 @@ HERE = Path(__file__).parent
 VIEW = "functional/alff"
 FOLD = 1
 CORES = len(os.sched_getaffinity(0))
-SHAPES = {"square": (1_000, {"view": 2_000}), "large": SIZES["large"]}
+SHAPES = {"square": (1_000, {"view": 2_000}), "large": (5_000, SIZES["large"][1])}
 
 
 def fit(cohort, views=None, **settings):

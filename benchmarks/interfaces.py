@@ -32,11 +32,11 @@ from mvdask.runtime.connect import local_cluster
 SIZES = {
     "small": (100, {"a": 5, "b/c": 20, "b/d": 60}),
     "usual": (500, {"a/b": 70, "a/c": 150, "d/e": 5_000, "d/f": 50_000}),
-    "large": (5_000, {"a/b": 70, "a/c": 150, "d/e": 5_000, "d/f": 50_000}),
+    "large": (2_500, {"a/b": 70, "a/c": 150, "d/e": 5_000, "d/f": 50_000}),
 }
 MEDIUM = {"a/b": 70, "a/c": 150, "d/e": 20_000}
 FOLDS = 5
-LONG_SECONDS = 50  # a job that takes longer on a cohort is not repeated through the other interfaces
+LONG_SECONDS = 20  # a job that takes longer on a cohort is not repeated through the other interfaces
 POSITIVE = ["--outcome", "diagnosis", "--positive", "AD"]
 
 

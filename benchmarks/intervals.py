@@ -1,6 +1,6 @@
 """Do the intervals cover, do the findings hold on noise, and what do they cost?
 
-    python benchmarks/intervals.py [--cohorts 200] [--only TEXT]   # simulate what is not stored yet, then tabulate
+    python benchmarks/intervals.py [--cohorts 100] [--only TEXT]   # simulate what is not stored yet, then tabulate
     python benchmarks/intervals.py --time
 
 Evaluations and their truths are kept under MVDASK_BENCH_DATA, and every interval is computed anew from them.
@@ -81,6 +81,7 @@ SIGNAL = {
     "CaMCCo, 3 classes, 120": Scenario(120, 1.0, outcome="multiclass", model="camcco", options=FIVE),
 }
 SCENARIOS = {f"noise: {name}": each for name, each in NOISE.items()} | SIGNAL
+FIRST_SEED = 200  # The formulas were settled on the cohorts with lower seeds.
 DEMO = "demo"
 
 
@@ -145,7 +146,7 @@ def trials(name, count):
     stored = pickle.loads(path.read_bytes()) if path.exists() else []
     if len(stored) < count:
         start = time.process_time()
-        for number in range(len(stored), count):
+        for number in range(FIRST_SEED + len(stored), FIRST_SEED + count):
             rng = np.random.default_rng([zlib.crc32(name.encode()), number])
             stored.append(signal_test(*demo_views(number)) if name == DEMO else run_trial(SCENARIOS[name], rng))
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -235,7 +236,7 @@ def time_share():
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--cohorts", type=int, default=200)
+    parser.add_argument("--cohorts", type=int, default=100)
     parser.add_argument("--only", default="", help="the scenarios whose name holds this text")
     parser.add_argument("--time", action="store_true")
     args = parser.parse_args()
