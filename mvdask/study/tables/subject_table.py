@@ -131,8 +131,9 @@ def _read_columns(sheet: Sheet, selections: list[Selection]) -> list[list[pa.Arr
 
 def _as_text(selection: Selection, columns: list[pa.Array]) -> pd.DataFrame:
     """Return a selection's cells by id, with only the first row of an id that is repeated."""
-    texts = (cells.to_numpy(cells.without_blanks(cells.as_text(column))) for column in columns)
-    table = pd.DataFrame(dict(zip(selection.names, texts)), pd.Index(selection.seen, object), dtype=object)
+    # The cells stay in Arrow's arrays, since a biobank's millions of Python strings would take most of the time.
+    texts = (pd.array(cells.without_blanks(cells.as_text(column)), dtype="str") for column in columns)
+    table = pd.DataFrame(dict(zip(selection.names, texts)), pd.Index(selection.seen, object))
     return table[~table.index.duplicated()]
 
 
