@@ -59,7 +59,7 @@ def time_abide(folder):
     names += ["smri_aseg_volume.csv", "fmri_connectivity.csv.gz", "fmri_amplitude.csv"]
     paths = [name.split(".")[0].replace("aseg_volume", "aseg").replace("_", "/") for name in names]
     views = {path: pd.read_csv(f"{folder}/{name}", index_col=0).loc[subjects.index] for path, name in zip(paths, names)}
-    cohort = mvdask.write_cohort(DATA / "abide.zarr", views, subjects, overwrite=True)
+    cohort = mvdask.write_cohort(DATA / "abide-828.zarr", views, subjects, overwrite=True)
     show("ABIDE", [{"subjects": 828, "seconds": timed(lambda: mvdask.StaPLRClassifier().fit(cohort, "outcome"), 3)[0]}])
 
 
